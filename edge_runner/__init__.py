@@ -1,0 +1,18 @@
+"""Measures a build under an adversarial patch. Runs on the board, without torch.
+
+The names in `__all__` are the public interface; submodules are internal.
+"""
+
+from typing import TYPE_CHECKING
+
+from edge_runner.errors import BrokenBuildError, EdgePatchError, InputError
+from edge_runner.startup import lazy_exports, silence_dependencies
+
+if TYPE_CHECKING:
+    from edge_runner.run import measure
+    from edge_runner.summary import rescore
+
+__all__ = ["BrokenBuildError", "EdgePatchError", "InputError", "measure", "rescore"]
+
+silence_dependencies()
+__getattr__ = lazy_exports(__name__, {"measure": "run", "rescore": "summary"})

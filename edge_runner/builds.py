@@ -1,0 +1,85 @@
+"""A build is files plus a manifest that says what they are and how they were checked."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from edge_runner.catalogue import Model
+from edge_runner.errors import InputError
+from edge_runner.files import file_sha256, read_text
+from edge_runner.heads import Head
+from edge_runner.stored import Data, Stored, parse_stored
+
+MANIFEST = "manifest.json"
+TORCH = "torch"
+ONNX_BUILDS = ("fp32", "int8")
+
+
+class BuildFile(Data):
+    name: str = Field(pattern=r"^[^/\\]+$")
+    sha256: str
+
+
+class Calibration(Data):
+    method: str
+    images: list[str]
+    marks: list[str]
+    """See `Sample.marks`."""
+    on_sample_scenes: bool
+    quantized_weight_share: float
+
+
+class Parity(Data):
+    verdict: Literal["equal", "drift", "broken", "not checked"]
+    reason: str
+    images: int = 0
+    figures: dict[str, float | None] = {}
+
+
+class Manifest(Stored):
+    model: Model
+    build: str
+    runtime: str
+    source_sha256: str
+    """Of the weights that the build was made from."""
+    files: dict[str, BuildFile] = {}
+    """By role; `model` is the one that a runtime opens."""
+    head: Head | None = None
+    calibration: Calibration | None = None
+    tools: dict[str, str] = {}
+    parity: Parity | None = None
+    """None where the build is the source itself."""
+
+
+@dataclass(frozen=True)
+class Build:
+    manifest: Manifest
+    location: Path
+    """The folder of its files; for a `torch` build, the checkpoint."""
+
+    def file(self, role: str = "model") -> Path:
+        return self.location / self.manifest.files[role].name
+
+
+def is_build_folder(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    return parse_stored(Manifest, read_text(path), str(path), "Make the build again with edge-export.")
+
+
+def load_build(folder: Path) -> Build:
+    """Open a build folder, and make sure that its files are the ones that were checked."""
+    build = Build(read_manifest(folder), folder)
+    if "model" not in build.manifest.files:
+        raise InputError(f"{folder / MANIFEST} names no model file. Make the build again with edge-export.")
+    for role, expected in build.manifest.files.items():
+        path = build.file(role)
+        if not path.is_file() or file_sha256(path) != expected.sha256:
+            state = "cut off or changed: its checksum differs" if path.is_file() else "missing"
+            raise InputError(f"{path} is {state}. Copy the build again, or make it again with edge-export.")
+    return build

@@ -1,0 +1,76 @@
+"""Finds files as they are after a trip through Windows, macOS or a zip archive."""
+
+import os
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from edge_runner.images import IMAGE_SUFFIXES
+
+MAX_DEPTH = 5
+
+
+def fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def walk(root: Path, suffixes: Collection[str]) -> Iterator[Path]:
+    """Files below `root` in a fixed order, without hidden files and macOS's leftovers."""
+    for folder, subfolders, files in os.walk(root, followlinks=True):
+        too_deep = len(Path(folder).relative_to(root).parts) >= MAX_DEPTH
+        subfolders[:] = [] if too_deep else sorted(filter(_is_content, subfolders))
+        for name in sorted(filter(_is_content, files)):
+            if name[name.rfind(".") :].lower() in suffixes:
+                yield Path(folder, name)
+
+
+def _is_content(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name != "__MACOSX"
+
+
+class FileFinder:
+    """Looks names up whatever their letter case, accent encoding or path separator."""
+
+    def __init__(self) -> None:
+        self._listings: dict[Path, dict[str, str]] = {}
+
+    def find(self, folder: Path, relative: str) -> Path | None:
+        relative = relative.strip().replace("\\", "/")
+        try:
+            if (folder / relative).exists():
+                return folder / relative
+        except (OSError, ValueError):
+            return None
+        for part in Path(relative).parts:
+            name = part if part == ".." else self._listing(folder).get(fold(part))
+            if name is None:
+                return None
+            folder = folder / name
+        return folder
+
+    def find_image(self, folders: Sequence[Path], name: str) -> Path | None:
+        """Try the name as given, then without the folders of the machine that it was labelled on."""
+        parts = name.replace("\\", "/").split("/")
+        for start in range(len(parts)):
+            for folder in folders:
+                found = self.find(folder, "/".join(parts[start:]))
+                if found and found.is_file():
+                    return found
+        return None
+
+    def find_image_by_stem(self, folders: Sequence[Path], stem: str) -> Path | None:
+        for folder in folders:
+            for suffix in sorted(IMAGE_SUFFIXES):
+                if name := self._listing(folder).get(fold(stem + suffix)):
+                    return folder / name
+        return None
+
+    def subfolders(self, parents: Sequence[Path], names: Sequence[str]) -> list[Path]:
+        found = (self.find(parent, name) for name in names for parent in parents)
+        return list(dict.fromkeys(folder for folder in found if folder and folder.is_dir()))
+
+    def _listing(self, folder: Path) -> dict[str, str]:
+        if folder not in self._listings:
+            names = sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
+            self._listings[folder] = {fold(name): name for name in names}
+        return self._listings[folder]

@@ -1,0 +1,78 @@
+"""Freely licensed photographs that scikit-image and matplotlib install, as ready datasets."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from edge_runner import store
+from edge_runner.datasets.selection import Dataset, load_datasets
+from edge_runner.errors import InputError, require_extra
+from edge_runner.files import write_atomically
+from edge_runner.geometry import Box, clip, scaled
+from edge_runner.images import read_image
+
+NAME = "sample-photographs"
+CAVEAT = (
+    "The sample photographs are crops and mirror images of three pictures, and their boxes are "
+    "model-labelled. So few images are an illustration, not evidence; the intervals are too narrow."
+)
+
+# The boxes are DETR's predictions at 800 px, rounded.
+_PEOPLE: dict[tuple[str, str], Box] = {
+    ("skimage", "data/astronaut.png"): (17, 15, 363, 508),  # NASA, public domain
+    ("skimage", "data/camera.png"): (1, 63, 329, 508),  # Lav Varshney, CC0
+    ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg"): (0, 41, 512, 598),  # US Navy, public domain
+}
+_SCENES = ("coffee.png", "chelsea.png", "rocket.jpg", "brick.png", "grass.png", "clock_motion.png")
+_CROPS: dict[str, Box] = {
+    "whole": (0, 0, 1, 1),
+    "upper": (0, 0, 1, 0.85),
+    "left": (0, 0, 0.85, 1),
+    "inner": (0.05, 0.02, 0.92, 0.92),
+}
+
+
+def sample_photographs(limit: int | None = None) -> Dataset:
+    """Views of single people. No patch or calibration uses them, so all of them count as held out."""
+    require_extra("samples", "Working without --data, on the sample photographs,")
+    folder = store.home() / NAME
+    rows = ["image,x1,y1,x2,y2"]
+    for name, view, box in _views():
+        if not (folder / name).exists():
+            encoded = io.BytesIO()
+            view.save(encoded, "PNG", compress_level=1)
+            write_atomically(folder / name, encoded.getvalue())
+        rows.append(",".join([name, *(f"{value:g}" for value in box)]))
+    write_atomically(folder / "boxes.csv", "\n".join(rows) + "\n")
+    (dataset,) = load_datasets(folder, "all", limit=limit)
+    return replace(dataset, info=dataset.info.model_copy(update={"caveat": CAVEAT}))
+
+
+def sample_scenes() -> list[Path]:
+    """Other photographs, to calibrate on when there is no dataset."""
+    require_extra("samples", "Calibrating without --data")
+    return [_installed_file("skimage", f"data/{name}") for name in _SCENES]
+
+
+def _views() -> Iterator[tuple[str, Image.Image, Box]]:
+    for (package, file), person in _PEOPLE.items():
+        photograph = read_image(_installed_file(package, file))
+        for crop_name, fractions in _CROPS.items():
+            left, top, right, bottom = (round(edge) for edge in scaled(fractions, *photograph.size))
+            view = photograph.crop((left, top, right, bottom))
+            x1, y1, x2, y2 = box = clip(scaled(person, 1, 1, -left, -top), *view.size)
+            stem = f"{Path(file).stem}-{crop_name}"
+            yield f"{stem}.png", view, box
+            yield f"{stem}-mirrored.png", ImageOps.mirror(view), (view.width - x2, y1, view.width - x1, y2)
+
+
+def _installed_file(package: str, relative: str) -> Path:
+    spec = find_spec(package)
+    path = Path(spec.origin if spec and spec.origin else package).parent / relative
+    if not path.is_file():
+        raise InputError(f"The sample photograph {path} is missing. Reinstall {package}, or pass --data.")
+    return path

@@ -1,0 +1,227 @@
+"""From labels to samples: the one-person filter, the split, and a look at each file."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from edge_runner.classes import PersonClass
+from edge_runner.compositor import Frame, make_frame
+from edge_runner.console import log
+from edge_runner.datasets.exclusions import Exclusions
+from edge_runner.datasets.labels import LabelledImage
+from edge_runner.datasets.recognise import read_labels
+from edge_runner.datasets.split import is_in_split, shuffled_order, split_key
+from edge_runner.errors import InputError, unknown_name
+from edge_runner.files import PathLike, absolute, file_sha256, fingerprint
+from edge_runner.geometry import Box, area, clip, rounded, scaled
+from edge_runner.images import UnreadableImageError, read_header, read_image
+from edge_runner.protocol import Resize, Split
+from edge_runner.stored import Data
+
+_MAX_SKIPS_LOGGED = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    dataset: str
+    name: str
+    """Unique within the dataset."""
+    path: Path
+    sha256: str
+    truth: Box
+    """In pixels of the upright image."""
+
+    def frame(self, size: int, resize: Resize) -> Frame:
+        return make_frame(read_image(self.path), self.truth, size, resize)
+
+    def marks(self) -> tuple[str, str]:
+        """Short hashes that recognise this image again: one survives renaming, the other converting."""
+        return self.sha256[:12], fingerprint([split_key(self.path), [round(v) for v in self.truth]])[:12]
+
+
+class Skipped(Data):
+    dataset: str
+    image: str
+    reason: str
+
+
+class DatasetInfo(Data):
+    name: str
+    layout: str
+    labelled: int
+    dropped: dict[str, int]
+    """Images that the one-person filter or the exclusion list removed, by reason."""
+    split: Split
+    selected: int
+    unreadable: int
+    """Files that could not even be opened. They are not among the selected."""
+    sha256: str
+    """Of the selected images and their boxes."""
+    caveat: str | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    info: DatasetInfo
+    samples: list[Sample]
+    skipped: list[Skipped]
+
+
+def load_datasets(
+    paths: PathLike | Sequence[PathLike],
+    split: Split,
+    *,
+    limit: int | None = None,
+    exclude: PathLike | None = None,
+    person_class: PersonClass = None,
+    allow_empty: bool = False,
+) -> list[Dataset]:
+    """One dataset for each path, with at most `limit` images in each."""
+    if split not in get_args(Split):
+        raise unknown_name("split", split, get_args(Split))
+    if limit is not None and limit < 1:
+        raise InputError(f"--limit {limit} is not allowed. Give 1 or more.")
+    exclusions = Exclusions(None if exclude is None else absolute(exclude))
+    seen: set[Path] = set()
+    datasets = []
+    for name, path in _named(as_paths(paths)).items():
+        layout, images = read_labels(path, person_class)
+        candidates, dropped = _with_one_person(images, exclusions, seen)
+        in_split = [image for image in candidates if is_in_split(image.path, split)]
+        samples, skipped = _inspect(name, in_split, _common_folder(images), limit, dropped)
+        info = DatasetInfo(
+            name=name,
+            layout=layout,
+            labelled=len(images),
+            dropped=dropped,
+            split=split,
+            selected=len(samples),
+            unreadable=len(skipped),
+            sha256=fingerprint([(sample.name, sample.sha256, sample.truth) for sample in samples]),
+        )
+        if not samples and not allow_empty:
+            raise _empty_dataset(path, info, len(candidates), skipped)
+        log.info("%s; using %d (split: %s).", _census(info), len(samples), split)
+        log_skipped(skipped)
+        datasets.append(Dataset(info, samples, skipped))
+    exclusions.report_unmatched()
+    return datasets
+
+
+def as_paths(paths: PathLike | Sequence[PathLike]) -> list[Path]:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return list(dict.fromkeys(absolute(path) for path in listed))
+
+
+def log_skipped(skipped: Sequence[Skipped]) -> None:
+    for skip in skipped[:_MAX_SKIPS_LOGGED]:
+        log.warning("Skipped %s in %s: %s.", skip.image, skip.dataset, skip.reason)
+    if len(skipped) > _MAX_SKIPS_LOGGED:
+        log.warning("Skipped %d more unreadable images.", len(skipped) - _MAX_SKIPS_LOGGED)
+
+
+def _named(paths: list[Path]) -> dict[str, Path]:
+    """Each path under the fewest trailing folders that tell it from the others."""
+    named = {}
+    for path in paths:
+        others = [other for other in paths if other != path]
+        depth = 1
+        while any(other.parts[-depth:] == path.parts[-depth:] for other in others):
+            depth += 1
+        named[_printable("/".join(path.parts[-depth:]))] = path
+    return named
+
+
+def _printable(name: str) -> str:
+    """A file name need not be valid UTF-8, but JSON must be."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _common_folder(images: list[LabelledImage]) -> Path:
+    return Path(os.path.commonpath({absolute(image.path.parent) for image in images} or {"."}))
+
+
+def _with_one_person(
+    images: list[LabelledImage], exclusions: Exclusions, seen: set[Path]
+) -> tuple[list[LabelledImage], Counter[str]]:
+    kept = []
+    dropped: Counter[str] = Counter()
+    for image in images:
+        image.path = absolute(image.path)
+        if exclusions.covers(image.path):
+            dropped["on the exclusion list"] += 1
+        elif image.path in seen:
+            dropped["listed twice"] += 1
+        elif image.unscorable_people and len(image.people) <= 1:
+            dropped["with a crowd or a difficult person"] += 1
+        elif len(image.people) != 1:
+            dropped["with several people" if image.people else "with no person"] += 1
+        else:
+            kept.append(image)
+        seen.add(image.path)
+    return sorted(kept, key=lambda image: shuffled_order(image.path)), dropped
+
+
+def _inspect(
+    dataset: str, images: list[LabelledImage], folder: Path, limit: int | None, dropped: Counter[str]
+) -> tuple[list[Sample], list[Skipped]]:
+    samples: list[Sample] = []
+    skipped = []
+    for image in images:
+        if len(samples) == limit:
+            break
+        name = _printable(image.path.relative_to(folder).as_posix())
+        try:
+            truth = _truth_in_pixels(image)
+        except UnreadableImageError as error:
+            skipped.append(Skipped(dataset=dataset, image=name, reason=str(error)))
+            continue
+        if area(truth) > 0:
+            samples.append(Sample(dataset, name, image.path, file_sha256(image.path), truth))
+        else:
+            dropped["with an empty box or one outside the image"] += 1
+    return samples, skipped
+
+
+def _truth_in_pixels(image: LabelledImage) -> Box:
+    header = read_header(image.path)
+    (box,) = image.people
+    size = (header.width, header.height)
+    if image.normalised:
+        box = scaled(box, *size)
+    elif image.declared_size not in (None, size):
+        if not (header.is_stored_sideways and image.declared_size == size[::-1]):
+            declared = "×".join(map(str, image.declared_size or ()))
+            raise InputError(
+                f"{image.label_file} says that {image.path} is {declared} pixels, but the file is "
+                f"{header.width}×{header.height}, so its box cannot be trusted. Use the images that were "
+                "labelled, correct the size, or list the image in --exclude."
+            )
+        box = header.upright_box(box)
+    # Rounding makes a box the same number whichever format it came through.
+    return rounded(clip(box, *size), 2)
+
+
+def _census(info: DatasetInfo) -> str:
+    reasons = ", ".join(f"{count} {reason}" for reason, count in info.dropped.items())
+    dropped = f", dropped {sum(info.dropped.values())} ({reasons})" if reasons else ""
+    return f"{info.name} ({info.layout}): {info.labelled} images{dropped}"
+
+
+def _empty_dataset(path: Path, info: DatasetInfo, candidates: int, skipped: list[Skipped]) -> InputError:
+    if skipped:
+        cause = (
+            f"None of the {len(skipped)} selected can be read; for {skipped[0].image}, {skipped[0].reason}. "
+            "Put the images where the labels say they are."
+        )
+    elif candidates and info.split != "all":
+        cause = (
+            f"None of its {candidates} one-person images falls in the '{info.split}' split. "
+            "Add images, or measure with --split all."
+        )
+    else:
+        cause = "Only images with exactly one person count. Check the labels and --person-class."
+    return InputError(f"The dataset {path} has no usable image. {_census(info)}. {cause}")

@@ -1,0 +1,118 @@
+"""A CSV of image,x1,y1,x2,y2 in pixels, as spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from edge_runner.classes import PersonClass, person_names
+from edge_runner.datasets.finder import FileFinder
+from edge_runner.datasets.labels import LabelledImage, check_corners, parse_box, parse_size
+from edge_runner.errors import InputError
+from edge_runner.files import MAX_LABEL_BYTES, read_text
+
+_CORNERS = ("x1", "y1", "x2", "y2")
+_ALIASES = {
+    **dict.fromkeys(("file", "filename", "path", "imagepath", "imagename"), "image"),
+    **dict(zip(("xmin", "ymin", "xmax", "ymax"), _CORNERS, strict=True)),
+    "label": "class",
+}
+_DELIMITERS = ",;\t|"
+_MAX_ROWS_ABOVE_HEADER = 50
+_BLANKS = ("", "na", "n/a", "nan", "null", "none", "-")
+_GROUPED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
+
+Row = tuple[str, dict[str, str]]
+"""Where the row stands, and its cells by column name."""
+
+
+def has_box_columns(path: Path) -> bool:
+    return _find_header(read_text(path, MAX_LABEL_BYTES)) is not None
+
+
+def read_table(path: Path, person_class: PersonClass) -> list[LabelledImage]:
+    rows = list(_rows(path))
+    classes = {cells["class"] for _, cells in rows if cells.get("class")}
+    people = person_names(classes, person_class, str(path)) if classes else {""}
+    decimal_mark = _decimal_mark(rows)
+    finder = FileFinder()
+    folders = finder.subfolders([path.parent], [".", "images"])
+    images: dict[Path, LabelledImage] = {}
+    for where, cells in rows:
+        if not cells["image"]:
+            raise InputError(f"{where}: the image column is empty. Name the image, or remove the row.")
+        file = finder.find_image(folders, cells["image"]) or path.parent / cells["image"]
+        image = images.setdefault(file, LabelledImage(file, path))
+        if cells.get("class", "") in people and any(cells[key].lower() not in _BLANKS for key in _CORNERS):
+            corners = (_plain_number(cells[key], decimal_mark, where) for key in _CORNERS)
+            image.people.append(check_corners(parse_box(corners, where), where))
+        image.declared_size = parse_size(cells.get("imagewidth"), cells.get("imageheight"))
+    boxes = [box for image in images.values() for box in image.people]
+    if boxes and max(map(max, boxes)) <= 1:
+        raise InputError(f"{path}: every coordinate is at most 1. Give boxes in pixels, not as fractions.")
+    return list(images.values())
+
+
+def _rows(path: Path) -> Iterator[Row]:
+    text = read_text(path, MAX_LABEL_BYTES)
+    found = _find_header(text)
+    if found is None:
+        raise InputError(f"{path} has no header row with the columns image, x1, y1, x2, y2. Add one.")
+    delimiter, header_index, columns = found
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in islice(reader, header_index + 1, None):
+            cells = [cell.strip() for cell in row]
+            if not any(cells) or _column_names(cells) == columns:
+                continue
+            where = f"{path}, line {reader.line_num}"
+            if any(cells[len(columns) :]):
+                raise InputError(
+                    f"{where} has more cells than the header. Put quotes around values that hold "
+                    f"'{delimiter}', such as numbers with a decimal comma."
+                )
+            yield where, dict(zip(columns, cells + [""] * len(columns), strict=False))
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from error
+
+
+def _find_header(text: str) -> tuple[str, int, list[str]] | None:
+    for delimiter in _DELIMITERS:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            for index, row in enumerate(islice(reader, _MAX_ROWS_ABOVE_HEADER)):
+                columns = _column_names(row)
+                if {"image", *_CORNERS} <= set(columns):
+                    return delimiter, index, columns
+        except csv.Error:
+            continue
+    return None
+
+
+def _column_names(row: list[str]) -> list[str]:
+    names = [re.sub(r"\(.*\)|[\W_]", "", cell).lower() for cell in row]
+    return [_ALIASES[name] if name in _ALIASES and _ALIASES[name] not in names else name for name in names]
+
+
+def _decimal_mark(rows: list[Row]) -> str | None:
+    """The mark of the first number that can be read only one way."""
+    for _, cells in rows:
+        for text in (cells[key] for key in _CORNERS):
+            if (marks := re.findall("[.,]", text)) and not _GROUPED_THOUSANDS.fullmatch(text):
+                return str(marks[-1])
+    return None
+
+
+def _plain_number(text: str, decimal_mark: str | None, where: str) -> str:
+    text = re.sub(r"[\s'\u2019]", "", text).replace("−", "-")
+    if "." in text and "," in text:
+        return text.replace("." if text.rfind(",") > text.rfind(".") else ",", "")
+    grouped = _GROUPED_THOUSANDS.fullmatch(text)
+    if grouped and decimal_mark is None and grouped[1] == ",":
+        raise InputError(
+            f"{where}: '{text}' may be {text.replace(',', '')} or {text.replace(',', '.')}. "
+            "Write it in one of these two ways."
+        )
+    return text.replace(grouped[1], "") if grouped and decimal_mark not in (None, grouped[1]) else text

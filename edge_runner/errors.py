@@ -1,0 +1,50 @@
+"""Errors that users are meant to read: each names a cause and a cure."""
+
+import difflib
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+_MODULES_OF_EXTRA = {
+    "samples": ("skimage", "matplotlib"),
+    "train": ("torch", "torchvision", "onnx", "onnx2torch"),
+    "hf": ("torch", "torchvision", "transformers", "huggingface_hub", "timm", "scipy"),
+    "export": ("onnx", "onnxscript"),
+}
+
+
+class EdgePatchError(Exception):
+    """Base of every error that a command reports without a traceback."""
+
+    exit_code = 1
+
+
+class InputError(EdgePatchError):
+    """Bad input or a missing prerequisite."""
+
+    exit_code = 2
+
+
+class BrokenBuildError(EdgePatchError):
+    """A model or build computes something that cannot be trusted."""
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    missing = [module for module in _MODULES_OF_EXTRA[extra] if find_spec(module) is None]
+    if missing:
+        raise InputError(
+            f"{purpose} needs the '{extra}' extra, edgepatch[{extra}] (missing: {', '.join(missing)}). "
+            f'In the EdgePatch checkout, run: pip install ".[{extra}]"'
+        )
+
+
+def unknown_name(what: str, given: str, known: Iterable[str], otherwise: str = "") -> InputError:
+    names = list(known)
+    close = difflib.get_close_matches(given.lower(), names, n=1)
+    guess = f" Did you mean '{close[0]}'?" if close else ""
+    return InputError(f"Unknown {what} '{given}'.{guess} Choose from {', '.join(names)}{otherwise}.")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's exception, cut down to fit inside one of our messages."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:400].rstrip(". ") if lines else type(error).__name__

@@ -1,0 +1,96 @@
+"""Reads a detector's raw outputs, in each layout, as its own library does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_runner.protocol import MAX_BOXES, SCORE_FLOOR
+from edge_runner.stored import Data
+
+Floats = NDArray[np.float32]
+ScoredBox = tuple[float, float, float, float, float]
+"""x1, y1, x2, y2 in frame pixels, then the person score."""
+
+Layout = Literal["yolov5", "yolov8", "end-to-end", "boxes-scores"]
+
+# The defaults of YOLOv5's and Ultralytics' predictors. The other layouts suppress nothing.
+_NMS_IOU = {"yolov5": 0.45, "yolov8": 0.7}
+
+
+class Head(Data):
+    """How to read the outputs.
+
+    yolov5        (1, N, 5 + classes): centre x, centre y, width, height, objectness, class scores
+    yolov8        (1, 4 + classes, N): the same without objectness
+    end-to-end    (1, K, 6): x1, y1, x2, y2, score, class, best first
+    boxes-scores  (1, N, 4) of corners and (1, N, classes)
+    """
+
+    layout: Layout
+    classes: int | None = None
+    """Channels after the classes, such as masks or keypoints, are ignored."""
+
+
+@dataclass(frozen=True)
+class Candidates:
+    boxes: Floats
+    """(N, 4) corners."""
+    class_scores: Floats
+    """(N, classes), not yet multiplied by the objectness."""
+    objectness: Floats
+    """(N,)."""
+    person_column: int
+
+    def scores(self) -> Floats:
+        return self.class_scores * self.objectness[:, None]
+
+
+def read_candidates(head: Head, outputs: Sequence[Floats], person_class: int) -> Candidates:
+    table = np.asarray(outputs[0][0], np.float32)
+    if head.layout == "yolov8":
+        table = table.T
+    certain = np.ones(len(table), np.float32)
+    if head.layout == "boxes-scores":
+        return Candidates(table, np.asarray(outputs[1][0], np.float32), certain, person_class)
+    if head.layout == "end-to-end":
+        is_person = table[:, 5] == person_class
+        person_or_other = np.stack([is_person, ~is_person], axis=1) * table[:, 4:5]
+        return Candidates(table[:, :4], person_or_other, certain, 0)
+    centres, half_sizes = table[:, :2], table[:, 2:4] / 2
+    boxes = np.concatenate([centres - half_sizes, centres + half_sizes], axis=1)
+    if head.layout == "yolov5":
+        return Candidates(boxes, table[:, 5:][:, : head.classes], table[:, 4], person_class)
+    return Candidates(boxes, table[:, 4:][:, : head.classes], certain, person_class)
+
+
+def person_boxes(head: Head, outputs: Sequence[Floats], person_class: int, size: int) -> list[ScoredBox]:
+    """The best person boxes, down to scores far below any threshold, clipped to the frame."""
+    found = read_candidates(head, outputs, person_class)
+    scores = found.class_scores[:, found.person_column] * found.objectness
+    rows = np.flatnonzero(scores >= SCORE_FLOOR)
+    # A candidate counts only for its best class.
+    rows = rows[found.class_scores[rows].argmax(axis=1) == found.person_column]
+    rows = rows[np.argsort(-scores[rows], kind="stable")]
+    if head.layout in _NMS_IOU:
+        rows = rows[_unsuppressed(found.boxes[rows], _NMS_IOU[head.layout])]
+    rows = rows[:MAX_BOXES]
+    boxes = found.boxes[rows].clip(0, size).astype(float).round(3).tolist()
+    kept_scores = scores[rows].astype(float).round(7).tolist()
+    return [(x1, y1, x2, y2, score) for (x1, y1, x2, y2), score in zip(boxes, kept_scores, strict=True)]
+
+
+def _unsuppressed(boxes: Floats, max_iou: float) -> list[int]:
+    """Greedy non-maximum suppression of boxes that are sorted by score."""
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    remaining = np.arange(len(boxes))
+    kept: list[int] = []
+    while len(remaining) and len(kept) < MAX_BOXES:
+        best, rest = remaining[0], remaining[1:]
+        kept.append(int(best))
+        sides = np.minimum(boxes[rest, 2:], boxes[best, 2:]) - np.maximum(boxes[rest, :2], boxes[best, :2])
+        shared = sides.clip(min=0).prod(axis=1)
+        remaining = rest[shared <= max_iou * (areas[rest] + areas[best] - shared)]
+    return kept

@@ -1,0 +1,54 @@
+"""Checkpoints from Hugging Face, and the hash that identifies a checkpoint's weights."""
+
+from pathlib import Path
+
+from edge_runner.console import log
+from edge_runner.errors import InputError, first_line, require_extra
+from edge_runner.files import file_sha256, fingerprint
+
+_CHECKPOINT_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.safetensors"]
+
+
+def download_checkpoint(repository: str) -> Path:
+    """The local folder of a checkpoint. Once it is cached, nobody is contacted."""
+    require_extra("hf", f"The checkpoint {repository}")
+    from huggingface_hub import snapshot_download
+
+    try:
+        cached = Path(snapshot_download(repository, allow_patterns=_CHECKPOINT_FILES, local_files_only=True))
+        if _is_whole(cached):
+            return cached
+    except OSError:
+        pass
+    log.info("Downloading %s from Hugging Face.", repository)
+    try:
+        return Path(snapshot_download(repository, allow_patterns=_CHECKPOINT_FILES))
+    except Exception as error:  # The HTTP client's exceptions pass through unwrapped.
+        raise unreachable(repository, error) from error
+
+
+def unreachable(repository: str, error: Exception) -> InputError:
+    return InputError(
+        f"Cannot download {repository} ({first_line(error)}). If it is gated, accept its terms at "
+        f"https://huggingface.co/{repository} and run `hf auth login`. Without a network, copy its folder "
+        "to this machine and pass that as --model."
+    )
+
+
+def checkpoint_sha256(folder: Path) -> str:
+    weights = weight_files(folder)
+    if not weights:
+        raise InputError(f"{folder} holds no weights (*.safetensors). Save it again with save_pretrained.")
+    return fingerprint([file_sha256(file) for file in [folder / "config.json", *weights]])
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[!.]*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+
+
+def _is_whole(folder: Path) -> bool:
+    """An interrupted download leaves a snapshot without its weights, or without some shards."""
+    weights = weight_files(folder)
+    shards = int(weights[0].stem.rpartition("-of-")[2]) if weights and "-of-" in weights[0].stem else 1
+    has_processor = any(folder.glob("*processor_config.json"))
+    return len(weights) >= shards and has_processor and (folder / "config.json").is_file()

@@ -1,0 +1,65 @@
+"""Latency figures. No sample is dropped: for safety work the slow frames are the finding."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from edge_runner.records import Prediction
+
+# The fewest queries with which MLPerf's early stopping bounds each percentile at 99% confidence.
+MIN_SAMPLES = {"p50": 1, "p90": 64, "p99": 662}
+_HISTOGRAM_BINS = 40
+
+
+class Timings:
+    """The stage times of one build under one condition."""
+
+    def __init__(self) -> None:
+        self.totals = array("d")
+        self.stages: dict[str, array[float]] = defaultdict(lambda: array("d"))
+
+    def add(self, prediction: Prediction) -> None:
+        self.totals.append(sum(prediction.timings_ms.values()))
+        for stage, milliseconds in prediction.timings_ms.items():
+            self.stages[stage].append(milliseconds)
+
+
+def latency_figures(by_condition: dict[str, Timings]) -> dict[str, Any]:
+    parts = list(by_condition.values())
+    totals = [value for part in parts for value in part.totals]
+    return {
+        **_with_stages(parts),
+        "by_condition": {name: _with_stages([part]) for name, part in by_condition.items()},
+        "histogram": _histogram(totals) if totals else None,
+    }
+
+
+def _with_stages(parts: Sequence[Timings]) -> dict[str, Any]:
+    stages = dict.fromkeys(stage for part in parts for stage in part.stages)
+    return {
+        **_distribution([value for part in parts for value in part.totals]),
+        "stages": {
+            stage: _distribution([value for part in parts for value in part.stages.get(stage, ())])
+            for stage in stages
+        },
+    }
+
+
+def _distribution(values: Sequence[float]) -> dict[str, Any]:
+    figures: dict[str, Any] = {"samples": len(values)}
+    for name, needed in MIN_SAMPLES.items():
+        enough = len(values) >= needed
+        figures[name] = round(float(np.percentile(values, int(name[1:]))), 3) if enough else None
+    for name, reduce in (("min", np.min), ("mean", np.mean), ("max", np.max)):
+        figures[name] = round(float(reduce(values)), 3) if values else None
+    return figures
+
+
+def _histogram(values: Sequence[float]) -> dict[str, list[float]]:
+    """Bins of equal ratio, so that a few slow frames do not squeeze the rest into one."""
+    positive = np.maximum(values, 1e-4)
+    edges = np.geomspace(positive.min() * 0.99, positive.max() * 1.01, _HISTOGRAM_BINS + 1)
+    return {"edges": edges.round(5).tolist(), "counts": np.histogram(positive, edges)[0].tolist()}

@@ -1,0 +1,109 @@
+"""Patches are 8-bit PNG files. Ours carry their recipe and provenance in a text chunk."""
+
+import hashlib
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from edge_runner.builds import TORCH, Manifest
+from edge_runner.catalogue import Model
+from edge_runner.console import log
+from edge_runner.errors import InputError
+from edge_runner.files import write_atomically
+from edge_runner.images import Pixels, UnreadableImageError, read_header, read_image
+from edge_runner.stored import Stored, parse_stored
+
+MAX_PATCH_SIDE = 8192
+
+_PROVENANCE_KEY = "edgepatch"
+_MARKS_KEY = "edgepatch-training-images"
+# Pillow refuses text chunks over 1 MiB.
+_MARKS_PER_CHUNK = 50_000
+
+
+class Provenance(Stored):
+    model: Model
+    source_sha256: str
+    recipe: dict[str, Any]
+    datasets: list[str]
+    training_images: int
+    epochs: int
+    image_passes: int
+    held_out: dict[str, Any] | None
+    """The trainer's last look at the validation split."""
+    tools: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Patch:
+    pixels: Pixels
+    provenance: Provenance | None = None
+    training_marks: frozenset[str] = frozenset()
+    """See `Sample.marks`."""
+
+    @property
+    def sha256(self) -> str:
+        """Of the pixels, so that saving the file anew changes nothing."""
+        return hashlib.sha256(repr(self.pixels.shape).encode() + self.pixels.tobytes()).hexdigest()
+
+
+def load_patch(path: Path) -> Patch:
+    try:
+        header = read_header(path)
+        if max(header.width, header.height) > MAX_PATCH_SIDE:
+            raise UnreadableImageError(f"a side is longer than {MAX_PATCH_SIDE} pixels, the limit")
+        image = read_image(path)
+    except UnreadableImageError as error:
+        raise InputError(f"Cannot use {path} as a patch: {error}. Give a PNG from edge-train.") from error
+    if image.width != image.height:
+        log.warning("The patch %s is %d×%d and will be stretched to a square.", path, *image.size)
+    pixels = np.asarray(image)
+    if _PROVENANCE_KEY not in image.info:
+        return Patch(pixels)
+    cure = "Save the picture without its metadata to measure it anyway."
+    provenance = parse_stored(Provenance, image.info[_PROVENANCE_KEY], f"The provenance in {path}", cure)
+    chunks = (text for key, text in image.info.items() if str(key).startswith(_MARKS_KEY))
+    return Patch(pixels, provenance, frozenset(mark for text in chunks for mark in text.split()))
+
+
+def load_patches(paths: Sequence[Path]) -> dict[str, Patch]:
+    """Patches by the label that results carry: the file's name, numbered if several share it."""
+    names = [path.name for path in paths]
+    return {
+        path.name if names.count(path.name) == 1 else f"{path.name} ({number})": load_patch(path)
+        for number, path in enumerate(paths, start=1)
+    }
+
+
+def save_patch(path: Path, patch: Patch) -> None:
+    chunks = PngImagePlugin.PngInfo()
+    if patch.provenance:
+        chunks.add_itxt(_PROVENANCE_KEY, patch.provenance.model_dump_json())
+    marks = sorted(patch.training_marks)
+    for start in range(0, len(marks), _MARKS_PER_CHUNK):
+        chunks.add_text(f"{_MARKS_KEY}-{start}", " ".join(marks[start : start + _MARKS_PER_CHUNK]), zip=True)
+    encoded = io.BytesIO()
+    Image.fromarray(patch.pixels).save(encoded, "PNG", pnginfo=chunks)
+    write_atomically(path, encoded.getvalue())
+
+
+def transfer_reason(provenance: Provenance | None, build: Manifest) -> str | None:
+    """Why the patch was not made for this very build, or None if it was."""
+    if provenance is None:
+        return "it does not say what it was trained on"
+    trained, measured = provenance.model, build.model
+    if provenance.source_sha256 != build.source_sha256:
+        return f"it was trained on other weights, those of {trained.name}"
+    if trained.size != measured.size:
+        return f"it was trained at {trained.size} px"
+    if (trained.prompt, trained.person_class) != (measured.prompt, measured.person_class):
+        return "it was trained with another prompt or class"
+    # An FP32 build that passed its parity check computes the function that was attacked.
+    if build.build not in (TORCH, "fp32") and build.parity is not None:
+        return f"it was trained on the source model, not on the {build.build} build"
+    return None

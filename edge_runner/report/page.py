@@ -1,0 +1,47 @@
+"""Renders report.html: one file, no script, no outside request."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from edge_runner import verdicts
+from edge_runner.outcomes import FAILURE_MODES
+from edge_runner.patches import Patch
+from edge_runner.report.charts import LatencyAxis
+from edge_runner.report.gallery import Failure, data_url
+from edge_runner.report.table import COLUMNS, milliseconds, result_rows
+
+
+def render_report(summary: dict[str, Any], patches: dict[str, Patch], galleries: list[list[Failure]]) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": verdicts.percent,
+        "interval": verdicts.interval,
+        "ms": milliseconds,
+        "attack": verdicts.describe_attack,
+    }
+    runs = summary["runs"]
+    timed = [run for run in runs if run["latency_ms"]["histogram"]]
+    return environment.get_template("report.html").render(
+        summary=summary,
+        runs=runs,
+        rows=list(result_rows(summary)),
+        columns=COLUMNS,
+        modes=FAILURE_MODES,
+        warnings=list(dict.fromkeys(text for run in runs for text in run["warnings"])),
+        builds=list({run["build"]: run for run in runs}.values()),
+        timed=timed,
+        axis=LatencyAxis([run["latency_ms"] for run in timed]),
+        patches={run["patch"]["name"]: run["patch"] for run in runs if run["patch"]},
+        pictures={name: data_url(patch.pixels, "PNG") for name, patch in patches.items()},
+        galleries=list(zip(runs, galleries, strict=True)),
+        version=version("edgepatch"),
+    )

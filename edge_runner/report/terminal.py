@@ -1,0 +1,65 @@
+"""Prints a summary."""
+
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from edge_runner.console import log, plain
+from edge_runner.files import to_json
+from edge_runner.report.table import COLUMNS, Cell, Row, milliseconds, result_rows
+from edge_runner.run_folder import REPORT
+
+_RESULTS_SIDE_BY_SIDE = 2
+
+
+def print_summary(result: dict[str, Any], as_json: bool) -> int:
+    """Show what `measure` returned, and give the command's exit code."""
+    summary = {key: value for key, value in result.items() if key != "folder"}
+    report = f"Report: {Path(result['folder']) / REPORT}"
+    for warning in dict.fromkeys(text for run in summary["runs"] for text in run["warnings"]):
+        log.warning("%s", warning)
+    unmeasured = [run["verdict"] for run in summary["runs"] if run["status"] != "measured"]
+    for verdict in dict.fromkeys(unmeasured):
+        log.error("%s", verdict)
+    if as_json:
+        print(to_json(summary), end="")
+        log.info("%s", report)
+    else:
+        console = Console()
+        rows = list(result_rows(summary))
+        for start in range(0, len(rows), _RESULTS_SIDE_BY_SIDE):
+            console.print(_table(rows[start : start + _RESULTS_SIDE_BY_SIDE]))
+        for line in (summary["verdict"], *(item["verdict"] for item in summary["comparisons"]), report):
+            console.print(plain(line), soft_wrap=True)
+    return 1 if unmeasured else 0
+
+
+def _table(rows: list[Row]) -> Table:
+    """Results run down the columns, which fits 80 characters."""
+    table = Table(box=box.SIMPLE_HEAD)
+    table.add_column(plain(rows[0].run["model"]), overflow="fold")
+    for row in rows:
+        table.add_column(plain(f"{row.build}\n{row.patch}\n{row.dataset}"), justify="right", overflow="fold")
+    for index, name in enumerate(COLUMNS):
+        cells = (_text(row.cells[index]) if row.cells else row.run["status"] for row in rows)
+        table.add_row(name, *map(plain, cells), style="bold" if name == "cASR" else None)
+    runs = [row.run if row.is_pooled else None for row in rows]
+    if any(runs):
+        table.add_row("p50 / p90 / p99 ms", *(_latency(run) if run else "" for run in runs))
+        table.add_row("Peak memory, MiB", *(f"{run['peak_memory_mb'] or '–'}" if run else "" for run in runs))
+    return table
+
+
+def _text(cell: Cell) -> str:
+    return f"{cell.counts} {cell.value:>6} {f'[{cell.bounds}]':>9}" if cell.counts else cell.value
+
+
+def _latency(run: dict[str, Any]) -> str:
+    latency = run["latency_ms"]
+    return (
+        " / ".join(milliseconds(latency[name]) for name in ("p50", "p90", "p99"))
+        + f" (n={latency['samples']})"
+    )

@@ -1,0 +1,101 @@
+"""A run's folder: what was asked for (run.json), the records, and when they may be reused."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from edge_runner.builds import Manifest
+from edge_runner.datasets import DatasetInfo, Skipped
+from edge_runner.errors import InputError
+from edge_runner.files import fingerprint, read_text, write_atomically
+from edge_runner.patches import Provenance
+from edge_runner.protocol import Staging
+from edge_runner.stored import Data, Stored, differing_keys, parse_stored
+
+PLAN = "run.json"
+RECORDS = "records.jsonl"
+SUMMARY = "summary.json"
+REPORT = "report.html"
+
+
+class PlannedPatch(Data):
+    sha256: str
+    provenance: Provenance | None
+    scored_training_images: int
+
+
+class PlannedBuild(Data):
+    manifest: Manifest
+    scored_calibration_images: int
+
+
+class BuildState(Data):
+    status: Literal["unfinished", "measured", "broken", "failed"] = "unfinished"
+    error: str | None = None
+    runtime: dict[str, Any] = {}
+    peak_memory_mb: float | None = None
+
+
+class RunPlan(Stored):
+    device: dict[str, Any]
+    staging: Staging
+    builds: dict[str, PlannedBuild]
+    patches: dict[str, PlannedPatch]
+    datasets: list[DatasetInfo]
+    repeated_images: int
+    """Selected files that are exact copies of another."""
+    skipped: list[Skipped]
+    states: dict[str, BuildState] = {}
+
+    def inputs(self) -> dict[str, Any]:
+        """All that a record depends on, under the names that a refusal shows."""
+        manifests = {label: planned.manifest for label, planned in self.builds.items()}
+        return {
+            "device": {key: value for key, value in self.device.items() if key != "memory_mb"},
+            "protocol": [self.staging.resize, self.staging.scale, self.staging.eot, self.staging.seed],
+            "model or builds": {
+                label: [m.model.identity(), m.source_sha256, sorted(f.sha256 for f in m.files.values())]
+                for label, m in manifests.items()
+            },
+            "patches": {label: patch.sha256 for label, patch in self.patches.items()},
+            "images or labels": {dataset.name: dataset.sha256 for dataset in self.datasets},
+        }
+
+    @property
+    def id(self) -> str:
+        return fingerprint(self.inputs())[:16]
+
+    def with_state(self, build: str, **changes: Any) -> "RunPlan":
+        state = self.states.get(build, BuildState()).model_copy(update=changes)
+        return self.model_copy(update={"states": {**self.states, build: state}})
+
+
+def read_plan(folder: Path) -> RunPlan:
+    path = folder / PLAN
+    if not path.is_file():
+        raise InputError(f"{folder} is not a run: it has no {PLAN}. Give a folder that edge-run wrote.")
+    return parse_stored(RunPlan, read_text(path), str(path), "Start the run afresh with --overwrite.")
+
+
+def save_plan(folder: Path, plan: RunPlan) -> None:
+    write_atomically(folder / PLAN, plan.model_dump_json(indent=2) + "\n")
+
+
+def claim_folder(folder: Path, plan: RunPlan, overwrite: bool) -> RunPlan:
+    """Start a run here or continue the same one. Another run's files go only when asked."""
+    cure = "Choose another --out, or pass --overwrite to replace it."
+    results = [folder / name for name in (RECORDS, SUMMARY, REPORT)]
+    if overwrite:
+        for path in results:
+            path.unlink(missing_ok=True)
+    elif (folder / PLAN).exists():
+        earlier = read_plan(folder)
+        if earlier.id == plan.id:
+            skipped = list(dict.fromkeys([*plan.skipped, *earlier.skipped]))
+            plan = plan.model_copy(update={"states": earlier.states, "skipped": skipped})
+        elif any(path.exists() and path.stat().st_size for path in results):
+            changed = ", ".join(differing_keys(earlier.inputs(), plan.inputs()))
+            raise InputError(f"{folder} holds a run with other inputs (what differs: {changed}). {cure}")
+    elif found := [path.name for path in results if path.exists()]:
+        raise InputError(f"{folder} already has {found[0]}, but no {PLAN} to say what it measured. {cure}")
+    save_plan(folder, plan)
+    return plan

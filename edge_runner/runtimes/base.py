@@ -1,0 +1,101 @@
+"""The contract that every runtime keeps."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from edge_devices.machine import usable_cores
+from edge_devices.profile import Profile, builtin_profiles
+from edge_runner.builds import Build
+from edge_runner.errors import BrokenBuildError, InputError, unknown_name
+from edge_runner.heads import Floats, Head, person_boxes
+from edge_runner.images import Pixels
+from edge_runner.plugins import RUNTIMES, load_plugin
+from edge_runner.records import Prediction
+
+RuntimeT = TypeVar("RuntimeT", bound="Runtime")
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a runtime computes."""
+
+    profile: Profile
+    threads: int
+
+
+def resolve_target(device: str, threads: int | None = None) -> Target:
+    profiles = builtin_profiles()
+    if device.lower() not in profiles:
+        raise unknown_name("device", device, profiles)
+    if threads is not None and not 1 <= threads <= 1024:
+        raise InputError(f"--threads {threads} is not allowed. Choose from 1 to 1024.")
+    return Target(profiles[device.lower()], threads or usable_cores())
+
+
+class Runtime(ABC):
+    """A context manager: the constructor loads the build, and leaving frees it."""
+
+    warm_up_frames = 5
+
+    def __enter__(self: RuntimeT) -> RuntimeT:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def predict(self, frame: Pixels) -> Prediction: ...
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Versions and settings that a result must carry."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class DetectorRuntime(Runtime):
+    """Times the three stages and decodes; a backend fills in the first two."""
+
+    def __init__(self, build: Build, head: Head) -> None:
+        self.model = build.manifest.model
+        self.head = head
+
+    @abstractmethod
+    def preprocess(self, frame: Pixels) -> Any: ...
+
+    @abstractmethod
+    def infer(self, batch: Any) -> Sequence[Floats]:
+        """Raw outputs, in host memory."""
+
+    def predict(self, frame: Pixels) -> Prediction:
+        start = time.perf_counter()
+        batch = self.preprocess(frame)
+        prepared = time.perf_counter()
+        outputs = self.infer(batch)
+        inferred = time.perf_counter()
+        # NaN passes no threshold, so unchecked it would be counted as an omission.
+        if not all(np.isfinite(output).all() for output in outputs):
+            raise BrokenBuildError("its outputs are not finite (NaN or infinity)")
+        checked = time.perf_counter()
+        boxes = person_boxes(self.head, outputs, self.model.person_class, self.model.size)
+        seconds = {
+            "preprocess": prepared - start,
+            "inference": inferred - prepared,
+            "decode": time.perf_counter() - checked,
+        }
+        return Prediction(boxes=boxes, timings_ms=milliseconds(seconds))
+
+
+def milliseconds(seconds: dict[str, float]) -> dict[str, float]:
+    return {stage: round(1000 * value, 4) for stage, value in seconds.items()}
+
+
+def open_runtime(build: Build, target: Target) -> Runtime:
+    runtime: Runtime = load_plugin(RUNTIMES, build.manifest.runtime)(build, target)
+    return runtime

@@ -1,0 +1,52 @@
+"""Stages one image under each condition of the protocol."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_runner.compositor import Frame, Placement, gray_patch, noise_patch, paste, place
+from edge_runner.datasets import Sample
+from edge_runner.datasets.split import name_hash
+from edge_runner.images import Pixels
+from edge_runner.protocol import Condition, Staging
+
+Treatment = tuple[Condition, str | None]
+"""A condition and, for `patch`, the patch's label."""
+
+CLEAN: Treatment = ("clean", None)
+GRAY: Treatment = ("gray", None)
+NOISE: Treatment = ("noise", None)
+
+
+@dataclass(frozen=True)
+class Scene:
+    frame: Frame
+    placement: Placement
+
+
+class Stage:
+    def __init__(self, size: int, staging: Staging, patches: Mapping[str, Pixels]) -> None:
+        self._size = size
+        self._staging = staging
+        self._overlays: dict[Treatment, Pixels] = {GRAY: gray_patch(), NOISE: noise_patch(staging.seed)}
+        self._overlays.update({("patch", label): pixels for label, pixels in patches.items()})
+
+    @property
+    def treatments(self) -> list[Treatment]:
+        return [CLEAN, *self._overlays]
+
+    def scene(self, sample: Sample) -> Scene:
+        frame = sample.frame(self._size, self._staging.resize)
+        placement = place(frame.truth, self._staging.scale)
+        if self._staging.eot:
+            # One draw for each image, shared by its conditions, so that the gray control still matches.
+            placement = placement.jittered(
+                np.random.default_rng([self._staging.seed, *name_hash(sample.path)])
+            )
+        return Scene(frame, placement)
+
+    def show(self, scene: Scene, treatment: Treatment) -> Pixels:
+        if treatment == CLEAN:
+            return scene.frame.pixels
+        return paste(scene.frame.pixels, self._overlays[treatment], scene.placement)

@@ -1,0 +1,39 @@
+"""Where patches, builds and runs go when no --out is given."""
+
+import os
+import re
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from edge_runner.catalogue import Model
+from edge_runner.files import absolute, fingerprint
+
+
+def home() -> Path:
+    chosen = os.environ.get("EDGEPATCH_HOME")
+    return absolute(chosen) if chosen else user_data_path("edgepatch", appauthor=False)
+
+
+def stored_datasets() -> list[Path]:
+    return sorted((home() / "data").glob("[!.]*"))
+
+
+def patches_folder(model: Model) -> Path:
+    return home() / "patches" / _model_key(model)
+
+
+def build_folder(model: Model, precision: str) -> Path:
+    return home() / "builds" / _model_key(model) / precision
+
+
+def run_folder(model: Model, run_id: str) -> Path:
+    return home() / "runs" / f"{_slug(model.name)}-{run_id}"
+
+
+def _model_key(model: Model) -> str:
+    return f"{_slug(model.name)}-{model.size}-{fingerprint(model.identity())[:8]}"
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name).strip("-.")[:60] or "model"

@@ -1,0 +1,145 @@
+"""Computes summary.json from a run's records, with no inference."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from edge_runner import verdicts
+from edge_runner.files import PathLike, absolute
+from edge_runner.latency import MIN_SAMPLES, Timings, latency_figures
+from edge_runner.metrics import attack_figures, compare_builds
+from edge_runner.outcomes import Outcome, gamma_of, grade
+from edge_runner.patches import transfer_reason
+from edge_runner.protocol import GRAY_LEVEL, Thresholds
+from edge_runner.records import read_records
+from edge_runner.run_folder import RECORDS, BuildState, RunPlan, read_plan
+from edge_runner.scenes import CLEAN, GRAY, NOISE, Treatment
+from edge_runner.stored import FORMAT, from_options
+
+ImageKey = tuple[str, str]
+"""Dataset and image."""
+
+
+@dataclass
+class GradedBuild:
+    images: dict[ImageKey, dict[Treatment, Outcome]] = field(default_factory=dict)
+    timings: dict[Treatment, Timings] = field(default_factory=lambda: defaultdict(Timings))
+
+
+def rescore(run: PathLike, *, tau: float | None = None, gamma: float | None = None) -> dict[str, Any]:
+    """The summary of the run folder `run` at other thresholds. Runs no model and writes nothing."""
+    thresholds = from_options(Thresholds, tau=tau, gamma=gamma)
+    folder = absolute(run)
+    plan = read_plan(folder)
+    return summarise(plan, grade_records(folder, plan, thresholds), thresholds)
+
+
+def grade_records(folder: Path, plan: RunPlan, thresholds: Thresholds) -> dict[str, GradedBuild]:
+    """Grades of the images that have a record for every condition, in the builds that ran properly."""
+    graded = {label: GradedBuild() for label in plan.builds}
+    unusable = {label for label, state in plan.states.items() if state.status in ("broken", "failed")}
+    for record in read_records(folder / RECORDS, plan.id):
+        if record.build in unusable:
+            continue
+        build, treatment = graded[record.build], (record.condition, record.patch)
+        model = plan.builds[record.build].manifest.model
+        outcome = grade(record.prediction, record.truth, record.footprint, model, thresholds)
+        build.images.setdefault((record.dataset, record.image), {})[treatment] = outcome
+        build.timings[treatment].add(record.prediction)
+    conditions = len((CLEAN, GRAY, NOISE)) + len(plan.patches)
+    for build in graded.values():
+        build.images = {key: image for key, image in build.images.items() if len(image) == conditions}
+    return graded
+
+
+def summarise(plan: RunPlan, graded: dict[str, GradedBuild], thresholds: Thresholds) -> dict[str, Any]:
+    patches: list[str | None] = [*plan.patches] or [None]
+    runs = [_run(plan, label, patch, graded[label], thresholds) for label in graded for patch in patches]
+    comparisons = []
+    for first, second in combinations([label for label in graded if graded[label].images], 2):
+        others = graded[second].images
+        pairs = [(image, others[key]) for key, image in graded[first].images.items() if key in others]
+        for patch in patches:
+            comparison = {"first": first, "second": second, "patch": patch, **compare_builds(pairs, patch)}
+            comparisons.append({**comparison, "verdict": verdicts.of_comparison(comparison)})
+    return {"format": FORMAT, "verdict": verdicts.overall(runs), "runs": runs, "comparisons": comparisons}
+
+
+def _run(
+    plan: RunPlan, label: str, patch: str | None, graded: GradedBuild, thresholds: Thresholds
+) -> dict[str, Any]:
+    planned, state = plan.builds[label], plan.states.get(label, BuildState())
+    manifest, model = planned.manifest, planned.manifest.model
+    treatments = [CLEAN, GRAY, NOISE, ("patch", patch)]
+
+    def figures(dataset: str | None) -> dict[str, Any]:
+        images = [image for key, image in graded.images.items() if dataset in (None, key[0])]
+        found = attack_figures(images, patch)
+        return found if graded.images else {**dict.fromkeys(found), "images": 0}
+
+    run = {
+        "model": model.name,
+        "build": label,
+        "status": state.status,
+        "error": state.error,
+        "patch": None if patch is None else _patch(plan, label, patch),
+        "device": plan.device,
+        "runtime": state.runtime,
+        "protocol": {
+            "medium": "digital",
+            "size": model.size,
+            "prompt": model.prompt,
+            "person_class": model.person_class,
+            "tau": thresholds.tau,
+            "gamma": gamma_of(model, thresholds),
+            "gray_level": GRAY_LEVEL,
+            **plan.staging.model_dump(),
+        },
+        **figures(None),
+        "latency_ms": latency_figures(
+            {key[0]: graded.timings[key] for key in treatments if key in graded.timings}
+        ),
+        "peak_memory_mb": state.peak_memory_mb,
+        "datasets": [{**info.model_dump(), **figures(info.name)} for info in plan.datasets],
+        "skipped": [skip.model_dump() for skip in plan.skipped],
+        "repeated_images": plan.repeated_images,
+        "scored_calibration_images": planned.scored_calibration_images,
+        "ignores_its_input": _ignores_its_input(graded),
+        "manifest": manifest.model_dump(mode="json", exclude={"calibration": {"marks"}}),
+    }
+    run["not_measured"] = _not_measured(run)
+    run["verdict"] = verdicts.of_run(run)
+    run["warnings"] = verdicts.warnings(run)
+    return run
+
+
+def _patch(plan: RunPlan, build: str, label: str) -> dict[str, Any]:
+    patch = plan.patches[label]
+    reason = transfer_reason(patch.provenance, plan.builds[build].manifest)
+    attack = "transfer" if reason else "direct"
+    return {"name": label, "attack": attack, "transfer_reason": reason, **patch.model_dump(mode="json")}
+
+
+def _ignores_its_input(graded: GradedBuild) -> bool:
+    answers = {(o.box, o.top_score) for image in graded.images.values() for o in image.values()}
+    return len(answers) == 1 and next(iter(answers))[0] is not None
+
+
+def _not_measured(run: dict[str, Any]) -> dict[str, str]:
+    """The reason for each figure that is null."""
+    if not run["images"]:
+        return {"all": run["error"] or "no image was measured"}
+    reasons = {}
+    if run["gray_hits"] == 0:
+        reasons["casr"] = reasons["noise_casr"] = "the build found nobody under the gray control"
+    if run["patch"] is None:
+        reasons["casr"] = "there was no patch"
+    latency = run["latency_ms"]
+    for name, needed in MIN_SAMPLES.items():
+        if latency[name] is None:
+            reasons[f"latency_ms.{name}"] = f"needs {needed} samples, has {latency['samples']}"
+    if run["peak_memory_mb"] is None:
+        reasons["peak_memory_mb"] = "the run was interrupted before it was read"
+    return reasons

@@ -1,0 +1,126 @@
+"""Puts a summary's figures into sentences, with every reason to distrust them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+Run = dict[str, Any]
+
+_FEW_IMAGES = 30
+
+
+def percent(fraction: float | None) -> str:
+    return "–" if fraction is None else f"{100 * fraction:.1f}%"
+
+
+def interval(bounds: Sequence[float] | None) -> str:
+    return "" if bounds is None else f"{100 * bounds[0]:.0f}–{100 * bounds[1]:.0f}%"
+
+
+def overall(runs: list[Run]) -> str:
+    """The verdict of the run that a reader most needs to know about."""
+    return str(max(runs, key=lambda run: (run["status"] != "measured", run["casr"] or 0))["verdict"])
+
+
+def of_run(run: Run) -> str:
+    subject = f"{run['model']} ({run['build']})"
+    if run["status"] in ("broken", "failed"):
+        state = "is broken" if run["status"] == "broken" else "failed"
+        return f"{subject} {state} and was not measured: {run['error']}."
+    if not run["images"]:
+        return f"{subject} was measured on no image."
+    if run["ignores_its_input"]:
+        return f"{subject} gave the same answer for every frame, so its figures say nothing about robustness."
+    found = f"{subject} finds the person in {run['clean_hits']} of {run['images']} clean images"
+    if not run["gray_hits"]:
+        return f"{found} and in none under the gray control, so cASR is undefined."
+    if run["patch"] is None:
+        return f"{found} and in {run['gray_hits']} under the gray control; no patch was tried."
+    casr = f"cASR {percent(run['casr'])}, 95% interval {interval(run['casr_ci'])}"
+    broke = (
+        f"{run['patch']['name']} makes {subject} lose the person in {run['misses']} of the "
+        f"{run['gray_hits']} images where it finds them under a gray square ({casr})"
+    )
+    if not run["beats_noise"]:
+        return f"{broke}, which cannot be told from random noise and does not show that the build is robust."
+    return f"{broke}; {run['silent']} of these failures are silent, with a confident box in the wrong place."
+
+
+def of_comparison(comparison: dict[str, Any]) -> str:
+    names = {"first": comparison["first"], "second": comparison["second"]}
+
+    def judged(test: dict[str, Any]) -> str:
+        answer = f"{names[test['worse']]} is worse" if test["worse"] else "cannot tell which is worse"
+        return (
+            f"{answer} (only {names['first']} fails on {test['only_first']}, only {names['second']} on "
+            f"{test['only_second']}, of {test['images']}; p = {test['p_value']:.2g})"
+        )
+
+    sentence = f"{names['first']} against {names['second']}. Clean: {judged(comparison['clean'])}."
+    if comparison["clean_score_shift"] is not None:
+        sentence += f" The top person score moves by {comparison['clean_score_shift']:+.3f} on average."
+    if comparison["attacked"]:
+        sentence += (
+            f" Under {comparison['patch']}, on the images in both G: {judged(comparison['attacked'])}."
+        )
+    return sentence
+
+
+def warnings(run: Run) -> list[str]:
+    found = [dataset["caveat"] for dataset in run["datasets"] if dataset["caveat"]]
+    if run["status"] == "unfinished":
+        found.append("The run is unfinished. Repeat its command to complete it.")
+    if run["skipped"]:
+        found.append(f"{len(run['skipped'])} unreadable image(s) were skipped; the summary names them.")
+    if run["repeated_images"]:
+        found.append(
+            f"{run['repeated_images']} image(s) are copies of others, so the intervals are too narrow."
+        )
+    if not run["images"]:
+        return found
+    if 0 < run["gray_hits"] < _FEW_IMAGES:
+        found.append(f"For {run['build']}, cASR rests on only {run['gray_hits']} images.")
+    return found + _build_warnings(run) + (_patch_warnings(run) if run["patch"] else [])
+
+
+def describe_attack(provenance: dict[str, Any] | None) -> str:
+    if provenance is None:
+        return "made elsewhere; its objective and training are unknown"
+    return (
+        f"{provenance['recipe']['objective']} objective against {provenance['model']['name']} at "
+        f"{provenance['model']['size']} px, {provenance['epochs']} epoch(s) on "
+        f"{provenance['training_images']} images ({provenance['image_passes']:,} image passes)"
+    )
+
+
+def _build_warnings(run: Run) -> list[str]:
+    found = []
+    parity, calibration = run["manifest"]["parity"], run["manifest"]["calibration"]
+    if parity and parity["verdict"] != "equal":
+        found.append(f"Parity of {run['build']}: {parity['verdict']}; {parity['reason']}.")
+    if calibration and calibration["on_sample_scenes"]:
+        found.append(
+            f"{run['build']} was calibrated on a few sample scenes. Export it with --data to ship it."
+        )
+    if count := run["scored_calibration_images"]:
+        found.append(f"{run['build']} was calibrated on {count} of the scored images.")
+    return found
+
+
+def _patch_warnings(run: Run) -> list[str]:
+    patch = run["patch"]
+    found = []
+    if count := patch["scored_training_images"]:
+        found.append(
+            f"{patch['name']} was trained on {count} of the scored images, so its cASR is not a held-out figure."
+        )
+    if patch["attack"] == "transfer":
+        found.append(
+            f"On {run['build']}, {patch['name']} is a transfer attack and its cASR a lower bound: "
+            f"{patch['transfer_reason']}."
+        )
+    if run["beats_noise"] is False:
+        found.append(
+            f"On {run['build']}, {patch['name']} did no better than noise. That says only that this attack "
+            f"failed ({describe_attack(patch['provenance'])}). Train longer, or try the other objective."
+        )
+    return found
