@@ -1,5 +1,6 @@
 """Notices and progress on stderr. Outside a command, notices go to the `edgepatch` logger alone."""
 
+import json
 import logging
 import re
 import time
@@ -23,6 +24,10 @@ _stderr = Console(stderr=True, soft_wrap=True)
 def plain(text: object, style: str = "") -> Text:
     """Users' text for a terminal: no markup, and no escape sequence reaches it."""
     return Text(_CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], str(text)), style)
+
+
+def print_result(result: object, as_json: bool, text: str) -> None:
+    print(json.dumps(result, indent=2) if as_json else plain(text).plain)
 
 
 class _StderrHandler(logging.Handler):

@@ -10,6 +10,9 @@ _MODULES_OF_EXTRA = {
     "hf": ("torch", "torchvision", "transformers", "huggingface_hub", "timm", "scipy"),
     "export": ("onnx", "onnxscript"),
 }
+_MODULES_OF_EXTRA["demo"] = tuple(
+    name for extra in ("samples", "hf", "export") for name in _MODULES_OF_EXTRA[extra]
+)
 
 
 class EdgePatchError(Exception):

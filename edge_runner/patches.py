@@ -34,7 +34,8 @@ class Provenance(Stored):
     training_images: int
     epochs: int
     image_passes: int
-    held_out: dict[str, Any] | None
+    device: str
+    held_out: dict[str, Any]
     """The trainer's last look at the validation split."""
     tools: dict[str, str]
 

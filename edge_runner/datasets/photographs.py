@@ -2,14 +2,13 @@
 
 import io
 from collections.abc import Iterator
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from PIL import Image, ImageOps
 
 from edge_runner import store
-from edge_runner.datasets.selection import Dataset, load_datasets
+from edge_runner.datasets.selection import CAVEAT_FILE, Dataset, load_datasets
 from edge_runner.errors import InputError, require_extra
 from edge_runner.files import write_atomically
 from edge_runner.geometry import Box, clip, scaled
@@ -37,7 +36,12 @@ _CROPS: dict[str, Box] = {
 
 
 def sample_photographs(limit: int | None = None) -> Dataset:
-    """Views of single people. No patch or calibration uses them, so all of them count as held out."""
+    """No patch or calibration uses them, so all of them count as held out."""
+    return load_datasets(write_sample_photographs(), "all", limit=limit)[0]
+
+
+def write_sample_photographs() -> Path:
+    """Lay views of single people out in the store as a CSV dataset, and return its folder."""
     require_extra("samples", "Working without --data, on the sample photographs,")
     folder = store.home() / NAME
     rows = ["image,x1,y1,x2,y2"]
@@ -48,8 +52,8 @@ def sample_photographs(limit: int | None = None) -> Dataset:
             write_atomically(folder / name, encoded.getvalue())
         rows.append(",".join([name, *(f"{value:g}" for value in box)]))
     write_atomically(folder / "boxes.csv", "\n".join(rows) + "\n")
-    (dataset,) = load_datasets(folder, "all", limit=limit)
-    return replace(dataset, info=dataset.info.model_copy(update={"caveat": CAVEAT}))
+    write_atomically(folder / CAVEAT_FILE, CAVEAT)
+    return folder
 
 
 def sample_scenes() -> list[Path]:

@@ -15,11 +15,14 @@ from edge_runner.datasets.labels import LabelledImage
 from edge_runner.datasets.recognise import read_labels
 from edge_runner.datasets.split import is_in_split, shuffled_order, split_key
 from edge_runner.errors import InputError, unknown_name
-from edge_runner.files import PathLike, absolute, file_sha256, fingerprint
+from edge_runner.files import PathLike, absolute, file_sha256, fingerprint, read_text
 from edge_runner.geometry import Box, area, clip, rounded, scaled
 from edge_runner.images import UnreadableImageError, read_header, read_image
 from edge_runner.protocol import Resize, Split
 from edge_runner.stored import Data
+
+CAVEAT_FILE = "CAVEAT.txt"
+"""A note in a dataset's folder that every result on it repeats."""
 
 _MAX_SKIPS_LOGGED = 10
 
@@ -101,6 +104,7 @@ def load_datasets(
             selected=len(samples),
             unreadable=len(skipped),
             sha256=fingerprint([(sample.name, sample.sha256, sample.truth) for sample in samples]),
+            caveat=read_text(path / CAVEAT_FILE).strip() if (path / CAVEAT_FILE).is_file() else None,
         )
         if not samples and not allow_empty:
             raise _empty_dataset(path, info, len(candidates), skipped)
@@ -155,7 +159,7 @@ def _with_one_person(
             dropped["on the exclusion list"] += 1
         elif image.path in seen:
             dropped["listed twice"] += 1
-        elif image.unscorable_people and len(image.people) <= 1:
+        elif image.unscorable_people:
             dropped["with a crowd or a difficult person"] += 1
         elif len(image.people) != 1:
             dropped["with several people" if image.people else "with no person"] += 1

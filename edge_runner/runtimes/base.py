@@ -11,6 +11,7 @@ import numpy as np
 from edge_devices.machine import usable_cores
 from edge_devices.profile import Profile, builtin_profiles
 from edge_runner.builds import Build
+from edge_runner.catalogue import Model
 from edge_runner.errors import BrokenBuildError, InputError, unknown_name
 from edge_runner.heads import Floats, Head, person_boxes
 from edge_runner.images import Pixels
@@ -62,8 +63,8 @@ class Runtime(ABC):
 class DetectorRuntime(Runtime):
     """Times the three stages and decodes; a backend fills in the first two."""
 
-    def __init__(self, build: Build, head: Head) -> None:
-        self.model = build.manifest.model
+    def __init__(self, model: Model, head: Head) -> None:
+        self.model = model
         self.head = head
 
     @abstractmethod

@@ -24,7 +24,7 @@ class OnnxRuntime(DetectorRuntime):
     def __init__(self, build: Build, target: Target) -> None:
         if build.manifest.head is None:
             raise InputError(f"The manifest in {build.location} has no 'head'. Export the build again.")
-        super().__init__(build, build.manifest.head)
+        super().__init__(build.manifest.model, build.manifest.head)
         self._target = target
         self._session = open_session(build.file(), target.profile.onnx_provider, target.threads)
         self._input = self._session.get_inputs()[0].name

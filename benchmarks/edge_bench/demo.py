@@ -1,0 +1,40 @@
+"""The main job in a few minutes, with nothing but a checkpoint to download."""
+
+from pathlib import Path
+from typing import Any
+
+from edge_export.export import export_missing
+from edge_runner import store
+from edge_runner.build_choice import ExportData
+from edge_runner.builds import is_build_folder
+from edge_runner.datasets.photographs import write_sample_photographs
+from edge_runner.errors import require_extra
+from edge_runner.files import PathLike
+from edge_runner.run import measure
+from edge_runner.sources import resolve_source
+
+MODEL = "detr"
+SIZE = 320
+PATCH = Path(__file__).with_name("detr-320-decoy.png")
+
+
+def run_demo(*, out: PathLike | None = None, overwrite: bool = False) -> dict[str, Any]:
+    """Export DETR to FP32 and INT8, and measure both under a ready patch. Returns what `measure` does."""
+    require_extra("demo", "The demo")
+    source = resolve_source(MODEL, size=SIZE)
+    # Apart from the store's builds, so that nobody ships one that was calibrated on sample scenes.
+    folders = [store.home() / "demo" / precision for precision in ("fp32", "int8")]
+    for folder in folders:
+        if not is_build_folder(folder):
+            export_missing(source, folder.name, folder, ExportData())
+    photographs = write_sample_photographs()
+    return measure(
+        MODEL,
+        size=SIZE,
+        build=folders,
+        patch=PATCH,
+        data=photographs,
+        split="all",
+        out=out,
+        overwrite=overwrite,
+    )

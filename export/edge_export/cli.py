@@ -1,0 +1,53 @@
+"""edge-export"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edge_runner import shell
+
+app = shell.new_app()
+
+
+@app.command()
+def export(
+    model: shell.ModelOption,
+    build: Annotated[str, typer.Option(help="fp32 or int8.")],
+    data: shell.DataOption = None,
+    out: Annotated[Path | None, typer.Option(help="The build's folder.  [default: in the store]")] = None,
+    size: shell.SizeOption = None,
+    prompt: shell.PromptOption = None,
+    resize: shell.ResizeOption = shell.ResizeChoice.stretch,
+    exclude: shell.ExcludeOption = None,
+    person_class: shell.PersonClassOption = None,
+    overwrite: shell.OverwriteOption = False,
+    as_json: shell.JsonOption = False,
+) -> None:
+    """Make a build of a model and check it against its source.
+
+    INT8 is calibrated on the train split of --data. A broken build is marked so, with exit code 1.
+    """
+    from edge_export.export import export_build
+    from edge_runner.console import print_result
+
+    shell.start_command()
+    result = export_build(
+        model,
+        build,
+        data=data or (),
+        out=out,
+        size=size,
+        prompt=prompt,
+        resize=resize.value,
+        exclude=exclude,
+        person_class=person_class,
+        overwrite=overwrite,
+    )
+    parity = result["parity"]
+    checked = f"Parity on {parity['images']} images: {parity['verdict']}; {parity['reason']}."
+    print_result(result, as_json, f"{checked}\nBuild: {result['folder']}")
+
+
+def main() -> None:
+    shell.run_app(app)

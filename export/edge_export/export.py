@@ -1,0 +1,105 @@
+"""`export_build`: from a user's options to a checked build folder."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from edge_runner import store
+from edge_runner.build_choice import ExportData
+from edge_runner.builds import MANIFEST, ONNX_BUILDS, Manifest, is_build_folder, read_manifest
+from edge_runner.classes import PersonClass
+from edge_runner.datasets.selection import as_paths
+from edge_runner.errors import BrokenBuildError, InputError, require_extra, unknown_name
+from edge_runner.files import PathLike, absolute, sole_writer, write_atomically
+from edge_runner.protocol import Resize
+from edge_runner.sources import Source, resolve_source
+
+_WORKSPACE = ".exporting"
+_CURE = "Choose another --out, or pass --overwrite to replace it."
+
+
+def export_build(
+    model: PathLike,
+    build: str,
+    *,
+    data: PathLike | Sequence[PathLike] = (),
+    out: PathLike | None = None,
+    size: int | None = None,
+    prompt: str | None = None,
+    resize: Resize = "stretch",
+    exclude: PathLike | None = None,
+    person_class: PersonClass = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Make a build and check it, as `edge-export` does with the flags of the same names.
+
+    Returns the manifest, plus `folder`. A build that fails its check is kept, marked broken, and raises
+    `BrokenBuildError`. Bad input raises `InputError`.
+    """
+    if resize not in get_args(Resize):
+        raise unknown_name("resize", resize, get_args(Resize))
+    source = resolve_source(model, size=size, prompt=prompt, person_class=person_class)
+    precision = build.lower()
+    if precision not in ONNX_BUILDS:
+        raise unknown_name("build to export", build, ONNX_BUILDS)
+    folder = store.build_folder(source.model, precision) if out is None else absolute(out)
+    if source.path and folder == source.path:
+        raise InputError(f"--out {folder} is the source itself. Choose another folder.")
+    if not overwrite:
+        _check_nothing_is_lost(source, precision, folder)
+    manifest = export_missing(
+        source, precision, folder, ExportData(as_paths(data), exclude, person_class, resize)
+    )
+    if manifest.parity and manifest.parity.verdict == "broken":
+        raise BrokenBuildError(
+            f"The {precision} build of {source.model.name} is broken: {manifest.parity.reason}. It is marked "
+            f"so in {folder / MANIFEST}, and edge-run will not measure it. Check the source model and the "
+            "calibration images."
+        )
+    return {**manifest.model_dump(mode="json"), "folder": str(folder)}
+
+
+def export_missing(source: Source, precision: str, folder: Path, data: ExportData) -> Manifest:
+    """The entry point through which `edge-run` gets a build that the store lacks."""
+    require_extra("export", f"Making the {precision} build of {source.model.name}")
+    from edge_export.detectors import export_detector
+
+    workspace = folder / _WORKSPACE
+    is_new = not folder.exists()
+    try:
+        with sole_writer(folder / ".lock", folder):
+            shutil.rmtree(workspace, ignore_errors=True)
+            workspace.mkdir()
+            try:
+                manifest = export_detector(source, precision, workspace, data)
+                _publish(manifest, workspace, folder)
+            finally:
+                shutil.rmtree(workspace, ignore_errors=True)
+    finally:
+        if is_new and folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
+    return manifest
+
+
+def _publish(manifest: Manifest, workspace: Path, folder: Path) -> None:
+    """The manifest comes last; until then the old one's checksums give a half-replaced build away."""
+    for file in manifest.files.values():
+        with (workspace / file.name).open("rb+") as written:
+            os.fsync(written.fileno())
+        (workspace / file.name).replace(folder / file.name)
+    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
+
+
+def _check_nothing_is_lost(source: Source, precision: str, folder: Path) -> None:
+    """Making the same build again is fine; replacing anything else has to be asked for."""
+    if is_build_folder(folder):
+        earlier = read_manifest(folder)
+        if (earlier.model.identity(), earlier.build) != (source.model.identity(), precision):
+            raise InputError(
+                f"{folder} holds another build: {earlier.model.name} at {earlier.model.size} px, "
+                f"{earlier.build}. {_CURE}"
+            )
+    elif clashes := sorted(folder.glob("model.*")):
+        raise InputError(f"{clashes[0]} exists and is not part of a build. {_CURE}")

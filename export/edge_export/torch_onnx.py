@@ -1,0 +1,44 @@
+"""From a PyTorch detector to an ONNX file."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+
+from edge_runner.errors import BrokenBuildError, first_line
+from host_trainer.victims.base import Detector
+
+# Newer opsets push Resize off ONNX Runtime's CUDA provider.
+OPSET = 18
+
+_TALKATIVE_LOGGERS = ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")
+
+
+def export_onnx(victim: Detector, path: Path) -> None:
+    """One frame in, from 0 to 1; the normalisation and any prompt are inside the graph."""
+    for name in _TALKATIVE_LOGGERS:
+        logging.getLogger(name).setLevel(logging.ERROR)
+    example = torch.full((1, 3, victim.model.size, victim.model.size), 0.5)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            program = torch.onnx.export(
+                victim,
+                (example,),
+                input_names=["images"],
+                output_names=["boxes", "scores"],
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise BrokenBuildError(
+            f"PyTorch cannot export {victim.model.name} to ONNX ({first_line(error.__cause__ or error)}). "
+            "Upgrade torch and onnxscript, or measure it with --build torch."
+        ) from error
+    assert program
+    for node in program.model.graph.all_nodes():
+        # Stack traces, which would put the exporting machine's paths into a file that ships.
+        node.metadata_props.clear()
+    program.save(path, external_data=False)

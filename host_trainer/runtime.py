@@ -1,0 +1,50 @@
+"""The PyTorch runtime: scores the very module that patches are trained against."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from edge_runner.builds import Build
+from edge_runner.heads import Floats
+from edge_runner.images import Pixels
+from edge_runner.runtimes.base import DetectorRuntime, Runtime, Target
+from host_trainer.compositor import to_tensor
+from host_trainer.victims.base import Detector
+from host_trainer.victims.loading import load_victim, torch_device
+
+
+class TorchDetector(DetectorRuntime):
+    def __init__(self, victim: Detector, device: torch.device) -> None:
+        super().__init__(victim.model, victim.head)
+        self._victim = victim
+        self._device = device
+
+    def preprocess(self, frame: Pixels) -> Any:
+        return to_tensor(frame[None], self._device)
+
+    def infer(self, batch: Any) -> Sequence[Floats]:
+        with torch.no_grad():
+            return [output.cpu().numpy() for output in self._victim(batch)]
+
+    def describe(self) -> dict[str, Any]:
+        return describe_torch(self._device)
+
+    def close(self) -> None:
+        del self._victim
+
+
+def describe_torch(device: torch.device) -> dict[str, Any]:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    return {
+        "name": "torch",
+        "version": str(torch.__version__),
+        "device": name,
+        "threads": torch.get_num_threads(),
+    }
+
+
+def open_torch_runtime(build: Build, target: Target) -> Runtime:
+    torch.set_num_threads(target.threads)
+    device = torch_device(target.profile.torch_device)
+    return TorchDetector(load_victim(build, device), device)

@@ -1,0 +1,1 @@
+"""Victims: the differentiable side of a model. None of them grades itself."""

@@ -1,0 +1,53 @@
+"""The contract that every differentiable detector keeps."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from edge_runner.catalogue import Model
+from edge_runner.heads import Head
+
+
+@dataclass(frozen=True)
+class Proposals:
+    logits: Tensor
+    """(batch, N); their sigmoid is the person score."""
+    boxes: Tensor
+    """(batch, N, 4) corners in frame pixels."""
+
+
+class Detector(nn.Module, ABC):
+    """Takes frames (batch, 3, size, size), RGB from 0 to 1."""
+
+    def __init__(self, model: Model, head: Head) -> None:
+        super().__init__()
+        self.model = model
+        self.head = head
+
+    @abstractmethod
+    def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
+        """The raw outputs that `head` describes. This is what gets exported and scored."""
+
+    @abstractmethod
+    def proposals(self, frames: Tensor) -> Proposals:
+        """What an objective works on."""
+
+
+def corners(centred: Tensor) -> Tensor:
+    centres, half_sizes = centred[..., :2], centred[..., 2:4] / 2
+    return torch.cat([centres - half_sizes, centres + half_sizes], dim=-1)
+
+
+class Normalise(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: list[float], std: list[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return (frames - self.mean) / self.std
