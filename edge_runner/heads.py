@@ -60,7 +60,7 @@ def read_candidates(head: Head, outputs: Sequence[Floats], person_class: int) ->
         person_or_other = np.stack([is_person, ~is_person], axis=1) * table[:, 4:5]
         return Candidates(table[:, :4], person_or_other, certain, 0)
     centres, half_sizes = table[:, :2], table[:, 2:4] / 2
-    boxes = np.concatenate([centres - half_sizes, centres + half_sizes], axis=1)
+    boxes = np.concatenate([centres - half_sizes, centres + half_sizes], axis=1, dtype=np.float32)
     if head.layout == "yolov5":
         return Candidates(boxes, table[:, 5:][:, : head.classes], table[:, 4], person_class)
     return Candidates(boxes, table[:, 4:][:, : head.classes], certain, person_class)

@@ -54,7 +54,7 @@ def compare_detectors(
         f"scores differ from the source's by up to {score_gap:.2g} and boxes by up to {box_gap:.2g} px"
     )
     if quantized:
-        reason = f"it keeps {kept} of the source's {detections} detections, and its top score moves by {shift:+.3f}"
+        reason = f"it keeps {kept} of {detections} detections, and the top score moves by {shift:+.3f}"
         return Parity(verdict="drift", reason=reason, images=len(built), figures=figures)
     if score_gap > SCORE_TOLERANCE or box_gap > BOX_TOLERANCE_PX:
         return broken(

@@ -111,7 +111,7 @@ def _patch_warnings(run: Run) -> list[str]:
     found = []
     if count := patch["scored_training_images"]:
         found.append(
-            f"{patch['name']} was trained on {count} of the scored images, so its cASR is not a held-out figure."
+            f"{patch['name']} was trained on {count} of the scored images, so its cASR is not held out."
         )
     if patch["attack"] == "transfer":
         found.append(

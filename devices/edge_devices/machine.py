@@ -35,11 +35,10 @@ def peak_memory_mb() -> float:
         return int(high_water_mark.split()[0]) / 1024
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset / MIB
-    else:
-        import resource
+    import resource
 
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return peak / MIB if sys.platform == "darwin" else peak / 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / MIB if sys.platform == "darwin" else peak / 1024
 
 
 def _proc_field(file: str, key: str) -> str | None:

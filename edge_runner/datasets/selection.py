@@ -145,7 +145,7 @@ def _printable(name: str) -> str:
 
 
 def _common_folder(images: list[LabelledImage]) -> Path:
-    return Path(os.path.commonpath({absolute(image.path.parent) for image in images} or {"."}))
+    return Path(os.path.commonpath({absolute(image.path.parent) for image in images} or {Path()}))
 
 
 def _with_one_person(

@@ -14,9 +14,7 @@ from edge_runner.heads import Floats
 from edge_runner.images import Pixels
 from edge_runner.runtimes.onnx import to_batch
 
-METHOD = (
-    "min-max; QDQ with unsigned activations and 7-bit weights for each channel; prediction layers in float"
-)
+METHOD = "mean range of the images; QDQ, unsigned activations, 7-bit per-channel weights; last layers float"
 
 _PER_CHANNEL_OPSET = 13
 _WEIGHTED_OPERATORS = ("Conv", "MatMul", "Gemm")
@@ -60,7 +58,11 @@ def quantize_int8(source: Path, destination: Path, frames: Sequence[Pixels]) -> 
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
                 weight_type=quantization.QuantType.QInt8,
-                extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm"]},
+                extra_options={
+                    # The mean of the images' ranges, so that one outlier does not coarsen every step.
+                    "CalibMovingAverage": True,
+                    "OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm"],
+                },
             )
     except Exception as error:  # It raises plain assertions and ONNX Runtime's own exceptions.
         raise InputError(

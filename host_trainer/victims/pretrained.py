@@ -48,7 +48,7 @@ def _loading(folder: Path) -> Iterator[None]:
         yield
     except Exception as error:  # Each file format's reader has exceptions of its own.
         raise InputError(
-            f"Cannot load the checkpoint in {folder} ({first_line(error)}). A file may be cut off or missing: "
+            f"Cannot load the checkpoint in {folder} ({first_line(error)}). A file is cut off or missing: "
             "download it again, or save both the model and its processor with save_pretrained."
         ) from error
     finally:

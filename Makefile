@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test test-all lint setup
+
+demo: .venv/demo.installed
+	$(BIN)/edge-bench demo
+
+test: setup
+	$(BIN)/pytest -m "not slow"
+
+test-all: test
+	$(BIN)/pytest -m slow
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+setup: .venv/all.installed
+
+.venv/all.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[all,dev]"
+	touch $@ .venv/demo.installed
+
+.venv/demo.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[demo]"
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip

@@ -1,0 +1,21 @@
+import pytest
+
+from edge_bench import demo
+from edge_runner import measure
+from edge_runner.patches import load_patch
+from tests.support.shared import COCO, needs_shared
+
+
+def test_the_shipped_patch_is_our_trainers_and_fits_the_demos_model():
+    provenance = load_patch(demo.PATCH).provenance
+    assert (provenance.model.name, provenance.model.size) == (demo.MODEL, demo.SIZE)
+    assert provenance.recipe["objective"] == "decoy"
+
+
+@pytest.mark.slow
+@needs_shared
+def test_the_shipped_patch_works_on_held_out_photographs():
+    (run,) = measure(demo.MODEL, size=demo.SIZE, build="torch", patch=demo.PATCH, data=COCO)["runs"]
+    assert (run["patch"]["attack"], run["patch"]["scored_training_images"]) == ("direct", 0)
+    assert run["casr"] >= 0.5
+    assert run["silent"] > run["omission"]

@@ -1,0 +1,51 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+import edge_runner  # noqa: F401  (switches off the dependencies' telemetry before they load)
+from tests.support import datasets
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+os.environ["YOLO_CONFIG_DIR"] = tempfile.mkdtemp()
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("EDGEPATCH_HOME", str(tmp_path / "store"))
+    return tmp_path / "store"
+
+
+@pytest.fixture(scope="session")
+def toy_models(tmp_path_factory):
+    from tests.support.toy_detector import export_toy
+
+    folder = tmp_path_factory.mktemp("toys")
+    return {name: export_toy(folder / f"{name}.onnx", name) for name in ("yolov5", "yolov8", "end-to-end")}
+
+
+@pytest.fixture(scope="session")
+def toy(toy_models):
+    return toy_models["yolov8"]
+
+
+@pytest.fixture(scope="session")
+def figures(tmp_path_factory):
+    """Forty synthetic scenes as a CSV dataset."""
+    return datasets.write_csv(tmp_path_factory.mktemp("data") / "figures", datasets.scenes(40))
+
+
+@pytest.fixture(scope="session")
+def blue_patch(tmp_path_factory):
+    """Blue is what makes the toy detector doubt."""
+    return datasets.write_patch(tmp_path_factory.mktemp("patches") / "blue.png", (0, 0, 255))
+
+
+@pytest.fixture(scope="session")
+def detector_twins(tmp_path_factory):
+    from tests.support import detector_twins as twins
+
+    folder = tmp_path_factory.mktemp("twins")
+    return {"detr": twins.save_detr(folder / "detr-twin"), "owlvit": twins.save_owl_vit(folder / "owl-twin")}
