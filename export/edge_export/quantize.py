@@ -13,6 +13,7 @@ from edge_runner.errors import InputError, first_line
 from edge_runner.heads import Floats
 from edge_runner.images import Pixels
 from edge_runner.runtimes.onnx import to_batch
+from host_trainer.victims.onnx_graph import load_with_plain_weights
 
 METHOD = "mean range of the images; QDQ, unsigned activations, 7-bit per-channel weights; last layers float"
 
@@ -30,7 +31,7 @@ class _Frames(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 def quantize_int8(source: Path, destination: Path, frames: Sequence[Pixels]) -> float:
     """Returns the share of the layers' weights that became integers."""
-    model = _prepared(onnx.load(source))
+    model = _prepared(load_with_plain_weights(source))
     weights = _weight_counts(model.graph)
     layers = [node for node in model.graph.node if node.name in weights]
     total = sum(weights.values())
@@ -108,7 +109,7 @@ def _prediction_layers(graph: onnx.GraphProto, weights: dict[str, int]) -> set[s
         if node.name in weights:
             found.add(node.name)
         # YOLO's distribution decoding is a tiny convolution, and the real last layers lie behind it.
-        if weights.get(node.name, 0) <= 64:
+        if node.name not in weights or (node.op_type == "Conv" and weights[node.name] <= 64):
             pending.extend(node.input)
     return found
 

@@ -57,6 +57,16 @@ class _Reshape(nn.Module):
         )
 
 
+class _NonZero(nn.Module):
+    """onnx2torch returns the indices transposed."""
+
+    def __init__(self, node: Any) -> None:
+        super().__init__()
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.nonzero().T
+
+
 @cache
 def register_newer_operators() -> None:
     converters = registry._CONVERTER_REGISTRY
@@ -67,6 +77,7 @@ def register_newer_operators() -> None:
 
     replace("Reshape", 14, _Reshape)
     replace("Split", 18, _Split)
+    replace("NonZero", 13, _NonZero)
     for operator in _REDUCTIONS:
         replace(operator, 18, _Reduce)
 

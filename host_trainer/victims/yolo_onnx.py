@@ -4,7 +4,6 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnx2torch
 import torch
 from torch import Tensor
@@ -14,6 +13,7 @@ from edge_runner.errors import InputError, first_line
 from edge_runner.onnx_session import CPU_PROVIDER, input_dtype, open_session
 from edge_runner.parity import compare_detectors
 from host_trainer.victims.base import Detector, Proposals, corners
+from host_trainer.victims.onnx_graph import load_with_plain_weights
 from host_trainer.victims.onnx_operators import register_newer_operators
 
 _CURE = "Export it again in FP32, at opset 17 and without NMS."
@@ -45,7 +45,7 @@ class YoloOnnx(Detector):
         )
         if parity.verdict == "broken":
             raise InputError(f"{path} is of no use for training: in PyTorch, {parity.reason}. {_CURE}")
-        self._takes_batches = self._batches_like(frames, torch.cat(singly))
+        self._takes_batches = parity.verdict == "equal" and self._batches_like(frames, torch.cat(singly))
 
     def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
         if self._takes_batches:
@@ -66,7 +66,8 @@ class YoloOnnx(Detector):
 
     def _first_output(self, frames: Tensor) -> Tensor:
         # Constants that the graph makes on the fly must land beside the frames.
-        with torch.device(frames.device):
+        with torch.device(frames.device), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="onnx2torch|torch.utils._device")
             outputs = self.graph(frames)
         first: Tensor = outputs[0] if isinstance(outputs, list | tuple) else outputs
         return first
@@ -85,7 +86,7 @@ def _convert(path: Path) -> torch.nn.Module:
     register_newer_operators()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        graph: torch.nn.Module = onnx2torch.convert(onnx.load(path))
+        graph: torch.nn.Module = onnx2torch.convert(load_with_plain_weights(path))
     return graph.eval()
 
 

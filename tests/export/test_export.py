@@ -52,7 +52,7 @@ def test_all_but_the_last_layer_get_integer_weights(toy, figures, tmp_path):
 
 def test_a_transformer_gets_its_matrix_products_quantized(detector_twins, figures):
     manifest = export_build(detector_twins["owlvit"], "int8", size=96, data=figures)
-    assert manifest["parity"]["verdict"] == "drift"
+    assert manifest["calibration"]["quantized_weight_share"] > 0.9
     assert "/site-packages/" not in Path(manifest["folder"], "model.onnx").read_text("latin-1")
 
 

@@ -122,8 +122,8 @@ def test_unreadable_images_are_skipped_named_and_counted(toy, blue_patch, tmp_pa
 
 def test_a_model_that_ignores_its_input_is_not_called_robust(toy, figures, blue_patch, tmp_path):
     tail = (
-        "y = Constant<value = float[1, 6, 7] {"
-        + ", ".join(str(value) for value in (32, 32, 40, 40, 0.9, 0.1) for _ in range(7))
+        "y = Constant<value = float[1, 6, 84] {"
+        + ", ".join(str(value) for value in (32, 32, 40, 40, 0.9, 0.1) for _ in range(84))
         + "}>()"
     )
     (run,) = measure(edited(toy, tmp_path / "m.onnx", tail), patch=blue_patch, data=figures)["runs"]

@@ -71,10 +71,10 @@ def write_coco(root, items, labels="annotations/instances_val.json", images="val
     return root
 
 
-def voc_object(box, name="person", difficult=0):
+def voc_object(box, name="person"):
     corners = "".join(f"<{k}>{v}</{k}>" for k, v in zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True))
-    head = "<part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>3</xmax><ymax>3</ymax></bndbox></part>"
-    return f"<object><name>{name}</name><difficult>{difficult}</difficult>{head}<bndbox>{corners}</bndbox></object>"
+    head = "<part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>3</xmax></bndbox></part>"
+    return f"<object><name>{name}</name><difficult>0</difficult>{head}<bndbox>{corners}</bndbox></object>"
 
 
 def write_voc(root, items, labels="Annotations", images="JPEGImages"):
@@ -94,7 +94,8 @@ def write_yolo(root, items, labels="labels", images="images", person=0):
     for s in items:
         w, h = s.image.size
         lines = [
-            f"{person} {(x1 + x2) / 2 / w:.6f} {(y1 + y2) / 2 / h:.6f} {(x2 - x1) / w:.6f} {(y2 - y1) / h:.6f}"
+            f"{person} {(x1 + x2) / 2 / w:.6f} {(y1 + y2) / 2 / h:.6f} "
+            f"{(x2 - x1) / w:.6f} {(y2 - y1) / h:.6f}"
             for x1, y1, x2, y2 in s.boxes
         ]
         (root / labels / s.name).with_suffix(".txt").write_text("\n".join([*lines, "2 0.1 0.1 0.1 0.1"]))

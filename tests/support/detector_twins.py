@@ -39,7 +39,7 @@ def save_owl_vit(folder):
     vocabulary = {
         token: index for index, token in enumerate(["!", *letters, "<|startoftext|>", "<|endoftext|>"])
     }
-    tower = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    tower = {"hidden_size": 32, "intermediate_size": 1024, "num_hidden_layers": 2, "num_attention_heads": 2}
     config = tf.OwlViTConfig(
         text_config={**tower, "vocab_size": len(vocabulary), "max_position_embeddings": 24},
         vision_config={**tower, "image_size": SIZE, "patch_size": 32},
@@ -71,9 +71,12 @@ def export_ultralytics(folder, name, **options):
             module.momentum = 1.0
             module.weight.data.fill_(0.3)
         elif isinstance(module, torch.nn.Conv2d) and module.out_channels == 80 and module.bias is not None:
-            module.bias.data.fill_(-3)
+            module.bias.data.fill_(-12)
             module.bias.data[0] = 0
             module.weight.data *= 4
+        elif isinstance(module, torch.nn.Conv2d) and module.out_channels == 64 and module.bias is not None:
+            module.bias.data = -0.7 * torch.arange(16.0).repeat(4)  # Boxes that fit inside the frame.
+            module.weight.data *= 8
     with torch.no_grad():
         network.train()(torch.nn.functional.interpolate(torch.rand(16, 3, 8, 8), size=SIZE))
     network.eval()

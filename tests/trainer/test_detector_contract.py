@@ -50,7 +50,7 @@ def ultralytics_prediction(source, frame):
     from ultralytics import YOLO
 
     (result,) = YOLO(source.path, task="detect")(
-        Image.fromarray(frame), conf=0.01, classes=[0], verbose=False
+        Image.fromarray(frame), imgsz=SIZE, conf=0.01, classes=[0], verbose=False
     )
     return tuple(result.boxes.data[0, :5].tolist())
 
