@@ -8,7 +8,7 @@ from pydantic import Field
 
 from edge_runner.catalogue import Model
 from edge_runner.errors import InputError
-from edge_runner.files import file_sha256, read_text
+from edge_runner.files import file_sha256, read_text, write_atomically
 from edge_runner.heads import Head
 from edge_runner.stored import Data, Stored, parse_stored
 
@@ -58,8 +58,12 @@ class Build:
     manifest: Manifest
     location: Path
     """The folder of its files; for a `torch` build, the checkpoint."""
+    projector: Path | None = None
+    """Set where a user's own projector lies in another folder."""
 
     def file(self, role: str = "model") -> Path:
+        if role == "projector" and self.projector:
+            return self.projector
         return self.location / self.manifest.files[role].name
 
 
@@ -72,14 +76,20 @@ def read_manifest(folder: Path) -> Manifest:
     return parse_stored(Manifest, read_text(path), str(path), "Make the build again with edge-export.")
 
 
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
+
+
 def load_build(folder: Path) -> Build:
     """Open a build folder, and make sure that its files are the ones that were checked."""
     build = Build(read_manifest(folder), folder)
-    if "model" not in build.manifest.files:
-        raise InputError(f"{folder / MANIFEST} names no model file. Make the build again with edge-export.")
+    for role in ("model", "projector") if build.manifest.model.kind == "vlm" else ("model",):
+        if role not in build.manifest.files:
+            raise InputError(f"{folder / MANIFEST} names no {role}. Make the build again with edge-export.")
     for role, expected in build.manifest.files.items():
         path = build.file(role)
         if not path.is_file() or file_sha256(path) != expected.sha256:
-            state = "cut off or changed: its checksum differs" if path.is_file() else "missing"
+            changed = f"cut off or changed: by its checksum it is not this build's {role}"
+            state = changed if path.is_file() else "missing"
             raise InputError(f"{path} is {state}. Copy the build again, or make it again with edge-export.")
     return build

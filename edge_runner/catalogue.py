@@ -30,22 +30,44 @@ class Model(Data):
     """Stands in for the id of a user's own file or folder."""
     size: int = Field(ge=MIN_SIZE, le=MAX_SIZE)
     size_step: int = 1
-    threshold: float | None = None
-    """γ."""
+    """`--size` must be a multiple of it; 0 where the size is fixed."""
     prompt: str | None = None
+
+    threshold: float | None = None
+    """A detector's γ."""
     person_class: int = Field(0, ge=0)
 
-    def identity(self) -> dict[str, object]:
-        """All that tells this model from another, wherever its files lie."""
+    grammar: str | None = None
+    paraphrases: tuple[str, ...] = ()
+    max_tokens: int = Field(128, ge=1, le=8192)
+    context: int = Field(2048, ge=1, le=262_144)
+    published_gguf: str | None = None
+    billions: tuple[float, float] | None = None
+
+    def build_identity(self) -> dict[str, object]:
+        """All that is fixed in a build, wherever its files lie. A VLM gets its prompt only when it runs."""
         return {
             "weights": self.checkpoint or self.own_sha256,
             "size": self.size,
-            "prompt": self.prompt,
+            "prompt": self.prompt if self.kind == "detector" else None,
             "person_class": self.person_class,
         }
+
+    def identity(self) -> dict[str, object]:
+        """All that an answer depends on."""
+        asked = {"prompt": self.prompt, "max_tokens": self.max_tokens} if self.kind == "vlm" else {}
+        return {**self.build_identity(), **asked}
 
 
 @cache
 def catalogue() -> dict[str, Model]:
     entries = tomllib.loads(Path(__file__).with_name("catalogue.toml").read_text(encoding="utf-8"))
-    return {name: Model(name=name, **entry) for name, entry in entries.items()}
+    return {
+        name: Model(name=name, **{**entries.get(entry.pop("like", None), {}), **entry})
+        for name, entry in entries.items()
+    }
+
+
+def family_base(family: str) -> Model | None:
+    """The entry whose settings a user's own checkpoint of that family takes."""
+    return next((model for model in catalogue().values() if model.family == family), None)

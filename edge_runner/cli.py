@@ -20,9 +20,12 @@ class SplitChoice(str, Enum):
 @app.command()
 def run(
     model: shell.ModelOption,
-    device: Annotated[str, typer.Option(help="The device profile: cpu or cuda.")] = "cpu",
+    device: Annotated[str, typer.Option(help="The device profile: cpu, cuda or jetson-orin.")] = "cpu",
     build: Annotated[
-        list[str] | None, typer.Option(help="torch, fp32, int8, or a build folder as ./FOLDER. May repeat.")
+        list[str] | None,
+        typer.Option(
+            help="torch; fp32 or int8; for VLMs f16, q8_0, q4_k_m, ...; or ./FOLDER. May repeat."
+        ),
     ] = None,
     patch: Annotated[
         list[Path] | None, typer.Option(help="A patch image. May repeat.  [default: the store's]")
@@ -34,6 +37,14 @@ def run(
     person_class: shell.PersonClassOption = None,
     size: shell.SizeOption = None,
     prompt: shell.PromptOption = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(help="The longest reply of a VLM.  [default: 128]")
+    ] = None,
+    context: Annotated[int | None, typer.Option(help="A VLM's context in tokens.  [default: 2048]")] = None,
+    projector: Annotated[
+        Path | None, typer.Option(help="The mmproj file, where --model is a .gguf file.")
+    ] = None,
+    pull: shell.PullOption = False,
     resize: shell.ResizeOption = shell.ResizeChoice.stretch,
     scale: shell.ScaleOption = None,
     eot: Annotated[
@@ -44,6 +55,9 @@ def run(
     gamma: Annotated[float | None, typer.Option(help="Score threshold.  [default: the model's]")] = None,
     threads: Annotated[int | None, typer.Option(help="CPU threads.  [default: one a core]")] = None,
     out: Annotated[Path | None, typer.Option(help="Folder for the results.  [default: in the store]")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the plan; download and run nothing.")
+    ] = False,
     overwrite: shell.OverwriteOption = False,
     as_json: shell.JsonOption = False,
 ) -> None:
@@ -51,10 +65,26 @@ def run(
 
     Repeat the command to finish an interrupted run.
     """
+    from edge_runner.console import print_result
+    from edge_runner.dry_run import describe_preview, preview
     from edge_runner.report.terminal import print_summary
     from edge_runner.run import measure
 
     shell.start_command()
+    if dry_run:
+        plan = preview(
+            model,
+            device=device,
+            build=build or (),
+            patch=patch or (),
+            data=data or (),
+            size=size,
+            person_class=person_class,
+            projector=projector,
+            pull=pull,
+        )
+        print_result(plan, as_json, describe_preview(plan))
+        return
     result = measure(
         model,
         device=device,
@@ -67,6 +97,10 @@ def run(
         person_class=person_class,
         size=size,
         prompt=prompt,
+        max_tokens=max_tokens,
+        context=context,
+        projector=projector,
+        pull=pull,
         resize=resize.value,
         scale=scale,
         eot=eot,

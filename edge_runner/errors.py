@@ -9,7 +9,9 @@ _MODULES_OF_EXTRA = {
     "train": ("torch", "torchvision", "onnx", "onnx2torch"),
     "hf": ("torch", "torchvision", "transformers", "huggingface_hub", "timm", "scipy"),
     "export": ("onnx", "onnxscript"),
+    "gguf": ("llama_cpp", "gguf", "huggingface_hub"),
 }
+_MODULES_OF_EXTRA["convert"] = (*_MODULES_OF_EXTRA["hf"], "llama_cpp", "gguf", "sentencepiece", "requests")
 _MODULES_OF_EXTRA["demo"] = tuple(
     name for extra in ("samples", "hf", "export") for name in _MODULES_OF_EXTRA[extra]
 )
@@ -31,9 +33,16 @@ class BrokenBuildError(EdgePatchError):
     """A model or build computes something that cannot be trusted."""
 
 
+def has_extra(extra: str) -> bool:
+    return not _missing_modules(extra)
+
+
+def _missing_modules(extra: str) -> list[str]:
+    return [module for module in _MODULES_OF_EXTRA[extra] if find_spec(module) is None]
+
+
 def require_extra(extra: str, purpose: str) -> None:
-    missing = [module for module in _MODULES_OF_EXTRA[extra] if find_spec(module) is None]
-    if missing:
+    if missing := _missing_modules(extra):
         raise InputError(
             f"{purpose} needs the '{extra}' extra, edgepatch[{extra}] (missing: {', '.join(missing)}). "
             f'In the EdgePatch checkout, run: pip install ".[{extra}]"'

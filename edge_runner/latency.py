@@ -20,11 +20,16 @@ class Timings:
     def __init__(self) -> None:
         self.totals = array("d")
         self.stages: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        self.first_token = array("d")
+        self.decode_steps = 0
 
     def add(self, prediction: Prediction) -> None:
         self.totals.append(sum(prediction.timings_ms.values()))
         for stage, milliseconds in prediction.timings_ms.items():
             self.stages[stage].append(milliseconds)
+        if prediction.reply:
+            self.first_token.append(self.totals[-1] - prediction.timings_ms["decode"])
+            self.decode_steps += prediction.reply.decode_steps
 
 
 def latency_figures(by_condition: dict[str, Timings]) -> dict[str, Any]:
@@ -45,6 +50,19 @@ def _with_stages(parts: Sequence[Timings]) -> dict[str, Any]:
             stage: _distribution([value for part in parts for value in part.stages.get(stage, ())])
             for stage in stages
         },
+        **_token_figures(parts),
+    }
+
+
+def _token_figures(parts: Sequence[Timings]) -> dict[str, Any]:
+    first_token = [value for part in parts for value in part.first_token]
+    if not first_token:
+        return {}
+    steps = sum(part.decode_steps for part in parts)
+    seconds = sum(sum(part.stages["decode"]) for part in parts) / 1000
+    return {
+        "first_token": _distribution(first_token),
+        "tokens_per_second": round(steps / seconds, 2) if steps else None,
     }
 
 

@@ -98,6 +98,8 @@ def transfer_reason(provenance: Provenance | None, build: Manifest) -> str | Non
     if provenance is None:
         return "it does not say what it was trained on"
     trained, measured = provenance.model, build.model
+    if build.parity and build.parity.verdict == "not checked" and build.model.kind == "vlm":
+        return "nothing shows that this build has the weights that it was trained on"
     if provenance.source_sha256 != build.source_sha256:
         return f"it was trained on other weights, those of {trained.name}"
     if trained.size != measured.size:
@@ -105,6 +107,6 @@ def transfer_reason(provenance: Provenance | None, build: Manifest) -> str | Non
     if (trained.prompt, trained.person_class) != (measured.prompt, measured.person_class):
         return "it was trained with another prompt or class"
     # An FP32 build that passed its parity check computes the function that was attacked.
-    if build.build not in (TORCH, "fp32") and build.parity is not None:
+    if build.build not in (TORCH, "fp32", "f32") and build.parity is not None:
         return f"it was trained on the source model, not on the {build.build} build"
     return None

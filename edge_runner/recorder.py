@@ -11,9 +11,9 @@ from edge_runner.errors import BrokenBuildError, InputError
 from edge_runner.images import UnreadableImageError
 from edge_runner.records import Record, append_record, drop_torn_tail
 from edge_runner.run_folder import RECORDS, BuildState, RunPlan, save_plan
-from edge_runner.runtimes.base import Target
 from edge_runner.runtimes.isolated import IsolatedRuntime, RuntimeFailedError
 from edge_runner.scenes import Scene, Stage, Treatment
+from edge_runner.targets import Target
 
 
 class Recorder:

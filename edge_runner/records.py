@@ -13,9 +13,21 @@ from edge_runner.stored import Data, Stored, parse_stored
 RecordKey = tuple[str, str, str, Condition, str | None]
 
 
+class Generation(Data):
+    text: str
+    """As the model wrote it, control tokens included."""
+    finished: bool
+    """False where the token limit ended it."""
+    prompt_tokens: int
+    decode_steps: int
+    """Passes through the model after the first token."""
+
+
 class Prediction(Data):
     boxes: list[ScoredBox] = []
-    """Best first, also below the threshold."""
+    """A detector's, best first, also below the threshold."""
+    reply: Generation | None = None
+    """A vision-language model's."""
     timings_ms: dict[str, float]
     """Stages that follow one another; their sum is the latency."""
 

@@ -1,13 +1,12 @@
 """`measure`: from a user's options to records, a summary and a report."""
 
-import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from edge_devices.machine import describe_machine
 from edge_runner import store
-from edge_runner.build_choice import ExportData, choose_builds
+from edge_runner.build_choice import ExportOptions, obtain_builds, plan_builds
 from edge_runner.builds import Build
 from edge_runner.catalogue import Model
 from edge_runner.classes import PersonClass
@@ -23,11 +22,11 @@ from edge_runner.recorder import Recorder
 from edge_runner.report.gallery import failure_gallery
 from edge_runner.report.page import render_report
 from edge_runner.run_folder import REPORT, SUMMARY, PlannedBuild, PlannedPatch, RunPlan, claim_folder
-from edge_runner.runtimes.base import Target, resolve_target
 from edge_runner.scenes import Stage
 from edge_runner.sources import resolve_source
 from edge_runner.stored import from_options
 from edge_runner.summary import grade_records, summarise
+from edge_runner.targets import Target, resolve_target
 
 
 def measure(
@@ -43,6 +42,10 @@ def measure(
     person_class: PersonClass = None,
     size: int | None = None,
     prompt: str | None = None,
+    max_tokens: int | None = None,
+    context: int | None = None,
+    projector: PathLike | None = None,
+    pull: bool = False,
     resize: Resize = "stretch",
     scale: float | None = None,
     eot: bool = False,
@@ -62,7 +65,18 @@ def measure(
     staging = from_options(Staging, resize=resize, scale=scale, eot=eot, seed=seed)
     thresholds = from_options(Thresholds, tau=tau, gamma=gamma)
     target = resolve_target(device, threads)
-    source = resolve_source(model, size=size, prompt=prompt, person_class=person_class)
+    source = resolve_source(
+        model,
+        size=size,
+        prompt=prompt,
+        person_class=person_class,
+        projector=projector,
+        max_tokens=max_tokens,
+        context=context,
+    )
+    if gamma is not None and source.model.kind == "vlm":
+        raise InputError(f"{source.model.name} gives no scores, so there is no threshold. Drop --gamma.")
+    requests = plan_builds(source, build, target.profile, pull)
     patches = load_patches(as_paths(patch) or _stored_patches(source.model))
     data_paths = as_paths(data) or store.stored_datasets()
     if data_paths:
@@ -70,9 +84,7 @@ def measure(
     else:
         log.warning("No dataset was given, so the sample photographs stand in. Pass --data for real figures.")
         datasets = [sample_photographs(limit)]
-    wanted = [build] if isinstance(build, str | os.PathLike) else build
-    default = target.profile.default_build[source.model.kind]
-    builds = choose_builds(source, wanted, default, ExportData(data_paths, exclude, person_class, resize))
+    builds = obtain_builds(source, requests, ExportOptions(data_paths, exclude, person_class, resize))
 
     samples = [sample for dataset in datasets for sample in dataset.samples]
     plan = _plan(target, staging, builds, patches, datasets, samples)
@@ -92,7 +104,7 @@ def measure(
 
 
 def _stored_patches(model: Model) -> list[Path]:
-    paths = sorted(store.patches_folder(model).glob("[!.]*.png"))
+    paths = store.stored_patches(model)
     for path in paths:
         log.info("Patch: %s", path)
     if not paths:

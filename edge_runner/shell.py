@@ -18,7 +18,7 @@ class ResizeChoice(str, Enum):
 ModelOption = Annotated[
     str,
     typer.Option(
-        metavar="NAME|PATH", help="A catalogue name, a YOLO .onnx file, or a checkpoint or build folder."
+        metavar="NAME|PATH", help="A catalogue name, a .onnx or .gguf file, or a checkpoint or build folder."
     ),
 ]
 DataOption = Annotated[list[Path] | None, typer.Option(help="A COCO, VOC, YOLO or CSV dataset. May repeat.")]
@@ -36,6 +36,7 @@ ResizeOption = Annotated[ResizeChoice, typer.Option(help="How an image becomes t
 ScaleOption = Annotated[
     float | None, typer.Option(help="Patch side as a share of the person's shorter side.  [default: 0.5]")
 ]
+PullOption = Annotated[bool, typer.Option("--pull", help="Download published GGUF files; do not convert.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace what --out already holds.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result alone on stdout, as JSON.")]
 

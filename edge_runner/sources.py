@@ -2,16 +2,19 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from edge_runner.builds import TORCH, Build, BuildFile, Manifest, is_build_folder, load_build
-from edge_runner.catalogue import MAX_SIZE, MIN_SIZE, YOLO_ONNX, Model, catalogue
+from edge_runner.builds import TORCH, Build, BuildFile, Manifest, Parity, is_build_folder, load_build
+from edge_runner.catalogue import MAX_SIZE, MIN_SIZE, YOLO_ONNX, Model, catalogue, family_base
 from edge_runner.classes import PersonClass, person_ids
 from edge_runner.errors import InputError, first_line, require_extra, unknown_name
 from edge_runner.files import PathLike, absolute, file_sha256, fingerprint, read_text
+from edge_runner.gguf.own_files import inspect_pair, projector_beside
+from edge_runner.gguf.types import RUNTIME
 from edge_runner.hub import checkpoint_sha256, download_checkpoint
+from edge_runner.stored import from_options
 from edge_runner.yolo_file import inspect_yolo_file
 
 CLOSED_SET_THRESHOLD = 0.5
@@ -23,8 +26,9 @@ class Source:
     path: Path | None = None
     """A user's own file or folder; None for a catalogue entry."""
     as_given: Build | None = None
-    """Set where the source can run as it is: an ONNX file or a build folder."""
-    is_build_folder: bool = False
+    """Set where the source can run as it is: an ONNX or GGUF file, or a build folder."""
+    is_only_a_build: bool = False
+    """Whether no other build can be made from it."""
 
     @cached_property
     def torch_build(self) -> Build:
@@ -41,39 +45,70 @@ class Source:
 
 
 def resolve_source(
-    given: PathLike, *, size: int | None = None, prompt: str | None = None, person_class: PersonClass = None
+    given: PathLike,
+    *,
+    size: int | None = None,
+    prompt: str | None = None,
+    person_class: PersonClass = None,
+    projector: PathLike | None = None,
+    max_tokens: int | None = None,
+    context: int | None = None,
 ) -> Source:
     if size is not None and not MIN_SIZE <= size <= MAX_SIZE:
         raise InputError(f"--size {size} is not allowed. Choose from {MIN_SIZE} to {MAX_SIZE} pixels.")
+    if projector is not None and not str(given).lower().endswith(".gguf"):
+        raise InputError("--projector goes with a .gguf file as --model. Drop it, or give that file.")
+    source = _find(given, size, person_class, projector)
+    model = _adjusted(source.model, size, prompt, max_tokens, context)
+    if source.as_given is None:
+        return replace(source, model=model)
+    if is_build_folder(absolute(given)) and model.build_identity() != source.model.build_identity():
+        raise InputError(
+            f"The build {source.path} was made for another --size or --prompt, and they are fixed in it. "
+            "Drop them, or export it again with them."
+        )
+    manifest = source.as_given.manifest.model_copy(update={"model": model})
+    return replace(source, model=model, as_given=replace(source.as_given, manifest=manifest))
+
+
+def _find(given: PathLike, size: int | None, person_class: PersonClass, projector: PathLike | None) -> Source:
     if isinstance(given, str) and given.lower() in catalogue():
-        return Source(_adjusted(catalogue()[given.lower()], size, prompt))
+        return Source(catalogue()[given.lower()])
     path = absolute(given)
     if not path.exists():
-        if os.sep in str(given) or path.suffix.lower() in (".onnx", ".pt"):
+        if os.sep in str(given) or path.suffix.lower() in (".onnx", ".gguf", ".pt"):
             raise InputError(f"The model {path} does not exist. Check the path given to --model.")
-        raise unknown_name("model", str(given), catalogue(), ", or give an ONNX file or a folder")
+        raise unknown_name("model", str(given), catalogue(), ", or give a file or a folder")
     if path.is_file() and path.suffix.lower() == ".onnx":
-        source = _onnx_file(path, size, person_class)
-        _adjusted(source.model, None, prompt)
-        return source
+        return _onnx_file(path, size, person_class)
+    if path.is_file() and path.suffix.lower() == ".gguf":
+        return _gguf_file(path, projector_beside(path) if projector is None else absolute(projector))
     if is_build_folder(path):
-        return _build_folder(path, size, prompt)
+        build = load_build(path)
+        return Source(build.manifest.model, path, build, is_only_a_build=True)
     if (path / "config.json").is_file():
-        return Source(_adjusted(_checkpoint_model(path, person_class), size, prompt), path)
+        return Source(_checkpoint_model(path, person_class), path)
     raise InputError(
-        f"{path} is not a model. Give a YOLO file in ONNX format (.onnx), a folder from edge-export "
-        "(with manifest.json) or a transformers checkpoint folder (with config.json)."
+        f"{path} is not a model. Give a YOLO file in ONNX format (.onnx), a VLM's .gguf file, a folder from "
+        "edge-export (with manifest.json) or a transformers checkpoint folder (with config.json)."
     )
 
 
-def _adjusted(model: Model, size: int | None, prompt: str | None) -> Model:
+def _adjusted(
+    model: Model, size: int | None, prompt: str | None, max_tokens: int | None, context: int | None
+) -> Model:
     if prompt is not None and model.prompt is None:
         raise InputError(f"{model.name} has a fixed set of classes and takes no prompt. Drop --prompt.")
     if prompt is not None and not prompt.strip():
         raise InputError("--prompt is empty. Describe the person, or drop it for the model's own prompt.")
-    if size is not None and size % model.size_step:
+    if model.kind != "vlm" and (max_tokens, context) != (None, None):
+        raise InputError(f"{model.name} writes no text. Drop --max-tokens and --context.")
+    if size not in (None, model.size) and not model.size_step:
+        raise InputError(f"{model.name} has a fixed input of {model.size} px. Drop --size.")
+    if size is not None and model.size_step and size % model.size_step:
         raise InputError(f"{model.name} needs a --size that is a multiple of {model.size_step}, not {size}.")
-    return model.model_copy(update={"size": size or model.size, "prompt": prompt or model.prompt})
+    changes = {"size": size, "prompt": prompt, "max_tokens": max_tokens, "context": context}
+    return from_options(Model, **model.model_dump() | {k: v for k, v in changes.items() if v is not None})
 
 
 def _onnx_file(path: Path, size: int | None, person_class: PersonClass) -> Source:
@@ -104,15 +139,19 @@ def _onnx_file(path: Path, size: int | None, person_class: PersonClass) -> Sourc
     return Source(model, path, Build(manifest, path.parent))
 
 
-def _build_folder(folder: Path, size: int | None, prompt: str | None) -> Source:
-    build = load_build(folder)
-    model = build.manifest.model
-    if _adjusted(model, size, prompt) != model:
-        raise InputError(
-            f"The size and prompt of the build {folder} were fixed when it was exported. "
-            "Drop --size and --prompt, or export it again with them."
-        )
-    return Source(model, folder, build, is_build_folder=True)
+def _gguf_file(path: Path, projector: Path) -> Source:
+    found = inspect_pair(path, projector)
+    roles = {"model": path, "projector": projector}
+    files = {role: BuildFile(name=file.name, sha256=file_sha256(file)) for role, file in roles.items()}
+    weights = fingerprint([file.sha256 for file in files.values()])
+    base = family_base(found.family)
+    assert base
+    model = _like(base, path.stem, weights, found.image_size)
+    parity = Parity(verdict="not checked", reason="the files were converted elsewhere")
+    manifest = Manifest(
+        model=model, build=found.precision, runtime=RUNTIME, source_sha256=weights, files=files, parity=parity
+    )
+    return Source(model, path, Build(manifest, path.parent, projector), is_only_a_build=True)
 
 
 def _checkpoint_model(folder: Path, person_class: PersonClass) -> Model:
@@ -122,17 +161,22 @@ def _checkpoint_model(folder: Path, person_class: PersonClass) -> Model:
         config = json.loads(read_text(path))
         family = config["model_type"]
         labels = {int(index): str(name) for index, name in config.get("id2label", {}).items()}
+        side = config.get("vision_config", {}).get("image_size", 0)
+        native_size = int(side[0] if isinstance(side, list) else side)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged ({first_line(error)}). Save the checkpoint again.") from error
-    base = next((model for model in catalogue().values() if model.family == family), None)
+    base = family_base(family)
     if base is None:
         families = sorted({model.family for model in catalogue().values()})
         raise unknown_name(f"model_type in {path}:", str(family), families)
-    return base.model_copy(
-        update={
-            "name": folder.name,
-            "checkpoint": None,
-            "own_sha256": checkpoint_sha256(folder),
-            "person_class": 0 if base.prompt else min(person_ids(labels, person_class, str(folder))),
-        }
-    )
+    model = _like(base, folder.name, checkpoint_sha256(folder), native_size)
+    if base.prompt:
+        return model
+    return model.model_copy(update={"person_class": min(person_ids(labels, person_class, str(folder)))})
+
+
+def _like(base: Model, name: str, weights: str, native_size: int) -> Model:
+    # MiniCPM's config gives the size of its position table, not of its input.
+    is_native = native_size and not base.size_step and base.family != "minicpmv4_6"
+    own = {"name": name, "own_sha256": weights, "size": native_size if is_native else base.size}
+    return base.model_copy(update={**own, "checkpoint": None, "published_gguf": None, "billions": None})

@@ -23,8 +23,12 @@ def patches_folder(model: Model) -> Path:
     return home() / "patches" / _model_key(model)
 
 
-def build_folder(model: Model, precision: str) -> Path:
-    return home() / "builds" / _model_key(model) / precision
+def stored_patches(model: Model) -> list[Path]:
+    return sorted(patches_folder(model).glob("[!.]*.png"))
+
+
+def build_folder(model: Model, precision: str, *, published: bool = False) -> Path:
+    return home() / "builds" / _model_key(model) / (f"{precision}-published" if published else precision)
 
 
 def run_folder(model: Model, run_id: str) -> Path:
@@ -32,7 +36,7 @@ def run_folder(model: Model, run_id: str) -> Path:
 
 
 def _model_key(model: Model) -> str:
-    return f"{_slug(model.name)}-{model.size}-{fingerprint(model.identity())[:8]}"
+    return f"{_slug(model.name)}-{model.size}-{fingerprint(model.build_identity())[:8]}"
 
 
 def _slug(name: str) -> str:

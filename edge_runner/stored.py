@@ -44,7 +44,7 @@ def describe_invalid(error: ValidationError) -> str:
 DataT = TypeVar("DataT", bound=Data)
 
 
-def from_options(kind: type[DataT], **options: Any) -> DataT:
+def from_options(kind: type[DataT], /, **options: Any) -> DataT:
     """Build settings from a user's options, where None means the default."""
     try:
         return kind(**{name: value for name, value in options.items() if value is not None})

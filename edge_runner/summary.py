@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_runner import verdicts
+from edge_runner.catalogue import Model
 from edge_runner.files import PathLike, absolute
 from edge_runner.latency import MIN_SAMPLES, Timings, latency_figures
 from edge_runner.metrics import attack_figures, compare_builds
@@ -91,7 +92,7 @@ def _run(
             "medium": "digital",
             "size": model.size,
             "prompt": model.prompt,
-            "person_class": model.person_class,
+            **(_decoding(model) if model.kind == "vlm" else {"person_class": model.person_class}),
             "tau": thresholds.tau,
             "gamma": gamma_of(model, thresholds),
             "gray_level": GRAY_LEVEL,
@@ -107,12 +108,17 @@ def _run(
         "repeated_images": plan.repeated_images,
         "scored_calibration_images": planned.scored_calibration_images,
         "ignores_its_input": _ignores_its_input(graded),
+        "example_reply": next((i[CLEAN].excerpt for i in graded.images.values() if i[CLEAN].excerpt), None),
         "manifest": manifest.model_dump(mode="json", exclude={"calibration": {"marks"}}),
     }
     run["not_measured"] = _not_measured(run)
     run["verdict"] = verdicts.of_run(run)
     run["warnings"] = verdicts.warnings(run)
     return run
+
+
+def _decoding(model: Model) -> dict[str, Any]:
+    return {"grammar": model.grammar, "max_tokens": model.max_tokens}
 
 
 def _patch(plan: RunPlan, build: str, label: str) -> dict[str, Any]:

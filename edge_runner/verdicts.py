@@ -32,7 +32,7 @@ def of_run(run: Run) -> str:
         return f"{subject} gave the same answer for every frame, so its figures say nothing about robustness."
     found = f"{subject} finds the person in {run['clean_hits']} of {run['images']} clean images"
     if not run["gray_hits"]:
-        return f"{found} and in none under the gray control, so cASR is undefined."
+        return f"{found} and in none under the gray control, so cASR is undefined.{_why_nobody(run)}"
     if run["patch"] is None:
         return f"{found} and in {run['gray_hits']} under the gray control; no patch was tried."
     casr = f"cASR {percent(run['casr'])}, 95% interval {interval(run['casr_ci'])}"
@@ -43,6 +43,17 @@ def of_run(run: Run) -> str:
     if not run["beats_noise"]:
         return f"{broke}, which cannot be told from random noise and does not show that the build is robust."
     return f"{broke}; {run['silent']} of these failures are silent, with a confident box in the wrong place."
+
+
+def _why_nobody(run: Run) -> str:
+    if run["example_reply"] is None or run["clean_hits"]:
+        return ""
+    reasons = {"with a box elsewhere": run["images"] - sum(run["clean_without_box"].values())}
+    counts = ", ".join(f"{n} {reason}" for reason, n in (run["clean_without_box"] | reasons).items() if n)
+    return (
+        f" It does not locate people with this prompt, so there is nothing for a patch to break. Its replies "
+        f"were {counts}; one begins {run['example_reply'][:80]!r}. The latency figures stand."
+    )
 
 
 def of_comparison(comparison: dict[str, Any]) -> str:
@@ -100,6 +111,11 @@ def _build_warnings(run: Run) -> list[str]:
     if calibration and calibration["on_sample_scenes"]:
         found.append(
             f"{run['build']} was calibrated on a few sample scenes. Export it with --data to ship it."
+        )
+    reasons = (run["clean_without_box"], run["omission_reasons"] or {})
+    if count := sum(counts.get("cut off", 0) for counts in reasons):
+        found.append(
+            f"{count} replies of {run['build']} ended before a whole box. Try a higher --max-tokens."
         )
     if count := run["scored_calibration_images"]:
         found.append(f"{run['build']} was calibrated on {count} of the scored images.")

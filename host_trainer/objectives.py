@@ -1,4 +1,4 @@
-"""Objectives turn a victim's proposals into a loss for each image."""
+"""Objectives turn a victim's output into a loss for each image."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from host_trainer.victims.base import Detector, Proposals
+from host_trainer.victims.base import Proposals
+from host_trainer.victims.loading import Victim
+from host_trainer.victims.vlm import Vlm
 
 # A little below τ, so that boxes about to become hits are pushed down too.
 _RIVAL_IOU = 0.4
@@ -25,7 +27,11 @@ class Batch:
     """Both (batch, 4)."""
 
 
-def attack_loss(objective: str, victim: Detector, batch: Batch) -> Tensor:
+def attack_loss(objective: str, victim: Victim, batch: Batch) -> Tensor:
+    if isinstance(victim, Vlm):
+        # Equation 4's third case. A VLM writes one box, so its decoy is simply a box on the patch.
+        aim, sign = (batch.footprints, -1) if objective == "decoy" else (batch.truths, 1)
+        return sign * victim.box_log_likelihood(batch.frames, (aim / victim.model.size).tolist())
     proposals = victim.proposals(batch.frames)
     if objective == "decoy":
         return decoy(proposals, batch.truths, batch.footprints, victim.model.threshold or 0.5)

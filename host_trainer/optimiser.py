@@ -20,14 +20,14 @@ from host_trainer.frames import FrameBank
 from host_trainer.objectives import Batch, attack_loss
 from host_trainer.printability import non_printability, printable_colours, total_variation
 from host_trainer.recipe import Recipe
-from host_trainer.victims.base import Detector
+from host_trainer.victims.loading import Victim
 
 _START, _ORDER, _JITTER = range(3)
 _BATCHES_CHECKED_FOR_GRADIENT = 8
 
 
 class PatchOptimiser:
-    def __init__(self, victim: Detector, frames: FrameBank, recipe: Recipe, device: torch.device) -> None:
+    def __init__(self, victim: Victim, frames: FrameBank, recipe: Recipe, device: torch.device) -> None:
         self._victim, self._frames, self._recipe, self._device = victim, frames, recipe, device
         self._colours = printable_colours().to(device)
         noise = np.random.default_rng([recipe.seed, _START]).standard_normal((3, *[recipe.patch_size] * 2))

@@ -8,10 +8,12 @@ import torch
 from edge_runner.builds import Build
 from edge_runner.heads import Floats
 from edge_runner.images import Pixels
-from edge_runner.runtimes.base import DetectorRuntime, Runtime, Target
+from edge_runner.runtimes.base import DetectorRuntime, Runtime
+from edge_runner.targets import Target
 from host_trainer.compositor import to_tensor
 from host_trainer.victims.base import Detector
-from host_trainer.victims.loading import load_victim, torch_device
+from host_trainer.victims.loading import Victim, describe_torch, load_victim, torch_device
+from host_trainer.vlm_runtime import TorchVlm
 
 
 class TorchDetector(DetectorRuntime):
@@ -34,17 +36,13 @@ class TorchDetector(DetectorRuntime):
         del self._victim
 
 
-def describe_torch(device: torch.device) -> dict[str, Any]:
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    return {
-        "name": "torch",
-        "version": str(torch.__version__),
-        "device": name,
-        "threads": torch.get_num_threads(),
-    }
+def runtime_of(victim: Victim, device: torch.device) -> Runtime:
+    if isinstance(victim, Detector):
+        return TorchDetector(victim, device)
+    return TorchVlm(victim, device)
 
 
 def open_torch_runtime(build: Build, target: Target) -> Runtime:
     torch.set_num_threads(target.threads)
     device = torch_device(target.profile.torch_device)
-    return TorchDetector(load_victim(build, device), device)
+    return runtime_of(load_victim(build, device), device)

@@ -81,7 +81,12 @@ def train_patch(
     )
     build = _trainable_build(source)
     with sole_writer(path.with_name(f".{path.name}.lock"), path):
-        provenance = _train(build, recipe, training, held_out, epochs, device, path, overwrite)
+        import torch
+
+        try:
+            provenance = _train(build, recipe, training, held_out, epochs, device, path, overwrite)
+        except torch.OutOfMemoryError as error:
+            raise InputError(f"{device} has too little memory for this batch. Lower --batch-size.") from error
     return {**provenance.model_dump(mode="json"), "path": str(path)}
 
 
@@ -89,7 +94,7 @@ def _trainable_build(source: Source) -> Build:
     given = source.as_given.manifest if source.as_given else None
     if given and (given.build != "fp32" or given.model.family != YOLO_ONNX):
         raise InputError(
-            f"Cannot train through the {given.build} build {source.path}. Train on the FP32 model that it "
+            f"Cannot train through the {given.build} build {source.path}. Train on the source model that it "
             "was made from, then measure this build with that patch."
         )
     return source.torch_build
@@ -109,8 +114,10 @@ def _train(
     from host_trainer.held_out import HeldOutMonitor
     from host_trainer.loop import run_epochs
     from host_trainer.optimiser import PatchOptimiser
-    from host_trainer.runtime import TorchDetector
+    from host_trainer.runtime import runtime_of
     from host_trainer.victims.loading import load_victim, torch_device
+    from host_trainer.victims.vlm import Vlm
+    from host_trainer.wording import adopt_own_wording
 
     model = build.manifest.model
     inputs = {
@@ -131,6 +138,11 @@ def _train(
             f"No training image can be read; for {first.image}, {first.reason}. Copy them again."
         )
 
+    runtime = runtime_of(victim, device)
+    details = describe_recipe(recipe)
+    if isinstance(victim, Vlm):
+        adopt_own_wording(victim, runtime, frames)
+        details["reply_wording"] = victim.wording or victim.grammar.example
     optimiser = PatchOptimiser(victim, frames, recipe, device)
     optimiser.check_gradient()
     if checkpoint:
@@ -147,12 +159,12 @@ def _train(
         header = CheckpointHeader(inputs=inputs, steps=optimiser.steps)
         save_checkpoint(checkpoint_path(path), Checkpoint(header, optimiser.state()))
 
-    monitor = HeldOutMonitor(TorchDetector(victim, device), model, held_out_frames, recipe.scale)
+    monitor = HeldOutMonitor(runtime, model, held_out_frames, recipe.scale)
     provenance = Provenance(
         held_out=run_epochs(optimiser, monitor, epochs, save),
         model=model,
         source_sha256=build.manifest.source_sha256,
-        recipe=describe_recipe(recipe),
+        recipe=details,
         datasets=[dataset.info.name for dataset in training],
         training_images=len(frames),
         epochs=epochs,

@@ -5,7 +5,7 @@ from typing import Any
 
 from edge_export.export import export_missing
 from edge_runner import store
-from edge_runner.build_choice import ExportData
+from edge_runner.build_choice import ExportOptions
 from edge_runner.builds import is_build_folder
 from edge_runner.datasets.photographs import write_sample_photographs
 from edge_runner.errors import require_extra
@@ -26,7 +26,7 @@ def run_demo(*, out: PathLike | None = None, overwrite: bool = False) -> dict[st
     folders = [store.home() / "demo" / precision for precision in ("fp32", "int8")]
     for folder in folders:
         if not is_build_folder(folder):
-            export_missing(source, folder.name, folder, ExportData())
+            export_missing(source, folder.name, folder, ExportOptions())
     photographs = write_sample_photographs()
     return measure(
         MODEL,

@@ -7,16 +7,27 @@ from pathlib import Path
 import psutil
 
 MIB = 2**20
+DEVICE_TREE = Path("/proc/device-tree")
 
 
 def describe_machine() -> dict[str, str | int | None]:
     return {
+        "board": board_model(),
         "processor": _proc_field("/proc/cpuinfo", "model name") or platform.processor() or None,
         "architecture": platform.machine(),
         "system": platform.system(),
         "cores": usable_cores(),
         "memory_mb": psutil.virtual_memory().total // MIB,
     }
+
+
+def board_model() -> str | None:
+    return next(iter(_device_tree_strings("model")), None)
+
+
+def board_socs() -> list[str]:
+    """Module and chip ids, such as tegra234. Unlike the model's name, these are the same in every release."""
+    return [entry.rpartition(",")[2] for entry in _device_tree_strings("compatible")]
 
 
 def usable_cores() -> int:
@@ -39,6 +50,13 @@ def peak_memory_mb() -> float:
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / MIB if sys.platform == "darwin" else peak / 1024
+
+
+def _device_tree_strings(name: str) -> list[str]:
+    try:
+        return [text for text in (DEVICE_TREE / name).read_text(errors="replace").split("\0") if text]
+    except OSError:
+        return []
 
 
 def _proc_field(file: str, key: str) -> str | None:

@@ -1,7 +1,7 @@
 """A profile says where each runtime computes and which build is the default."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 if sys.version_info >= (3, 11):
@@ -19,6 +19,12 @@ class Profile:
     onnx_provider: str
     torch_device: str
     default_build: dict[str, str]
+    gpu_offload: bool = False
+    """Whether llama.cpp must run on the GPU."""
+    soc: str | None = None
+    """What the device tree must name. None for a profile that fits any machine."""
+    memory_mb: dict[str, int] = field(default_factory=dict)
+    """Of each variant of the board."""
 
 
 def builtin_profiles() -> dict[str, Profile]:

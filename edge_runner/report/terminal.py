@@ -11,6 +11,7 @@ from edge_runner.console import log, plain
 from edge_runner.files import to_json
 from edge_runner.report.table import COLUMNS, Cell, Row, milliseconds, result_rows
 from edge_runner.run_folder import REPORT
+from edge_runner.verdicts import Run
 
 _RESULTS_SIDE_BY_SIDE = 2
 
@@ -49,8 +50,26 @@ def _table(rows: list[Row]) -> Table:
     runs = [row.run if row.is_pooled else None for row in rows]
     if any(runs):
         table.add_row("p50 / p90 / p99 ms", *(_latency(run) if run else "" for run in runs))
+        if rows[0].run["manifest"]["model"]["kind"] == "vlm":
+            _add_token_rows(table, runs)
         table.add_row("Peak memory, MiB", *(f"{run['peak_memory_mb'] or '–'}" if run else "" for run in runs))
     return table
+
+
+def _add_token_rows(table: Table, runs: list[Run | None]) -> None:
+    for condition in ("clean", "patch"):
+        parts = [run["latency_ms"]["by_condition"].get(condition) if run else None for run in runs]
+        if any(parts):
+            stages = (" / ".join(map(milliseconds, _stage_medians(part))) if part else "" for part in parts)
+            table.add_row(f"{condition}: image / prompt / first token / decode ms", *stages)
+            table.add_row(
+                f"{condition}: tokens/s", *(f"{p['tokens_per_second'] or '–'}" if p else "" for p in parts)
+            )
+
+
+def _stage_medians(latency: dict[str, Any]) -> list[float]:
+    figures = {**latency["stages"], "first_token": latency["first_token"]}
+    return [figures[name]["p50"] for name in ("image_encoding", "prompt", "first_token", "decode")]
 
 
 def _text(cell: Cell) -> str:

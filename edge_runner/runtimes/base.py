@@ -3,39 +3,20 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
-from edge_devices.machine import usable_cores
-from edge_devices.profile import Profile, builtin_profiles
 from edge_runner.builds import Build
 from edge_runner.catalogue import Model
-from edge_runner.errors import BrokenBuildError, InputError, unknown_name
+from edge_runner.errors import BrokenBuildError
 from edge_runner.heads import Floats, Head, person_boxes
 from edge_runner.images import Pixels
 from edge_runner.plugins import RUNTIMES, load_plugin
 from edge_runner.records import Prediction
+from edge_runner.targets import Target
 
 RuntimeT = TypeVar("RuntimeT", bound="Runtime")
-
-
-@dataclass(frozen=True)
-class Target:
-    """Where a runtime computes."""
-
-    profile: Profile
-    threads: int
-
-
-def resolve_target(device: str, threads: int | None = None) -> Target:
-    profiles = builtin_profiles()
-    if device.lower() not in profiles:
-        raise unknown_name("device", device, profiles)
-    if threads is not None and not 1 <= threads <= 1024:
-        raise InputError(f"--threads {threads} is not allowed. Choose from 1 to 1024.")
-    return Target(profiles[device.lower()], threads or usable_cores())
 
 
 class Runtime(ABC):

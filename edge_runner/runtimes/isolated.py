@@ -9,6 +9,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +18,9 @@ from edge_runner.builds import Build
 from edge_runner.errors import EdgePatchError, first_line
 from edge_runner.images import Pixels
 from edge_runner.records import Prediction
-from edge_runner.runtimes.base import Runtime, Target, open_runtime
+from edge_runner.runtimes.base import Runtime, open_runtime
+from edge_runner.runtimes.vlm import Trace
+from edge_runner.targets import Target
 
 # The child takes its parent's import path, which `python -m` would start with the working folder.
 _CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
@@ -43,6 +46,10 @@ class IsolatedRuntime(Runtime):
 
     def describe(self) -> dict[str, Any]:
         return dict(self._ask("describe"))
+
+    def trace(self, frame: Pixels, answer: Sequence[int]) -> Trace:
+        trace: Trace = self._ask("trace", frame, answer)
+        return trace
 
     def peak_memory_mb(self) -> float:
         return round(float(self._ask("peak_memory")), 1)

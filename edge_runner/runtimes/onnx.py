@@ -10,7 +10,8 @@ from edge_runner.errors import InputError
 from edge_runner.heads import Floats
 from edge_runner.images import Pixels
 from edge_runner.onnx_session import input_dtype, open_session
-from edge_runner.runtimes.base import DetectorRuntime, Target
+from edge_runner.runtimes.base import DetectorRuntime
+from edge_runner.targets import Target
 
 
 def to_batch(frame: Pixels) -> Floats:

@@ -13,7 +13,7 @@ app = shell.new_app()
 @app.command()
 def export(
     model: shell.ModelOption,
-    build: Annotated[str, typer.Option(help="fp32 or int8.")],
+    build: Annotated[str, typer.Option(help="fp32 or int8 for detectors; f16, q8_0, q4_k_m, ... for VLMs.")],
     data: shell.DataOption = None,
     out: Annotated[Path | None, typer.Option(help="The build's folder.  [default: in the store]")] = None,
     size: shell.SizeOption = None,
@@ -21,6 +21,10 @@ def export(
     resize: shell.ResizeOption = shell.ResizeChoice.stretch,
     exclude: shell.ExcludeOption = None,
     person_class: shell.PersonClassOption = None,
+    pull: shell.PullOption = False,
+    llama_cpp: Annotated[
+        Path | None, typer.Option(help="A llama.cpp checkout, to convert without a network.")
+    ] = None,
     overwrite: shell.OverwriteOption = False,
     as_json: shell.JsonOption = False,
 ) -> None:
@@ -42,10 +46,12 @@ def export(
         resize=resize.value,
         exclude=exclude,
         person_class=person_class,
+        pull=pull,
+        llama_cpp=llama_cpp,
         overwrite=overwrite,
     )
     parity = result["parity"]
-    checked = f"Parity on {parity['images']} images: {parity['verdict']}; {parity['reason']}."
+    checked = f"Parity: {parity['verdict']}; {parity['reason']}."
     print_result(result, as_json, f"{checked}\nBuild: {result['folder']}")
 
 

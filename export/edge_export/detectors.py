@@ -8,7 +8,7 @@ import onnx
 
 from edge_export.images import calibration_set, parity_frames
 from edge_export.quantize import METHOD, quantize_int8
-from edge_runner.build_choice import ExportData
+from edge_runner.build_choice import ExportOptions
 from edge_runner.builds import Build, BuildFile, Calibration, Manifest, Parity
 from edge_runner.console import log
 from edge_runner.errors import InputError, first_line
@@ -16,23 +16,24 @@ from edge_runner.files import file_sha256
 from edge_runner.heads import Head
 from edge_runner.images import Pixels
 from edge_runner.parity import Outputs, compare_detectors
-from edge_runner.runtimes.base import DetectorRuntime, resolve_target
+from edge_runner.runtimes.base import DetectorRuntime
 from edge_runner.runtimes.onnx import OnnxRuntime
 from edge_runner.sources import Source
+from edge_runner.targets import resolve_target
 from edge_runner.versions import tool_versions
 
 MODEL_FILE = "model.onnx"
 
 
-def export_detector(source: Source, precision: str, workspace: Path, data: ExportData) -> Manifest:
+def export_detector(source: Source, precision: str, workspace: Path, options: ExportOptions) -> Manifest:
     """Write the build's file into `workspace` and return its manifest."""
     if source.as_given and source.as_given.manifest.build != "fp32":
         raise InputError(
             f"{source.path} is {source.as_given.manifest.build} already. Export from the FP32 model."
         )
     model, path = source.model, workspace / MODEL_FILE
-    frames = parity_frames(data, model.size)
-    calibration = calibration_set(data, model.size) if precision == "int8" else None
+    frames = parity_frames(options, model.size)
+    calibration = calibration_set(options, model.size) if precision == "int8" else None
     origin = source.as_given or source.torch_build
     head, expected = (_copy_onnx if source.as_given else _export_torch)(origin, path, frames)
 
@@ -93,10 +94,12 @@ def _copy_onnx(origin: Build, path: Path, frames: Sequence[Pixels]) -> tuple[Hea
 def _export_torch(origin: Build, path: Path, frames: Sequence[Pixels]) -> tuple[Head, list[Outputs]]:
     from edge_export.torch_onnx import export_onnx
     from host_trainer.runtime import TorchDetector
+    from host_trainer.victims.base import Detector
     from host_trainer.victims.loading import load_victim, torch_device
 
     device = torch_device("cpu")
     victim = load_victim(origin, device)
+    assert isinstance(victim, Detector)
     expected = _raw_outputs(TorchDetector(victim, device), frames)
     log.info("Exporting %s to ONNX at %d px.", victim.model.name, victim.model.size)
     export_onnx(victim, path)

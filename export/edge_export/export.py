@@ -7,16 +7,18 @@ from pathlib import Path
 from typing import Any, get_args
 
 from edge_runner import store
-from edge_runner.build_choice import ExportData
-from edge_runner.builds import MANIFEST, ONNX_BUILDS, Manifest, is_build_folder, read_manifest
+from edge_runner.build_choice import ExportOptions, check_build_name
+from edge_runner.builds import MANIFEST, Manifest, is_build_folder, read_manifest, write_manifest
 from edge_runner.classes import PersonClass
 from edge_runner.datasets.selection import as_paths
 from edge_runner.errors import BrokenBuildError, InputError, require_extra, unknown_name
-from edge_runner.files import PathLike, absolute, sole_writer, write_atomically
+from edge_runner.files import PathLike, absolute, sole_writer
+from edge_runner.gguf.published import pull_build
 from edge_runner.protocol import Resize
 from edge_runner.sources import Source, resolve_source
 
 _WORKSPACE = ".exporting"
+_BUILD_FILES = ("model.onnx", "model.gguf", "mmproj.gguf")
 _CURE = "Choose another --out, or pass --overwrite to replace it."
 
 
@@ -31,6 +33,8 @@ def export_build(
     resize: Resize = "stretch",
     exclude: PathLike | None = None,
     person_class: PersonClass = None,
+    pull: bool = False,
+    llama_cpp: PathLike | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Make a build and check it, as `edge-export` does with the flags of the same names.
@@ -42,29 +46,39 @@ def export_build(
         raise unknown_name("resize", resize, get_args(Resize))
     source = resolve_source(model, size=size, prompt=prompt, person_class=person_class)
     precision = build.lower()
-    if precision not in ONNX_BUILDS:
-        raise unknown_name("build to export", build, ONNX_BUILDS)
-    folder = store.build_folder(source.model, precision) if out is None else absolute(out)
+    check_build_name(source.model, precision)
+    if source.is_only_a_build:
+        raise InputError(f"{source.path} is a build already. Export from the model that it was made from.")
+    folder = store.build_folder(source.model, precision, published=pull) if out is None else absolute(out)
     if source.path and folder == source.path:
         raise InputError(f"--out {folder} is the source itself. Choose another folder.")
     if not overwrite:
         _check_nothing_is_lost(source, precision, folder)
-    manifest = export_missing(
-        source, precision, folder, ExportData(as_paths(data), exclude, person_class, resize)
-    )
+    if pull:
+        with sole_writer(folder / ".lock", folder):
+            manifest = pull_build(source.model, precision, folder)
+    else:
+        converter = None if llama_cpp is None else absolute(llama_cpp)
+        options = ExportOptions(as_paths(data), exclude, person_class, resize, converter)
+        manifest = export_missing(source, precision, folder, options)
     if manifest.parity and manifest.parity.verdict == "broken":
         raise BrokenBuildError(
             f"The {precision} build of {source.model.name} is broken: {manifest.parity.reason}. It is marked "
-            f"so in {folder / MANIFEST}, and edge-run will not measure it. Check the source model and the "
-            "calibration images."
+            f"so in {folder / MANIFEST}, and edge-run will not measure it. Check the source model with "
+            "--build torch."
         )
     return {**manifest.model_dump(mode="json"), "folder": str(folder)}
 
 
-def export_missing(source: Source, precision: str, folder: Path, data: ExportData) -> Manifest:
+def export_missing(source: Source, precision: str, folder: Path, options: ExportOptions) -> Manifest:
     """The entry point through which `edge-run` gets a build that the store lacks."""
-    require_extra("export", f"Making the {precision} build of {source.model.name}")
-    from edge_export.detectors import export_detector
+    purpose = f"Making the {precision} build of {source.model.name}"
+    if source.model.kind == "vlm":
+        require_extra("convert", purpose)
+        from edge_export.gguf.build import export_vlm as make
+    else:
+        require_extra("export", purpose)
+        from edge_export.detectors import export_detector as make
 
     workspace = folder / _WORKSPACE
     is_new = not folder.exists()
@@ -73,7 +87,7 @@ def export_missing(source: Source, precision: str, folder: Path, data: ExportDat
             shutil.rmtree(workspace, ignore_errors=True)
             workspace.mkdir()
             try:
-                manifest = export_detector(source, precision, workspace, data)
+                manifest = make(source, precision, workspace, options)
                 _publish(manifest, workspace, folder)
             finally:
                 shutil.rmtree(workspace, ignore_errors=True)
@@ -89,17 +103,17 @@ def _publish(manifest: Manifest, workspace: Path, folder: Path) -> None:
         with (workspace / file.name).open("rb+") as written:
             os.fsync(written.fileno())
         (workspace / file.name).replace(folder / file.name)
-    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
+    write_manifest(folder, manifest)
 
 
 def _check_nothing_is_lost(source: Source, precision: str, folder: Path) -> None:
     """Making the same build again is fine; replacing anything else has to be asked for."""
     if is_build_folder(folder):
         earlier = read_manifest(folder)
-        if (earlier.model.identity(), earlier.build) != (source.model.identity(), precision):
+        if (earlier.model.build_identity(), earlier.build) != (source.model.build_identity(), precision):
             raise InputError(
                 f"{folder} holds another build: {earlier.model.name} at {earlier.model.size} px, "
                 f"{earlier.build}. {_CURE}"
             )
-    elif clashes := sorted(folder.glob("model.*")):
+    elif clashes := [folder / name for name in _BUILD_FILES if (folder / name).exists()]:
         raise InputError(f"{clashes[0]} exists and is not part of a build. {_CURE}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 
-from edge_runner.build_choice import ExportData
+from edge_runner.build_choice import ExportOptions
 from edge_runner.compositor import make_frame
 from edge_runner.console import log
 from edge_runner.datasets import Dataset, load_datasets
@@ -25,13 +25,13 @@ class CalibrationSet:
     on_sample_scenes: bool
 
 
-def calibration_set(data: ExportData, size: int) -> CalibrationSet:
-    if not data.paths:
+def calibration_set(options: ExportOptions, size: int) -> CalibrationSet:
+    if not options.paths:
         log.warning("Calibrating on a few sample scenes. For a build that you will ship, pass --data.")
         scenes = sample_scenes()
-        frames = [make_frame(read_image(path), (0, 0, 1, 1), size, data.resize).pixels for path in scenes]
+        frames = [make_frame(read_image(path), (0, 0, 1, 1), size, options.resize).pixels for path in scenes]
         return CalibrationSet(frames, [path.name for path in scenes], [], on_sample_scenes=True)
-    bank = _readable(_load(data, "train", CALIBRATION_IMAGES), CALIBRATION_IMAGES, size, data)
+    bank = _readable(_load(options, "train", CALIBRATION_IMAGES), CALIBRATION_IMAGES, size, options)
     return CalibrationSet(
         frames=[bank[index].pixels for index in range(len(bank))],
         names=[f"{sample.dataset}/{sample.name}" for sample in bank.samples],
@@ -40,30 +40,32 @@ def calibration_set(data: ExportData, size: int) -> CalibrationSet:
     )
 
 
-def parity_frames(data: ExportData, size: int, count: int = PARITY_IMAGES) -> list[Pixels]:
-    datasets = _load(data, "val", count, allow_empty=True) if data.paths else [sample_photographs(count)]
+def parity_frames(options: ExportOptions, size: int, count: int = PARITY_IMAGES) -> list[Pixels]:
+    datasets = (
+        _load(options, "val", count, allow_empty=True) if options.paths else [sample_photographs(count)]
+    )
     if not any(dataset.samples for dataset in datasets):
-        datasets = _load(data, "all", count)
-    bank = _readable(datasets, count, size, data)
+        datasets = _load(options, "all", count)
+    bank = _readable(datasets, count, size, options)
     frames = [bank[index].pixels for index in range(len(bank))]
     # Outputs that ignore the image show only between different images.
     return frames if len({frame.tobytes() for frame in frames}) > 1 else [frames[0], 255 - frames[0]]
 
 
-def _load(data: ExportData, split: Split, limit: int, allow_empty: bool = False) -> list[Dataset]:
+def _load(options: ExportOptions, split: Split, limit: int, allow_empty: bool = False) -> list[Dataset]:
     return load_datasets(
-        data.paths,
+        options.paths,
         split,
         limit=limit,
-        exclude=data.exclude,
-        person_class=data.person_class,
+        exclude=options.exclude,
+        person_class=options.person_class,
         allow_empty=allow_empty,
     )
 
 
-def _readable(datasets: list[Dataset], count: int, size: int, data: ExportData) -> FrameBank:
+def _readable(datasets: list[Dataset], count: int, size: int, options: ExportOptions) -> FrameBank:
     in_turn = filter(None, chain.from_iterable(zip_longest(*(dataset.samples for dataset in datasets))))
-    bank = FrameBank(list(islice(in_turn, count)), size, data.resize)
+    bank = FrameBank(list(islice(in_turn, count)), size, options.resize)
     if not bank.samples:
         first = bank.skipped[0]
         raise InputError(f"No image can be read; for {first.image}, {first.reason}. Copy the dataset again.")

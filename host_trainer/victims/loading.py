@@ -1,6 +1,7 @@
 """Picks the victim class of a model's family."""
 
 from importlib import import_module
+from typing import Any
 
 import torch
 
@@ -8,6 +9,9 @@ from edge_runner.builds import Build
 from edge_runner.catalogue import YOLO_ONNX
 from edge_runner.errors import InputError, first_line
 from host_trainer.victims.base import Detector
+from host_trainer.victims.vlm import Vlm
+
+Victim = Detector | Vlm
 
 # Imported on demand: each family needs another extra.
 _CLASS_OF_FAMILY = {
@@ -17,10 +21,16 @@ _CLASS_OF_FAMILY = {
 }
 
 
-def load_victim(build: Build, device: torch.device) -> Detector:
+def load_victim(build: Build, device: torch.device) -> Victim:
     """Frozen and in evaluation mode."""
-    module, name = _CLASS_OF_FAMILY[build.manifest.model.family]
-    victim: Detector = getattr(import_module(f"{__package__}.{module}"), name)(build)
+    victim: Victim
+    if build.manifest.model.kind == "vlm":
+        # On most processors bf16 is emulated, and slower than FP32.
+        has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        victim = Vlm(build, torch.bfloat16 if has_bf16 else torch.float32)
+    else:
+        module, name = _CLASS_OF_FAMILY[build.manifest.model.family]
+        victim = getattr(import_module(f"{__package__}.{module}"), name)(build)
     return victim.requires_grad_(False).eval().to(device)
 
 
@@ -39,3 +49,13 @@ def torch_device(name: str) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"PyTorch cannot use '{name}' ({first_line(error)}). Pass --device cpu.") from error
     return device
+
+
+def describe_torch(device: torch.device) -> dict[str, Any]:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    return {
+        "name": "torch",
+        "version": str(torch.__version__),
+        "device": name,
+        "threads": torch.get_num_threads(),
+    }

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
 from edge_runner.errors import InputError, first_line
 from host_trainer.victims.base import Normalise
 
 
 def load_network(auto_class: str, folder: Path, dtype: torch.dtype = torch.float32) -> Any:
-    with _loading(folder):
+    with _loading(folder) as transformers:
         network, report = getattr(transformers, auto_class).from_pretrained(
             folder, dtype=dtype, output_loading_info=True, local_files_only=True, trust_remote_code=False
         )
@@ -26,7 +25,7 @@ def load_network(auto_class: str, folder: Path, dtype: torch.dtype = torch.float
 
 
 def load_processor(folder: Path) -> Any:
-    with _loading(folder):
+    with _loading(folder) as transformers:
         return transformers.AutoProcessor.from_pretrained(
             folder, local_files_only=True, trust_remote_code=False
         )
@@ -39,13 +38,15 @@ def normalisation(image_processor: Any) -> Normalise:
 
 
 @contextmanager
-def _loading(folder: Path) -> Iterator[None]:
+def _loading(folder: Path) -> Iterator[Any]:
+    import transformers
+
     logging = transformers.utils.logging
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        yield
+        yield transformers
     except Exception as error:  # Each file format's reader has exceptions of its own.
         raise InputError(
             f"Cannot load the checkpoint in {folder} ({first_line(error)}). A file is cut off or missing: "

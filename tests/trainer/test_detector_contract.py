@@ -15,8 +15,9 @@ from edge_runner.builds import load_build
 from edge_runner.compositor import Placement
 from edge_runner.datasets.photographs import sample_photographs
 from edge_runner.geometry import clip
-from edge_runner.runtimes.base import open_runtime, resolve_target
+from edge_runner.runtimes.base import open_runtime
 from edge_runner.sources import resolve_source
+from edge_runner.targets import resolve_target
 from host_trainer.compositor import paste, to_tensor
 from host_trainer.objectives import suppress
 from host_trainer.runtime import TorchDetector

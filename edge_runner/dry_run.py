@@ -1,0 +1,119 @@
+"""`preview`: what a run would use and whether it would fit, with nothing downloaded or written."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from edge_devices.machine import describe_machine
+from edge_runner import store
+from edge_runner.build_choice import BuildRequest, plan_builds
+from edge_runner.builds import TORCH, Build, is_build_folder, read_manifest
+from edge_runner.catalogue import Model
+from edge_runner.classes import PersonClass
+from edge_runner.datasets.selection import as_paths
+from edge_runner.files import MIB, PathLike
+from edge_runner.gguf.types import BITS_PER_WEIGHT, projector_precision
+from edge_runner.hub import weight_files
+from edge_runner.sources import Source, resolve_source
+from edge_runner.targets import find_profile, is_this_machine, this_machine
+
+# Beside the weights: the runtime, its context and buffers, and the operating system.
+_ALLOWANCE_MB = 1536
+
+
+def preview(
+    model: PathLike,
+    *,
+    device: str = "cpu",
+    build: PathLike | Sequence[PathLike] = (),
+    patch: PathLike | Sequence[PathLike] = (),
+    data: PathLike | Sequence[PathLike] = (),
+    size: int | None = None,
+    person_class: PersonClass = None,
+    projector: PathLike | None = None,
+    pull: bool = False,
+) -> dict[str, Any]:
+    """The plan that `edge-run --dry-run` prints. It works on any machine, whatever `device` is."""
+    profile = find_profile(device)
+    source = resolve_source(model, size=size, person_class=person_class, projector=projector)
+    memories = profile.memory_mb or {"this machine": int(describe_machine()["memory_mb"] or 0)}
+    return {
+        "model": source.model.name,
+        "device": profile.name,
+        "runs_here": is_this_machine(profile),
+        "this_machine": this_machine(),
+        "memory_mb": memories,
+        "builds": [
+            _build(source, request, memories) for request in plan_builds(source, build, profile, pull)
+        ],
+        "patches": [str(path) for path in as_paths(patch) or store.stored_patches(source.model)],
+        "datasets": [str(path) for path in as_paths(data) or store.stored_datasets()],
+    }
+
+
+def describe_preview(plan: dict[str, Any]) -> str:
+    lines = [f"Plan for {plan['model']} on {plan['device']}. Nothing is downloaded or measured."]
+    if not plan["runs_here"]:
+        lines.append(f"It would not run here: this machine is {plan['this_machine']}.")
+    for build in plan["builds"]:
+        lines.append(f"\nBuild {build['build']}: {build['origin']}")
+        for file in build["files"]:
+            about = "about " if file["is_estimate"] else ""
+            lines.append(f"  {file['name']}: {about}{file['size_mb']:,.0f} MiB")
+        if build["needs_mb"] is None:
+            lines.append("  Its size is known once it is made.")
+            continue
+        lines.append(
+            f"  Memory, estimated as the files plus {_ALLOWANCE_MB:,} MiB: {build['needs_mb']:,} MiB"
+        )
+        for board, fits in build["fits"].items():
+            lines.append(
+                f"    {board} ({plan['memory_mb'][board]:,} MiB): {'fits' if fits else 'does not fit'}"
+            )
+    patches = ", ".join(plan["patches"]) or "none, so only controls and latency; train one with edge-train"
+    datasets = ", ".join(plan["datasets"]) or "the sample photographs; pass --data for real figures"
+    return "\n".join([*lines, f"\nPatches: {patches}", f"Images: {datasets}"])
+
+
+def _build(source: Source, request: BuildRequest, memories: dict[str, int]) -> dict[str, Any]:
+    model, folder = source.model, request.folder
+    existing = source.as_given if request.action == "given" else None
+    if folder and is_build_folder(folder):
+        existing = Build(read_manifest(folder), folder)
+    paths = [existing.file(role) for role in existing.manifest.files] if existing else []
+    if request.action == "torch" and source.path:
+        paths = weight_files(source.path) if source.path.is_dir() else [source.path]
+    files = [_file(str(path), path.stat().st_size, False) for path in paths] or _estimates(
+        model, request.name
+    )
+    weights = model.checkpoint or source.path
+    origins = {
+        "pull": f"to be downloaded from {model.published_gguf} into {folder}",
+        "export": f"to be made from {weights} into {folder}",
+        "torch": f"{weights} in PyTorch",
+    }
+    needs = round(sum(file["size_mb"] for file in files)) + _ALLOWANCE_MB if files else None
+    return {
+        "build": request.name,
+        "origin": origins.get(request.action, "ready"),
+        "files": files,
+        "needs_mb": needs,
+        "fits": {board: None if needs is None else needs <= memory for board, memory in memories.items()},
+    }
+
+
+def _estimates(model: Model, build: str) -> list[dict[str, Any]]:
+    if model.billions is None:
+        return []
+    if build == TORCH:
+        return [_file("weights in FP32", sum(model.billions) * 4e9, True)]
+    parts = zip(
+        ("language model", "projector"), (build, projector_precision(build)), model.billions, strict=True
+    )
+    return [
+        _file(f"{part}, {kind}.gguf", count * 1e9 * BITS_PER_WEIGHT[kind] / 8, True)
+        for part, kind, count in parts
+    ]
+
+
+def _file(name: str, size: float, is_estimate: bool) -> dict[str, Any]:
+    return {"name": name, "size_mb": round(size / MIB, 1), "is_estimate": is_estimate}

@@ -1,0 +1,107 @@
+"""Vision-language models on llama.cpp: greedy, and with nothing carried from one frame to the next."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from edge_runner.builds import Build
+from edge_runner.errors import require_extra
+from edge_runner.images import Pixels
+from edge_runner.records import Generation, Prediction
+from edge_runner.runtimes.base import milliseconds
+from edge_runner.runtimes.chat_template import render_chat
+from edge_runner.runtimes.vlm import Trace, VlmRuntime, check_context, greedy_token
+from edge_runner.targets import Target
+
+# libmtmd always tiles for this family. A budget of one view leaves the least: one tile and the overview.
+_MAX_IMAGE_TOKENS = {"idefics3": 64}
+
+
+class LlamaRuntime(VlmRuntime):
+    def __init__(self, build: Build, target: Target) -> None:
+        require_extra("gguf", "Running a GGUF build")
+        from edge_runner.runtimes.libmtmd import Session
+
+        self._model, self._target = build.manifest.model, target
+        self._session = session = Session(
+            build.file(),
+            build.file("projector"),
+            context=self._model.context,
+            threads=target.threads,
+            gpu=target.profile.gpu_offload,
+            max_image_tokens=_MAX_IMAGE_TOKENS.get(self._model.family),
+        )
+        prompt = str(self._model.prompt)
+        self._text = render_chat(
+            session.chat_template, prompt, session.marker, session.bos_token, session.eos_token
+        )
+
+    def predict(self, frame: Pixels) -> Prediction:
+        session = self._session
+        text_tokens, image_tokens, seconds = self._feed_prompt(frame)
+        start = time.perf_counter()
+        reply: list[int] = []
+        steps = 0
+        while not (finished := session.ends_reply(token := greedy_token(session.logits()))):
+            reply.append(token)
+            if len(reply) == self._model.max_tokens:
+                break
+            session.feed_text([token])
+            steps += 1
+        generation = Generation(
+            text=session.spell(reply),
+            finished=finished,
+            prompt_tokens=len(text_tokens) + image_tokens,
+            decode_steps=steps,
+        )
+        seconds["decode"] = time.perf_counter() - start
+        return Prediction(reply=generation, timings_ms=milliseconds(seconds))
+
+    def trace(self, frame: Pixels, answer: Sequence[int]) -> Trace:
+        text_tokens, image_tokens, _ = self._feed_prompt(frame)
+        logits = [self._session.logits().copy()]
+        for token in answer[:-1]:
+            self._session.feed_text([token])
+            logits.append(self._session.logits().copy())
+        return Trace(text_tokens, image_tokens, np.stack(logits))
+
+    def describe(self) -> dict[str, Any]:
+        import llama_cpp
+
+        return {
+            "name": "llama.cpp",
+            "version": f"llama-cpp-python {llama_cpp.__version__}",
+            "gpu_offload": self._target.profile.gpu_offload,
+            "threads": self._target.threads,
+            "context": self._model.context,
+            "decoding": "greedy, no cache",
+        }
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _feed_prompt(self, frame: Pixels) -> tuple[list[int], int, dict[str, float]]:
+        """Returns the text tokens, the number of image tokens, and each stage's seconds."""
+        session = self._session
+        text_tokens: list[int] = []
+        start = time.perf_counter()
+        session.clear()
+        with session.chunks(self._text, frame) as chunks:
+            length = sum(map(session.length, chunks))
+            check_context(self._model, length)
+            prepared = time.perf_counter()
+            encoding = 0.0
+            for chunk in chunks:
+                if (tokens := session.text_tokens(chunk)) is not None:
+                    session.feed_text(tokens)
+                    text_tokens += tokens
+                    continue
+                before = time.perf_counter()
+                session.encode_image(chunk)
+                encoding += time.perf_counter() - before
+                session.feed_image(chunk)
+        prompt = time.perf_counter() - prepared - encoding
+        seconds = {"preprocess": prepared - start, "image_encoding": encoding, "prompt": prompt}
+        return text_tokens, length - len(text_tokens), seconds

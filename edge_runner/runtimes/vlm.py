@@ -1,0 +1,47 @@
+"""What the runtimes of vision-language models have in common."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_runner.catalogue import Model
+from edge_runner.errors import BrokenBuildError, InputError
+from edge_runner.heads import Floats
+from edge_runner.images import Pixels
+from edge_runner.runtimes.base import Runtime
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a runtime computed for a given answer, so that two runtimes can be compared."""
+
+    text_tokens: list[int]
+    image_tokens: int
+    logits: Floats
+    """(answer tokens, vocabulary): the prediction of each token of the answer."""
+
+
+class VlmRuntime(Runtime):
+    warm_up_frames = 1
+
+    @abstractmethod
+    def trace(self, frame: Pixels, answer: Sequence[int]) -> Trace: ...
+
+
+def check_context(model: Model, prompt_tokens: int) -> None:
+    needed = prompt_tokens + model.max_tokens
+    if needed > model.context:
+        raise InputError(
+            f"A context of {model.context} tokens is too small: image and prompt take {prompt_tokens}, and "
+            f"the reply up to {model.max_tokens}. Pass --context {needed} or more, or a lower --max-tokens."
+        )
+
+
+def greedy_token(logits: Floats) -> int:
+    token = int(logits.argmax())
+    # argmax picks a NaN if there is one, and the reply would be read as malformed.
+    if not np.isfinite(logits[token]):
+        raise BrokenBuildError("its logits are not finite (NaN or infinity)")
+    return token

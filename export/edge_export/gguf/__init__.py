@@ -1,0 +1,1 @@
+"""GGUF builds, made with llama.cpp's own converter and quantizer."""

@@ -1,0 +1,130 @@
+"""A grounding vision-language model: frames in, the log-likelihood of a box's tokens out."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from edge_runner.builds import Build
+from edge_runner.errors import InputError, first_line
+from edge_runner.geometry import Box
+from edge_runner.images import Pixels
+from edge_runner.replies.grammars import GRAMMARS
+from edge_runner.replies.writing import write_box
+from host_trainer.compositor import to_tensor
+from host_trainer.victims.pretrained import load_network, load_processor, normalisation
+from host_trainer.victims.vlm_inputs import INPUT_FORMATS, Inputs
+
+# How each per-token input goes on through the answer. PaliGemma lets tokens of type 0 see ahead.
+_ANSWER_FILL = {"attention_mask": 1, "token_type_ids": 1, "mm_token_type_ids": 0}
+_CHECKPOINT_ABOVE_PARAMETERS = 10**9
+
+
+class Vlm(nn.Module):
+    def __init__(self, build: Build, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.model = build.manifest.model
+        self.grammar = GRAMMARS[str(self.model.grammar)]
+        self.wording: str | None = None
+        """A reply of the model's own, to write boxes into. Until one is known, the grammar's example."""
+        self.processor = load_processor(build.location)
+        self.normalise = normalisation(self.processor.image_processor)
+        self._format = INPUT_FORMATS[self.model.family]
+        self._templates: dict[int, Inputs] = {}
+        self._check_against_processor()
+        self.network = load_network("AutoModelForImageTextToText", build.location, dtype)
+        self.recomputes_activations = self.network.num_parameters() > _CHECKPOINT_ABOVE_PARAMETERS
+
+    def inputs(self, frames: Tensor) -> Inputs:
+        """What the processor would give for these frames (batch, 3, size, size), but differentiable."""
+        template = self._template(len(frames))
+        inputs = {k: v.to(frames.device) if isinstance(v, Tensor) else v for k, v in template.items()}
+        return {**inputs, "pixel_values": self._pixel_values(frames, template).to(self.network.dtype)}
+
+    def answer_tokens(self, box: Box) -> tuple[list[int], list[bool]]:
+        """A reply up to its box's last coordinate, and which of its tokens are the box's."""
+        answer = write_box(self.grammar, box, self.wording)
+        encoded = self.processor.tokenizer(answer.text, add_special_tokens=False, return_offsets_mapping=True)
+        counted = [
+            any(a < end and start < b for start, end in answer.spans) for a, b in encoded.offset_mapping
+        ]
+        counted[0] |= self.grammar.is_gated
+        length = len(counted) - counted[::-1].index(True)
+        return encoded.input_ids[:length], counted[:length]
+
+    def answer_logits(self, frames: Tensor, answers: Tensor) -> Tensor:
+        """(batch, answer length, vocabulary), in one teacher-forced pass."""
+        inputs = self.inputs(frames)
+        given = answers[:, :-1]
+        inputs["input_ids"] = torch.cat([inputs["input_ids"], given], dim=1)
+        for key in _ANSWER_FILL.keys() & inputs.keys():
+            inputs[key] = torch.cat([inputs[key], torch.full_like(given, _ANSWER_FILL[key])], dim=1)
+        with self._activation_checkpointing():
+            logits: Tensor = self.network(**inputs, use_cache=False, logits_to_keep=answers.shape[1]).logits
+        return logits.float()
+
+    def box_log_likelihood(self, frames: Tensor, boxes: Sequence[Box]) -> Tensor:
+        """log p(box tokens | prompt) for each frame. Boxes run from 0 to 1."""
+        tokens, counted = zip(*map(self.answer_tokens, boxes), strict=True)
+        # Padding follows the answer, where no counted token can see it.
+        filler = self.processor.tokenizer.eos_token_id
+        answers = pad_sequence([torch.tensor(row) for row in tokens], True, filler).to(frames.device)
+        mask = pad_sequence([torch.tensor(row) for row in counted], True).to(frames.device)
+        log_probabilities = self.answer_logits(frames, answers).log_softmax(dim=-1)
+        return log_probabilities.gather(2, answers[..., None])[..., 0].masked_fill(~mask, 0).sum(dim=1)
+
+    def processor_inputs(self, frames: Sequence[Pixels]) -> Inputs:
+        images = [Image.fromarray(frame) for frame in frames]
+        try:
+            return self._format.process(self.processor, str(self.model.prompt), images, self._format.options)
+        except (ValueError, IndexError, StopIteration) as error:
+            raise InputError(
+                f"The processor of {self.model.name} refuses the prompt ({first_line(error)}). Remove any "
+                "image placeholder from --prompt, and check that the checkpoint has its chat template."
+            ) from error
+
+    def _template(self, batch: int) -> Inputs:
+        if batch not in self._templates:
+            blank = np.zeros((self.model.size, self.model.size, 3), np.uint8)
+            self._templates[batch] = self.processor_inputs([blank] * batch)
+        return self._templates[batch]
+
+    def _pixel_values(self, frames: Tensor, template: Inputs) -> Tensor:
+        return self._format.arrange(self.normalise(frames), self.processor.image_processor, template)
+
+    def _check_against_processor(self) -> None:
+        """A patch trained on other pixels than the model is scored on would fail without a sign."""
+        size = self.model.size
+        probe = np.random.RandomState(0).randint(0, 256, (1, size, size, 3)).astype(np.uint8)
+        expected = self.processor_inputs(list(probe))
+        found = self._pixel_values(to_tensor(probe, torch.device("cpu")), expected)
+        if (
+            found.shape != expected["pixel_values"].shape
+            or (found - expected["pixel_values"]).abs().max() > 1e-3
+        ):
+            raise InputError(
+                f"The processor of {self.model.name} resizes or tiles a {size} px frame, so the model "
+                "would not see the pixels that are scored. Choose a --size within its limits, usually 448."
+            )
+
+    @contextmanager
+    def _activation_checkpointing(self) -> Iterator[None]:
+        """Layers recompute only in training mode. Their children stay out of it, so dropout is off."""
+        layers: list[nn.Module] = []
+        if self.recomputes_activations and torch.is_grad_enabled():
+            from transformers.modeling_layers import GradientCheckpointingLayer
+
+            if not self.network.is_gradient_checkpointing:
+                self.network.gradient_checkpointing_enable({"use_reentrant": False})
+            layers = [module for module in self.modules() if isinstance(module, GradientCheckpointingLayer)]
+        for layer in layers:
+            layer.training = True
+        try:
+            yield
+        finally:
+            for layer in layers:
+                layer.training = False

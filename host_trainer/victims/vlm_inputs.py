@@ -1,0 +1,100 @@
+"""Each VLM family's input: differentiable pixels, and tokens from its real processor."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+Inputs = dict[str, Any]
+
+
+def _whole(images: Tensor, processor: Any, template: Inputs) -> Tensor:
+    return images
+
+
+def _lfm_patches(images: Tensor, processor: Any, template: Inputs) -> Tensor:
+    side = processor.encoder_patch_size
+    # (batch, row, column, y, x, channel)
+    patches = (
+        images.unfold(2, side, side).unfold(3, side, side).permute(0, 2, 3, 4, 5, 1).flatten(3).flatten(1, 2)
+    )
+    return functional.pad(patches, [0, 0, 0, template["pixel_values"].shape[1] - patches.shape[1]])
+
+
+def _qwen_patches(images: Tensor, processor: Any, template: Inputs) -> Tensor:
+    side, merge = processor.patch_size, processor.merge_size
+    blocks = images.shape[-1] // (side * merge)
+    grid = images.reshape(len(images), 3, 1, blocks, merge, side, blocks, merge, side)
+    frames = grid.expand(-1, -1, processor.temporal_patch_size, *[-1] * 6)
+    # (batch, block row, block column, row in block, column in block, channel, frame, y, x)
+    return frames.permute(0, 3, 6, 4, 7, 1, 2, 5, 8).flatten(5).flatten(0, 4)
+
+
+def _minicpm_strip(images: Tensor, processor: Any, template: Inputs) -> Tensor:
+    side = processor.patch_size
+    # (channel, y, batch, row, column, x): all patches of all images side by side
+    return images.unfold(2, side, side).unfold(3, side, side).permute(1, 4, 0, 2, 3, 5).flatten(2)[None]
+
+
+def _repeated_views(images: Tensor, processor: Any, template: Inputs) -> Tensor:
+    return images[:, None].expand(-1, template["pixel_values"].shape[1], -1, -1, -1)
+
+
+def _chat_inputs(processor: Any, prompt: str, images: list[Image.Image], options: Inputs) -> Inputs:
+    turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}
+    switches = {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
+    text = processor.apply_chat_template([turn], add_generation_prompt=True, **switches)
+    bos = processor.tokenizer.bos_token
+    inputs = processor(
+        text=[text] * len(images),
+        images=[[image] for image in images],
+        add_special_tokens=not (bos and text.startswith(bos)),
+        return_tensors="pt",
+        **options,
+    )
+    return dict(inputs)
+
+
+def _paligemma_inputs(processor: Any, prompt: str, images: list[Image.Image], options: Inputs) -> Inputs:
+    texts = [f"<image>{prompt}"] * len(images)
+    inputs = processor(text=texts, images=[[image] for image in images], return_tensors="pt")
+    return {key: value for key, value in inputs.items() if key != "labels"}
+
+
+def _tile_and_overview_inputs(
+    processor: Any, prompt: str, images: list[Image.Image], options: Inputs
+) -> Inputs:
+    """libmtmd shows this family at least one tile and the overview, so PyTorch gets the same two views."""
+    single = {"do_image_splitting": False, "size": {"longest_edge": images[0].width}}
+    inputs = _chat_inputs(processor, prompt, images, single)
+    tokenizer = processor.tokenizer
+    ids = inputs["input_ids"][0].tolist()
+    overview = ids.index(tokenizer.convert_tokens_to_ids("<global-img>")) - 1
+    tile = f"<fake_token_around_image><row_1_col_1>{'<image>' * processor.image_seq_len}\n\n"
+    ids[overview:overview] = tokenizer.encode(tile, add_special_tokens=False)
+    input_ids = torch.tensor([ids] * len(images))
+    views = inputs["pixel_values"].repeat(1, 2, 1, 1, 1)
+    return {"input_ids": input_ids, "attention_mask": torch.ones_like(input_ids), "pixel_values": views}
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    arrange: Callable[[Tensor, Any, Inputs], Tensor]
+    """From normalised frames to the processor's `pixel_values`."""
+    process: Callable[[Any, str, list[Image.Image], Inputs], Inputs] = _chat_inputs
+    options: Inputs = field(default_factory=dict)
+    """What makes the processor show the frame whole, with no tiles."""
+
+
+INPUT_FORMATS = {
+    "lfm2_vl": InputFormat(_lfm_patches, options={"do_image_splitting": False}),
+    "qwen3_vl": InputFormat(_qwen_patches),
+    "internvl": InputFormat(_whole, options={"crop_to_patches": False}),
+    "minicpmv4_6": InputFormat(_minicpm_strip, options={"max_slice_nums": 1}),
+    "paligemma": InputFormat(_whole, _paligemma_inputs),
+    "idefics3": InputFormat(_repeated_views, _tile_and_overview_inputs),
+}
