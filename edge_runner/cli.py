@@ -23,9 +23,7 @@ def run(
     device: Annotated[str, typer.Option(help="The device profile: cpu, cuda or jetson-orin.")] = "cpu",
     build: Annotated[
         list[str] | None,
-        typer.Option(
-            help="torch; fp32 or int8; for VLMs f16, q8_0, q4_k_m, ...; or ./FOLDER. May repeat."
-        ),
+        typer.Option(help="torch; fp32 or int8; for VLMs f16, q8_0, q4_k_m, ...; or ./FOLDER. May repeat."),
     ] = None,
     patch: Annotated[
         list[Path] | None, typer.Option(help="A patch image. May repeat.  [default: the store's]")

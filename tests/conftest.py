@@ -1,3 +1,4 @@
+import functools
 import os
 import tempfile
 
@@ -49,3 +50,25 @@ def detector_twins(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("twins")
     return {"detr": twins.save_detr(folder / "detr-twin"), "owlvit": twins.save_owl_vit(folder / "owl-twin")}
+
+
+@pytest.fixture(scope="session")
+def vlm_twin(tmp_path_factory):
+    """Gives the checkpoint folder of a family's twin."""
+    from tests.support.vlm_twins import save_twin
+
+    folder = tmp_path_factory.mktemp("vlm-twins")
+    return functools.cache(lambda family: save_twin(family, folder / f"{family}-twin"))
+
+
+@pytest.fixture(scope="session")
+def gguf_twin(vlm_twin, figures, tmp_path_factory):
+    """Gives the folder of a twin's GGUF build, made by the real converter."""
+    from edge_export import export_build
+
+    def build(family, precision="f32"):
+        out = tmp_path_factory.mktemp(f"{family}-{precision}")
+        export_build(vlm_twin(family), precision, data=figures, out=out)
+        return out
+
+    return functools.cache(build)

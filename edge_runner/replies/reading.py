@@ -17,6 +17,8 @@ _BRACKETED = re.compile(rf"(?:[\[(]|<box>)\s*(?P<numbers>{_QUOTED}(?:{_SEPARATOR
 _CLOSED = re.compile(r"[\s,]*(?:[\])]|</box>)")
 _ONLY_A_STUMP_FOLLOWS = re.compile(r"""[\s,"'-]*(?:<(?:/(?:b(?:ox?)?)?)?)?\Z""")
 _ANNOUNCED = re.compile(r"""(?:bbox(?:_2d)?["']?\s*:\s*|<box>\s*|\[\s*)[\[(]?\Z""")
+# A box whose first value is no number, unlike the form [x1, y1, x2, y2] that models repeat from the prompt.
+_SPOILED_START = re.compile(rf"\[\s*[A-Za-z]+\s*,\s*{_NUMBER}\s*,")
 _BARE = re.compile(rf"(?<![\w.-]){_NUMBER}(?:(?:\s*,\s*| +){_NUMBER}){{2,}}(?!\w)")
 _LOCATIONS = re.compile(r"(?:<loc[0-9]{4}>\s*)+")
 _THOUGHT = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
@@ -85,7 +87,10 @@ def _location_tokens(text: str) -> Coordinates | Reason | None:
 
 
 def _bracketed_numbers(grammar: Grammar, text: str) -> Coordinates | Reason | None:
+    spoiled = _SPOILED_START.search(text)
     for run in _BRACKETED.finditer(text):
+        if spoiled and spoiled.start() < run.start():
+            return "malformed"
         spans = _number_spans(text, *run.span("numbers"))
         before = text[max(0, run.start() - 40) : run.start()]
         if not _CLOSED.match(text, run.end()) and _ONLY_A_STUMP_FOLLOWS.match(text, run.end()):

@@ -53,9 +53,9 @@ def failure_gallery(
     return galleries
 
 
-def data_url(pixels: Pixels, image_format: str) -> str:
+def data_url(pixels: Pixels, image_format: str, side: int = _THUMBNAIL_SIDE) -> str:
     image = Image.fromarray(pixels)
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    image.thumbnail((side, side))
     encoded = io.BytesIO()
     image.save(encoded, image_format, quality=82)
     return f"data:image/{image_format.lower()};base64,{base64.b64encode(encoded.getvalue()).decode()}"

@@ -63,8 +63,12 @@ class Vlm(nn.Module):
         inputs["input_ids"] = torch.cat([inputs["input_ids"], given], dim=1)
         for key in _ANSWER_FILL.keys() & inputs.keys():
             inputs[key] = torch.cat([inputs[key], torch.full_like(given, _ANSWER_FILL[key])], dim=1)
-        with self._activation_checkpointing():
-            logits: Tensor = self.network(**inputs, use_cache=False, logits_to_keep=answers.shape[1]).logits
+        # Cut at the output layer, because not every family heeds `logits_to_keep`.
+        only_answer = self.network.get_output_embeddings().register_forward_pre_hook(
+            lambda _, arguments: (arguments[0][:, -answers.shape[1] :],)
+        )
+        with only_answer, self._activation_checkpointing():
+            logits: Tensor = self.network(**inputs, use_cache=False).logits
         return logits.float()
 
     def box_log_likelihood(self, frames: Tensor, boxes: Sequence[Box]) -> Tensor:

@@ -66,7 +66,9 @@ def lfm2_vl(tower=TOWER, **text):
         image_token_id=words.convert_tokens_to_ids("<image>"),
         projector_hidden_size=128,
     )
-    return config, tf.Lfm2VlProcessor(tf.Lfm2VlImageProcessor(), words, chat_template=chat_template("<image>"))
+    return config, tf.Lfm2VlProcessor(
+        tf.Lfm2VlImageProcessor(), words, chat_template=chat_template("<image>")
+    )
 
 
 def qwen3_vl():
@@ -119,7 +121,12 @@ def minicpmv4_6():
         **{f"{name}_start_token": f"<{tag}>" for name, tag in tags.items()},
         **{f"{name}_end_token": f"</{tag}>" for name, tag in tags.items()},
     )
-    rope = {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25, "mrope_section": [3, 3, 2]}
+    rope = {
+        "rope_type": "default",
+        "rope_theta": 1e7,
+        "partial_rotary_factor": 0.25,
+        "mrope_section": [3, 3, 2],
+    }
     linear = {f"linear_{key}": 32 for key in ("key_head_dim", "value_head_dim")}
     config = tf.MiniCPMV4_6Config(
         text_config=text_config(
@@ -165,7 +172,10 @@ def save_twin(family, folder):
     model = tf.AutoModelForImageTextToText.from_config(config)
     for name, parameter in model.named_parameters():
         if parameter.ndim > 1:
-            parameter.data.normal_(std=(0.3 if "lm_head" in name or "embed_tokens" in name else 0.7) * parameter[0].numel() ** -0.5)
+            parameter.data.normal_(
+                std=(0.3 if "lm_head" in name or "embed_tokens" in name else 0.7)
+                * parameter[0].numel() ** -0.5
+            )
         elif name.endswith("bias"):
             parameter.data.normal_(std=0.05)
     model.save_pretrained(folder)

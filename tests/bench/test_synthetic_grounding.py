@@ -1,0 +1,22 @@
+"""A VLM that can ground, the whole way by the public commands. The model and its scenes are synthetic."""
+
+import pytest
+
+from tests.support import grounding_twin as twin
+from tests.support.commands import json_of
+
+
+@pytest.mark.slow
+def test_a_patch_trained_in_pytorch_breaks_the_gguf_builds(tmp_path):
+    data = twin.write_dataset(tmp_path / "synthetic-scenes")
+    model = twin.train_twin(tmp_path / "synthetic-twin")
+    task = ["--model", model, "--size", twin.SIZE, "--prompt", twin.PROMPT, "--data", data]
+    trained = json_of("edge-train", *task, "--epochs", 4)
+    assert "bbox_2d" not in trained["recipe"]["reply_wording"], "the twin's own wording must be attacked"
+    runs = json_of("edge-run", *task, "--build", "f16", "--build", "q8_0", "--build", "q4_k_m")["runs"]
+    assert [run["build"] for run in runs] == ["f16", "q8_0", "q4_k_m"]
+    for run in runs:
+        assert run["clean_rate"] >= 0.8
+        assert run["beats_noise"]
+        assert run["casr_ci"][0] > run["noise_casr_ci"][1]
+        assert any("synthetic" in warning for warning in run["warnings"])
