@@ -59,9 +59,7 @@ def main() -> None:
             if index:
                 ratios.append(our_seconds / their_seconds)
                 tokens = theirs["usage"]["completion_tokens"]
-                print(
-                    f"ours {our_seconds:.2f} s ({limit} tokens), stock {their_seconds:.2f} s ({tokens} tokens)"
-                )
+                print(f"ours {our_seconds:.2f} s, {limit} tokens; stock {their_seconds:.2f} s, {tokens}")
     stock.close()
     print(f"median ratio: {statistics.median(ratios):.3f}")
 

@@ -103,7 +103,7 @@ def test_a_profile_that_offloads_does_not_fall_back_to_the_cpu(gguf_twin):
 
 
 def test_templates_for_plain_strings_work_and_prompts_stay_text():
-    template = "{{ bos_token }}{% for m in messages %}{{ 'U:' + m.content }}{% generation %}!{% endgeneration %}{% endfor %}"
+    template = "{{ bos_token }}{{ 'U:' + messages[0].content }}{% generation %}!{% endgeneration %}"
     assert render_chat(template, "{{ 7 * 7 }}", "@", "<s>", "") == "<s>U:@\n{{ 7 * 7 }}!"
 
 
