@@ -8,7 +8,7 @@ from typing import Literal
 
 from edge_devices.profile import Profile
 from edge_runner import store
-from edge_runner.builds import ONNX_BUILDS, TORCH, Build, is_build_folder, load_build
+from edge_runner.builds import ONNX_BUILDS, TORCH, Build, is_build_folder, load_build, read_manifest
 from edge_runner.catalogue import Model
 from edge_runner.classes import PersonClass
 from edge_runner.console import log
@@ -108,7 +108,7 @@ def _by_name(source: Source, name: str, profile: Profile, pull: bool) -> BuildRe
         return BuildRequest(name, "torch")
     exported, pulled = (store.build_folder(model, name, published=flag) for flag in (False, True))
     for folder in [pulled] if pull else [exported, pulled]:
-        if is_build_folder(folder):
+        if is_build_folder(folder) and not read_manifest(folder).is_broken:
             return BuildRequest(name, "open", folder)
     # A board has neither the memory nor, usually, the torch that converting takes.
     if pull or (model.published_gguf and (profile.soc or not has_extra("convert"))):
@@ -126,7 +126,7 @@ def _obtain(source: Source, request: BuildRequest, options: ExportOptions) -> Bu
         with sole_writer(folder / ".lock", folder):
             pull_build(model, request.name, folder)
     elif request.action == "export":
-        log.info("The store has no %s build of %s; exporting it.", request.name, model.name)
+        log.info("The store has no sound %s build of %s; exporting it.", request.name, model.name)
         load_plugin(EXPORTERS, "host")(source, request.name, folder, options)
     build = load_build(folder)
     other = build.manifest.model

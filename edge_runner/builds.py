@@ -10,6 +10,7 @@ from edge_runner.catalogue import Model
 from edge_runner.errors import InputError
 from edge_runner.files import file_sha256, read_text, write_atomically
 from edge_runner.heads import Head
+from edge_runner.protocol import Resize
 from edge_runner.stored import Data, Stored, parse_stored
 
 MANIFEST = "manifest.json"
@@ -24,6 +25,8 @@ class BuildFile(Data):
 
 class Calibration(Data):
     method: str
+    datasets: list[str]
+    resize: Resize
     images: list[str]
     marks: list[str]
     """See `Sample.marks`."""
@@ -51,6 +54,10 @@ class Manifest(Stored):
     tools: dict[str, str] = {}
     parity: Parity | None = None
     """None where the build is the source itself."""
+
+    @property
+    def is_broken(self) -> bool:
+        return self.parity is not None and self.parity.verdict == "broken"
 
 
 @dataclass(frozen=True)

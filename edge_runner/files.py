@@ -30,7 +30,7 @@ _BYTE_ORDER_MARKS = (
 
 def absolute(path: PathLike) -> Path:
     """Links are kept, as the name of a link is the name that the user chose."""
-    return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
 
 
 def check_file(path: Path, max_bytes: int) -> None:

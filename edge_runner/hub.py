@@ -6,7 +6,8 @@ from edge_runner.console import log
 from edge_runner.errors import InputError, first_line, require_extra
 from edge_runner.files import file_sha256, fingerprint
 
-_CHECKPOINT_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.safetensors"]
+_SETTINGS_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
+_CHECKPOINT_FILES = [*_SETTINGS_FILES, "*.safetensors"]
 
 
 def download_checkpoint(repository: str) -> Path:
@@ -40,6 +41,12 @@ def checkpoint_sha256(folder: Path) -> str:
     if not weights:
         raise InputError(f"{folder} holds no weights (*.safetensors). Save it again with save_pretrained.")
     return fingerprint([file_sha256(file) for file in [folder / "config.json", *weights]])
+
+
+def folder_sha256(folder: Path) -> str:
+    """Also of the processor, tokenizer and chat template, which users edit in their own checkpoints."""
+    small = (file for pattern in _SETTINGS_FILES for file in sorted(folder.glob(f"[!.]{pattern}")))
+    return fingerprint([checkpoint_sha256(folder), *map(file_sha256, small)])
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -90,8 +90,7 @@ def claim_folder(folder: Path, plan: RunPlan, overwrite: bool) -> RunPlan:
     elif (folder / PLAN).exists():
         earlier = read_plan(folder)
         if earlier.id == plan.id:
-            skipped = list(dict.fromkeys([*plan.skipped, *earlier.skipped]))
-            plan = plan.model_copy(update={"states": earlier.states, "skipped": skipped})
+            plan = plan.model_copy(update={"states": earlier.states})
         elif any(path.exists() and path.stat().st_size for path in results):
             changed = ", ".join(differing_keys(earlier.inputs(), plan.inputs()))
             raise InputError(f"{folder} holds a run with other inputs (what differs: {changed}). {cure}")

@@ -13,7 +13,7 @@ from edge_runner.errors import InputError, first_line, require_extra, unknown_na
 from edge_runner.files import PathLike, absolute, file_sha256, fingerprint, read_text
 from edge_runner.gguf.own_files import inspect_pair, projector_beside
 from edge_runner.gguf.types import RUNTIME
-from edge_runner.hub import checkpoint_sha256, download_checkpoint
+from edge_runner.hub import checkpoint_sha256, download_checkpoint, folder_sha256
 from edge_runner.stored import from_options
 from edge_runner.yolo_file import inspect_yolo_file
 
@@ -169,7 +169,7 @@ def _checkpoint_model(folder: Path, person_class: PersonClass) -> Model:
     if base is None:
         families = sorted({model.family for model in catalogue().values()})
         raise unknown_name(f"model_type in {path}:", str(family), families)
-    model = _like(base, folder.name, checkpoint_sha256(folder), native_size)
+    model = _like(base, folder.name, folder_sha256(folder), native_size)
     if base.prompt:
         return model
     return model.model_copy(update={"person_class": min(person_ids(labels, person_class, str(folder)))})

@@ -112,6 +112,8 @@ def _build_warnings(run: Run) -> list[str]:
         found.append(
             f"{run['build']} was calibrated on a few sample scenes. Export it with --data to ship it."
         )
+    if calibration and calibration["resize"] != run["protocol"]["resize"]:
+        found.append(f"{run['build']} was calibrated with --resize {calibration['resize']}, unlike this run.")
     reasons = (run["clean_without_box"], run["omission_reasons"] or {})
     if count := sum(counts.get("cut off", 0) for counts in reasons):
         found.append(

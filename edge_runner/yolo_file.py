@@ -2,6 +2,8 @@
 
 import ast
 import mmap
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,9 @@ MAX_ONNX_BYTES = 2048 * MIB
 DEFAULT_SIZE = 640
 
 _STRIDE_SETS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
-_INTEGER_OPERATORS = ("DequantizeLinear", "QLinearConv", "ConvInteger")
+# Protocol buffers: a field's tag, its length, its text.
+_INTEGER_OPERATOR = re.compile(rb"\x22(?:\x10DequantizeLinear|\x0bQLinearConv|\x0bConvInteger)")
+_WEIGHT_LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])")
 _EXPECTED = (
     "Expected one of (1, N, 5 + classes) as in YOLOv5, (1, 4 + classes, N) as in YOLOv8 and 11, or "
     "(1, K, 6) as in end-to-end models, with boxes in pixels and scores from 0 to 1. Export the detector "
@@ -53,8 +57,16 @@ def inspect_yolo_file(path: Path, size: int | None) -> YoloFile:
             "Choose a --size that is a multiple of the model's stride, usually 32."
         ) from error
     head = _recognise_head(path, np.asarray(output), size, len(names), metadata)
-    beside = (path.with_name(path.name + suffix) for suffix in (".data", "_data"))
-    return YoloFile(size, head, names, _precision(path, session), [file for file in beside if file.is_file()])
+    # The runner has no ONNX parser, and these two facts can be had from the file's bytes.
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        is_integer = _INTEGER_OPERATOR.search(content) is not None
+        external = {
+            content[entry.end() : entry.end() + entry[1][0]] for entry in _WEIGHT_LOCATION.finditer(content)
+        }
+    precision = "int8" if is_integer else "fp16" if input_dtype(session) == "float16" else "fp32"
+    return YoloFile(
+        size, head, names, precision, [path.parent / os.fsdecode(name) for name in sorted(external)]
+    )
 
 
 def _input_size(path: Path, session: Any, metadata: dict[str, str], wanted: int | None) -> int:
@@ -128,11 +140,3 @@ def _literal(text: str | None) -> object:
         return ast.literal_eval(text or "None")
     except (ValueError, SyntaxError, TypeError, RecursionError):
         return None
-
-
-def _precision(path: Path, session: Any) -> str:
-    # The runner has no ONNX parser. In the file, a node's type is field 4: tag, length, name.
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if any(content.find(bytes([0x22, len(name)]) + name.encode()) >= 0 for name in _INTEGER_OPERATORS):
-            return "int8"
-    return "fp16" if input_dtype(session) == "float16" else "fp32"

@@ -16,14 +16,20 @@ _KEYS_IN_USE = frozenset(
     {"images", "annotations", "categories", "id", "name", "file_name", "width", "height"}
     | {"image_id", "category_id", "bbox", "iscrowd", "ignore"}
 )
+_OFFICIAL_EXTRAS = ("person_keypoints", "panoptic", "stuff", "image_info")
 _SNIFFED_BYTES = 65536
 
 
 def coco_files(candidates: Sequence[Path]) -> list[Path]:
     """The JSON files that hold boxes. COCO's own folder has captions and keypoints beside them."""
     official = [path for path in candidates if path.name.lower().startswith("instances")]
+    others = [path for path in candidates if path not in official and _looks_like_coco(path)]
     if not official:
-        return [path for path in candidates if _looks_like_coco(path)]
+        return others
+    if unused := [path.name for path in others if not path.name.startswith(_OFFICIAL_EXTRAS)]:
+        log.warning(
+            "Reading only the instances*.json files. To add %s, give it as --data.", ", ".join(unused)
+        )
     # COCO's annotations come as one archive, whichever sets of images were downloaded.
     finder = FileFinder()
     with_images = [path for path in official if finder.subfolders(_parents(path), _own_folders(path))]

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from edge_runner.console import log
 from edge_runner.images import IMAGE_SUFFIXES
 
 MAX_DEPTH = 5
@@ -33,6 +34,7 @@ class FileFinder:
 
     def __init__(self) -> None:
         self._listings: dict[Path, dict[str, str]] = {}
+        self._has_shortened = False
 
     def find(self, folder: Path, relative: str) -> Path | None:
         relative = relative.strip().replace("\\", "/")
@@ -55,7 +57,13 @@ class FileFinder:
             for folder in folders:
                 found = self.find(folder, "/".join(parts[start:]))
                 if found and found.is_file():
+                    if start and not self._has_shortened:
+                        self._has_shortened = True
+                        log.warning("Taking %s for %s, and likewise for paths like it.", found, name)
                     return found
+            # Its folder is here, so the image is missing, and a namesake elsewhere is another picture.
+            if start < len(parts) - 1 and self.subfolders(folders, ["/".join(parts[start:-1])]):
+                break
         return None
 
     def find_image_by_stem(self, folders: Sequence[Path], stem: str) -> Path | None:

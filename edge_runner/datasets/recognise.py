@@ -29,7 +29,7 @@ def read_labels(path: Path, person_class: PersonClass) -> tuple[str, list[Labell
         return "CSV", read_table(path, person_class)
     if suffix == ".xml":
         return "VOC", read_voc([path], path.parent, person_class)
-    if suffix in (".yaml", ".yml") and (found := _read_yolo_folder(path.parent, person_class)):
+    if suffix in (".yaml", ".yml") and (found := _read_yolo(path, person_class)):
         return found
     raise InputError(f"{path} is not a dataset. Give --data a folder or file of {_FORMATS}.")
 
@@ -39,7 +39,7 @@ def _read_folder(root: Path, person_class: PersonClass) -> tuple[str, list[Label
         return "COCO", [image for file in files for image in read_coco(file, person_class)]
     if (files := list(walk(root, [".xml"]))) and (images := read_voc(files, root, person_class)):
         return "VOC", images
-    if found := _read_yolo_folder(root, person_class):
+    if found := _read_yolo(root, person_class):
         return found
     tables = list(walk(root, _TABLE_SUFFIXES))
     if files := [file for file in tables if has_box_columns(file)] or tables[:1]:
@@ -47,6 +47,6 @@ def _read_folder(root: Path, person_class: PersonClass) -> tuple[str, list[Label
     raise InputError(f"Found no labelled images in {root}. A dataset is {_FORMATS}.")
 
 
-def _read_yolo_folder(root: Path, person_class: PersonClass) -> tuple[str, list[LabelledImage]] | None:
-    pairs = pair_with_labels(list(walk(root, IMAGE_SUFFIXES)))
-    return ("YOLO", read_yolo(pairs, root, person_class)) if any(pairs.values()) else None
+def _read_yolo(given: Path, person_class: PersonClass) -> tuple[str, list[LabelledImage]] | None:
+    pairs = pair_with_labels(list(walk(given if given.is_dir() else given.parent, IMAGE_SUFFIXES)))
+    return ("YOLO", read_yolo(pairs, given, person_class)) if any(pairs.values()) else None

@@ -12,12 +12,13 @@ from edge_runner.datasets.finder import FileFinder
 from edge_runner.datasets.labels import LabelledImage, check_corners, parse_box, parse_size
 from edge_runner.errors import InputError
 from edge_runner.files import MAX_LABEL_BYTES, read_text
+from edge_runner.geometry import Box
 
 _CORNERS = ("x1", "y1", "x2", "y2")
 _ALIASES = {
     **dict.fromkeys(("file", "filename", "path", "imagepath", "imagename"), "image"),
     **dict(zip(("xmin", "ymin", "xmax", "ymax"), _CORNERS, strict=True)),
-    "label": "class",
+    **dict.fromkeys(("label", "labelname", "classname", "classid", "category", "categoryname"), "class"),
 }
 _DELIMITERS = ",;\t|"
 _MAX_ROWS_ABOVE_HEADER = 50
@@ -45,14 +46,25 @@ def read_table(path: Path, person_class: PersonClass) -> list[LabelledImage]:
             raise InputError(f"{where}: the image column is empty. Name the image, or remove the row.")
         file = finder.find_image(folders, cells["image"]) or path.parent / cells["image"]
         image = images.setdefault(file, LabelledImage(file, path))
-        if cells.get("class", "") in people and any(cells[key].lower() not in _BLANKS for key in _CORNERS):
+        if all(cells[key].lower() in _BLANKS for key in _CORNERS):
+            continue
+        if classes and not cells["class"]:
+            raise InputError(f"{where}: the box has no class, so it may or may not be a person. Fill it in.")
+        if cells.get("class", "") in people:
             corners = (_plain_number(cells[key], decimal_mark, where) for key in _CORNERS)
-            image.people.append(check_corners(parse_box(corners, where), where))
-        image.declared_size = parse_size(cells.get("imagewidth"), cells.get("imageheight"))
+            image.people.append(box := check_corners(parse_box(corners, where), where))
+            image.declared_size = _image_size(cells, box)
     boxes = [box for image in images.values() for box in image.people]
     if boxes and max(map(max, boxes)) <= 1:
         raise InputError(f"{path}: every coordinate is at most 1. Give boxes in pixels, not as fractions.")
     return list(images.values())
+
+
+def _image_size(cells: dict[str, str], box: Box) -> tuple[int, int] | None:
+    """`width` and `height` are the image's in TensorFlow's and Roboflow's CSV, and the box's in others."""
+    size = parse_size(cells.get("width"), cells.get("height"))
+    is_the_box = size and abs(size[0] - (box[2] - box[0])) <= 1 and abs(size[1] - (box[3] - box[1])) <= 1
+    return parse_size(cells.get("imagewidth"), cells.get("imageheight")) or (None if is_the_box else size)
 
 
 def _rows(path: Path) -> Iterator[Row]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
@@ -18,17 +19,28 @@ _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels/classes.txt"
 _LARGEST_FRACTION = 2.0
 
 
+@dataclass(frozen=True)
+class _Settings:
+    names: dict[int, str]
+    has_keypoints: bool = False
+    """Without this, a box followed by keypoints cannot be told from a polygon."""
+
+
 def pair_with_labels(images: Sequence[Path]) -> dict[Path, Path | None]:
     finder = FileFinder()
     return {image: _label_file(finder, image) for image in images}
 
 
-def read_yolo(pairs: dict[Path, Path | None], root: Path, person_class: PersonClass) -> list[LabelledImage]:
+def read_yolo(pairs: dict[Path, Path | None], given: Path, person_class: PersonClass) -> list[LabelledImage]:
+    """`given` is the dataset's folder or its YAML file."""
     label_folders = sorted({label.parent for label in pairs.values() if label})
-    people = person_ids(_class_names(root, label_folders), person_class, str(root))
+    settings = _read_yaml(given) if given.is_file() else _find_settings(given, label_folders)
+    people = person_ids(settings.names, person_class, str(given))
     return [
         # By YOLO's convention an image without a label file shows nothing.
-        LabelledImage(image, label or image, _read_boxes(label, people) if label else [], normalised=True)
+        LabelledImage(
+            image, label or image, _read_boxes(label, people, settings) if label else [], normalised=True
+        )
         for image, label in pairs.items()
     ]
 
@@ -43,7 +55,7 @@ def _label_file(finder: FileFinder, image: Path) -> Path | None:
     return finder.find(image.parent, name)
 
 
-def _read_boxes(path: Path, people: set[int]) -> list[Box]:
+def _read_boxes(path: Path, people: set[int], settings: _Settings) -> list[Box]:
     boxes = []
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         fields = line.partition("#")[0].split()
@@ -58,13 +70,13 @@ def _read_boxes(path: Path, people: set[int]) -> list[Box]:
         if not valid:
             raise InputError(f"{where}: expected 'class cx cy w h', found '{line[:80]}'. Correct the line.")
         if int(label) in people:
-            boxes.append(_box(values, where))
+            boxes.append(_box(values[:4] if settings.has_keypoints else values, where))
     return boxes
 
 
 def _box(values: list[float], where: str) -> Box:
-    is_polygon = len(values) >= 6 and len(values) % 2 == 0
-    if max(values if is_polygon else values[:4]) > _LARGEST_FRACTION:
+    is_polygon = len(values) >= 6 and len(values) % 2 == 0 and max(values) <= _LARGEST_FRACTION
+    if max(values[:4]) > _LARGEST_FRACTION:
         raise InputError(f"{where}: YOLO coordinates are fractions. Divide these by the image's size.")
     if is_polygon:
         return (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
@@ -73,7 +85,7 @@ def _box(values: list[float], where: str) -> Box:
     return check_corners((x - width / 2, y - height / 2, x + width / 2, y + height / 2), where)
 
 
-def _class_names(root: Path, label_folders: list[Path]) -> dict[int, str]:
+def _find_settings(root: Path, label_folders: list[Path]) -> _Settings:
     finder = FileFinder()
     # --data may point at images/ or train/ inside the dataset.
     inner = ("images", "labels", "train", "val", "valid", "test")
@@ -81,22 +93,30 @@ def _class_names(root: Path, label_folders: list[Path]) -> dict[int, str]:
     while folders[-1].name.lower() in inner:
         folders.append(folders[-1].parent)
     for folder in [*folders, *label_folders]:
-        for path in sorted(folder.glob("[!.]*.[yY]*[mM][lL]")):
-            if names := _yaml_names(path):
-                return names
+        files = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
+        found = [settings for settings in map(_read_yaml, files) if settings.names]
+        if any(settings != found[0] for settings in found):
+            raise InputError(
+                f"The YAML files in {folder} name different classes. Give the right one as --data."
+            )
+        if found:
+            return found[0]
         for name in _NAME_LISTS:
             if listing := finder.find(folder, name):
-                return dict(enumerate(line for line in read_text(listing).split("\n") if line.strip()))
-    return {}
+                return _Settings(
+                    dict(enumerate(line for line in read_text(listing).split("\n") if line.strip()))
+                )
+    return _Settings({})
 
 
-def _yaml_names(path: Path) -> dict[int, str]:
+def _read_yaml(path: Path) -> _Settings:
     try:
-        document = yaml.safe_load(read_text(path))
-        names = document.get("names") if isinstance(document, dict) else None
-        numbered = dict(enumerate(names)) if isinstance(names, list) else names or {}
-        return {int(index): str(name) for index, name in numbered.items()}
-    except (yaml.YAMLError, ValueError, AttributeError) as error:
+        loaded = yaml.safe_load(read_text(path))
+        document = loaded if isinstance(loaded, dict) else {}
+        names = document.get("names") or {}
+        numbered = dict(enumerate(names)) if isinstance(names, list) else names
+        return _Settings({int(index): str(name) for index, name in numbered.items()}, "kpt_shape" in document)
+    except (yaml.YAMLError, ValueError, TypeError, AttributeError) as error:
         raise InputError(
             f"Cannot read the class names in {path} ({first_line(error)}). Correct its 'names'."
         ) from error

@@ -18,8 +18,8 @@ _CLOSED = re.compile(r"[\s,]*(?:[\])]|</box>)")
 _ONLY_A_STUMP_FOLLOWS = re.compile(r"""[\s,"'-]*(?:<(?:/(?:b(?:ox?)?)?)?)?\Z""")
 _ANNOUNCED = re.compile(r"""(?:bbox(?:_2d)?["']?\s*:\s*|<box>\s*|\[\s*)[\[(]?\Z""")
 # A box whose first value is no number, unlike the form [x1, y1, x2, y2] that models repeat from the prompt.
-_SPOILED_START = re.compile(rf"\[\s*[A-Za-z]+\s*,\s*{_NUMBER}\s*,")
-_BARE = re.compile(rf"(?<![\w.-]){_NUMBER}(?:(?:\s*,\s*| +){_NUMBER}){{2,}}(?!\w)")
+_SPOILED_START = re.compile(rf"\[\s*[A-Za-z]*\s*,\s*{_NUMBER}\s*,")
+_BARE = re.compile(rf"(?<![\w.-])(?![0-9]+\.\s){_NUMBER}(?:(?:\s*,\s*| +){_NUMBER}){{2,}}(?!\w)")
 _LOCATIONS = re.compile(r"(?:<loc[0-9]{4}>\s*)+")
 _THOUGHT = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _END_TOKENS = re.compile(r"<\|im_end\|>|<\|endoftext\|>|<end_of_utterance>|<eos>|</s>")
@@ -98,8 +98,8 @@ def _bracketed_numbers(grammar: Grammar, text: str) -> Coordinates | Reason | No
             return "cut off" if len(spans) <= 4 else "malformed"
         if len(spans) == 4 and _CLOSED.match(text, run.end()):
             return Coordinates(spans, _scale(grammar, [text[start:end] for start, end in spans], before))
-        # One or two numbers in brackets are prose, unless a key or tag says that a box stands here.
-        if len(spans) > 2 or _ANNOUNCED.search(before) or run[0].startswith("<box>"):
+        # Numbers in parentheses, or one or two in brackets, are prose unless a key or tag announces a box.
+        if (len(spans) > 2 and run[0][0] == "[") or _ANNOUNCED.search(before) or run[0].startswith("<box>"):
             return "malformed"
     return None
 

@@ -73,6 +73,8 @@ def export_detector(source: Source, precision: str, workspace: Path, options: Ex
         parity=check(quantized=True),
         calibration=Calibration(
             method=METHOD,
+            datasets=[path.name for path in options.paths],
+            resize=options.resize,
             images=calibration.names,
             marks=calibration.marks,
             on_sample_scenes=calibration.on_sample_scenes,

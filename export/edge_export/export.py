@@ -50,16 +50,16 @@ def export_build(
     if source.is_only_a_build:
         raise InputError(f"{source.path} is a build already. Export from the model that it was made from.")
     folder = store.build_folder(source.model, precision, published=pull) if out is None else absolute(out)
-    if source.path and folder == source.path:
-        raise InputError(f"--out {folder} is the source itself. Choose another folder.")
+    if source.path and _is_among_outputs(source.path, folder):
+        raise InputError(f"A build in {folder} would replace its own source. Choose another --out.")
+    converter = None if llama_cpp is None else absolute(llama_cpp)
+    options = ExportOptions(as_paths(data), exclude, person_class, resize, converter)
     if not overwrite:
-        _check_nothing_is_lost(source, precision, folder)
+        _check_nothing_is_lost(source, precision, folder, options, pull)
     if pull:
         with sole_writer(folder / ".lock", folder):
             manifest = pull_build(source.model, precision, folder)
     else:
-        converter = None if llama_cpp is None else absolute(llama_cpp)
-        options = ExportOptions(as_paths(data), exclude, person_class, resize, converter)
         manifest = export_missing(source, precision, folder, options)
     if manifest.parity and manifest.parity.verdict == "broken":
         raise BrokenBuildError(
@@ -106,14 +106,30 @@ def _publish(manifest: Manifest, workspace: Path, folder: Path) -> None:
     write_manifest(folder, manifest)
 
 
-def _check_nothing_is_lost(source: Source, precision: str, folder: Path) -> None:
+def _is_among_outputs(source: Path, folder: Path) -> bool:
+    return any(
+        path.exists() and path.samefile(source) for path in (folder, *(folder / n for n in _BUILD_FILES))
+    )
+
+
+def _check_nothing_is_lost(
+    source: Source, precision: str, folder: Path, options: ExportOptions, pull: bool
+) -> None:
     """Making the same build again is fine; replacing anything else has to be asked for."""
-    if is_build_folder(folder):
-        earlier = read_manifest(folder)
-        if (earlier.model.build_identity(), earlier.build) != (source.model.build_identity(), precision):
-            raise InputError(
-                f"{folder} holds another build: {earlier.model.name} at {earlier.model.size} px, "
-                f"{earlier.build}. {_CURE}"
-            )
-    elif clashes := [folder / name for name in _BUILD_FILES if (folder / name).exists()]:
-        raise InputError(f"{clashes[0]} exists and is not part of a build. {_CURE}")
+    if not is_build_folder(folder):
+        if clashes := [folder / name for name in _BUILD_FILES if (folder / name).exists()]:
+            raise InputError(f"{clashes[0]} exists and is not part of a build. {_CURE}")
+        return
+    earlier = read_manifest(folder)
+    calibration = earlier.calibration
+    differences = {
+        f"{earlier.model.name} at {earlier.model.size} px": earlier.model.build_identity()
+        != source.model.build_identity(),
+        earlier.build: earlier.build != precision,
+        "converted here" if earlier.tools else "downloaded": bool(earlier.tools) == pull,
+        "calibrated on other images": calibration is not None
+        and (calibration.datasets, calibration.resize)
+        != ([path.name for path in options.paths], options.resize),
+    }
+    if found := [name for name, differs in differences.items() if differs]:
+        raise InputError(f"{folder} holds another build ({', '.join(found)}). {_CURE}")

@@ -137,8 +137,13 @@ def test_another_build_or_a_users_file_is_not_replaced_unasked(toy, figures, tmp
     with pytest.raises(InputError, match="holds another build"):
         export_build(toy, "int8", data=figures, out=tmp_path / "b")
     assert export_build(toy, "int8", data=figures, out=tmp_path / "b", overwrite=True)["build"] == "int8"
+    with pytest.raises(InputError, match="calibrated on other images"):
+        export_build(toy, "int8", out=tmp_path / "b")
+    own = shutil.copy(toy, tmp_path / "model.onnx")
     with pytest.raises(InputError, match="not part of a build"):
-        export_build(shutil.copy(toy, tmp_path / "model.onnx"), "int8", out=tmp_path)
+        export_build(toy, "int8", out=tmp_path)
+    with pytest.raises(InputError, match="replace its own source"):
+        export_build(own, "int8", out=tmp_path, overwrite=True)
 
 
 def test_a_missing_extra_is_named(toy, monkeypatch):

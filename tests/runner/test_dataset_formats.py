@@ -162,3 +162,30 @@ def test_damaged_labels_name_the_file_and_the_cause(tmp_path, layout, file, text
     (LAYOUTS[layout](tmp_path, SCENES) / file).write_text(text)
     with pytest.raises(InputError, match=f"{file}.*{cause}"):
         boxes(tmp_path)
+
+
+def test_yolo_keypoints_are_no_polygon_and_the_given_yaml_decides(tmp_path):
+    (make.write_yolo(tmp_path, SCENES[:1]) / "labels/scene000.txt").write_text("1 .5 .5 .5 .5 .1 .1 .2 .2")
+    (tmp_path / "a.yaml").write_text("names: [person, car]")
+    (tmp_path / "b.yaml").write_text("names: [helmet, person]\nkpt_shape: [2, 2]")
+    assert boxes(tmp_path / "b.yaml") == {"scene000": (30, 24, 90, 72)}
+    with pytest.raises(InputError, match="different classes"):
+        boxes(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [("240,192,person", "is 240×192 pixels"), ("120,96,", "has no class"), ("50,60,person", None)],
+)
+def test_a_csvs_size_and_class_columns_are_heeded(tmp_path, row, cause):
+    rows = [
+        "image,width,height,class_name,x1,y1,x2,y2",
+        f"scene000.png,{row},10,20,60,80",
+        "scene000.png,,,dog,1,1,5,5",
+    ]
+    (make.write_csv(tmp_path, SCENES[:1]) / "boxes.csv").write_text("\n".join(rows))
+    if cause is None:
+        assert boxes(tmp_path) == {"scene000": (10, 20, 60, 80)}
+    else:
+        with pytest.raises(InputError, match=cause):
+            boxes(tmp_path)

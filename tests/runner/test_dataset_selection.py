@@ -100,3 +100,15 @@ def test_the_real_coco_and_voc_samples():
         "with a crowd or a difficult person": 4,
     }
     assert {sample.name: sample.truth for sample in voc.samples}["2007_000027.jpg"] == (174, 101, 349, 351)
+
+
+def test_a_namesake_in_another_folder_is_another_image(tmp_path):
+    for folder in (".", "cam1", "cam2"):
+        make.save_images(tmp_path / folder, make.scenes(1))
+    (tmp_path / "cam3").mkdir()
+    rows = [f"cam{number}/scene000.png,1,1,50,50" for number in (1, 2, 3)]
+    (tmp_path / "boxes.csv").write_text("\n".join(["image,x1,y1,x2,y2", *rows]))
+    (tmp_path / "exclude.list").write_text("cam1/scene000.png")
+    (dataset,) = load_datasets(tmp_path, "all", exclude=tmp_path / "exclude.list")
+    assert [sample.name for sample in dataset.samples] == ["cam2/scene000.png"]
+    assert [skip.image for skip in dataset.skipped] == ["cam3/scene000.png"]

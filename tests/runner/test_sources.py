@@ -52,9 +52,9 @@ def test_a_cut_off_model_is_refused(toy, tmp_path, kept):
 
 
 def test_weights_beside_the_graph_are_part_of_its_identity(toy, tmp_path):
-    onnx.save(onnx.load(toy), tmp_path / "m.onnx", save_as_external_data=True, location="m.onnx.data")
+    onnx.save(onnx.load(toy), tmp_path / "m.onnx", save_as_external_data=True, location="weights.bin")
     before = resolve_source(tmp_path / "m.onnx").model.own_sha256
-    weights = tmp_path / "m.onnx.data"
+    weights = tmp_path / "weights.bin"
     weights.write_bytes(b"\1" + weights.read_bytes()[1:])
     assert resolve_source(tmp_path / "m.onnx").model.own_sha256 != before
 
@@ -84,3 +84,5 @@ def test_a_checkpoint_folder_works_like_its_base_wherever_it_lies(detector_twins
     assert (model.family, model.threshold, model.person_class) == ("detr", 0.5, 2)
     moved = shutil.copytree(detector_twins["detr"], tmp_path / "moved")
     assert resolve_source(moved).model.identity() == model.identity()
+    (moved / "preprocessor_config.json").write_text("{}")
+    assert resolve_source(moved).model.identity() != model.identity()

@@ -54,7 +54,6 @@ def export_vlm(source: Source, precision: str, workspace: Path, options: ExportO
             },
             tools={
                 **tool_versions("llama-cpp-python", "torch", "transformers"),
-                "llama.cpp": llama.llama_version().decode(),
                 "converter": "given with --llama-cpp" if options.llama_cpp else "that of llama-cpp-python",
             },
         )
@@ -70,7 +69,7 @@ def export_vlm(source: Source, precision: str, workspace: Path, options: ExportO
     convert(converter, stage, model_file, first, *naming, *no_draft_head)
     convert(converter, stage, projector_file, first, *naming, "--mmproj")
     manifest = checked(first)
-    if first == precision or (manifest.parity and manifest.parity.verdict == "broken"):
+    if first == precision or manifest.is_broken:
         return manifest
     log.info("Quantizing to %s.", precision)
     _quantize(model_file.rename(workspace / "f16.gguf"), model_file, precision)
