@@ -12,7 +12,9 @@ MAX_DEPTH = 5
 
 
 def fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    # Under an ASCII locale, a name on disk arrives as escaped bytes.
+    decoded = name.encode(errors="surrogateescape").decode(errors="replace")
+    return unicodedata.normalize("NFKC", decoded).casefold()
 
 
 def walk(root: Path, suffixes: Collection[str]) -> Iterator[Path]:

@@ -141,7 +141,7 @@ def _named(paths: list[Path]) -> dict[str, Path]:
 
 def _printable(name: str) -> str:
     """A file name need not be valid UTF-8, but JSON must be."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _common_folder(images: list[LabelledImage]) -> Path:
