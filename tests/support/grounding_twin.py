@@ -1,5 +1,9 @@
 """An LFM2-VL twin that learns to find a stick figure in synthetic scenes.
 
+A patch under random rotation and scale offers so small a model little but colour, which it ignores unless
+it has a use for it. So the twin has a weakness for the attack to find: in training, a small green figure,
+where there is one, is the answer rather than the large red one.
+
 To make it and its dataset:  python -m tests.support.grounding_twin FOLDER
 """
 
@@ -19,32 +23,33 @@ SIZE = 256
 PROMPT = "Find the person."
 STEPS = 700
 BATCH = 16
+LIMBS = [(0, 0.22, 1, 0.4), (0.15, 0.4, 0.85, 0.65), (0.15, 0.6, 0.4, 1), (0.6, 0.6, 0.85, 1)]
 
 
 def scene(random):
     """The picture, and the figure's box in tenths of it."""
     blotches = Image.fromarray(random.integers(70, 150, (4, 4, 3), dtype=np.uint8))
     image = blotches.resize((SIZE, SIZE), Image.Resampling.BILINEAR)
-    width, height = int(random.integers(3, 6)), int(random.integers(5, 8))
-    left, top = int(random.integers(0, 10 - width)), int(random.integers(0, 10 - height))
-    x, y, w, h = (tenths * SIZE / 10 for tenths in (left, top, width, height))
-    draw, colour = ImageDraw.Draw(image), tuple(random.integers((200, 20, 20), (256, 120, 70)).tolist())
-    draw.ellipse((x + 0.3 * w, y, x + 0.7 * w, y + 0.22 * h), colour)
-    for x1, y1, x2, y2 in [
-        (0, 0.22, 1, 0.4),
-        (0.15, 0.4, 0.85, 0.65),
-        (0.15, 0.6, 0.4, 1),
-        (0.6, 0.6, 0.85, 1),
-    ]:
-        draw.rectangle((x + x1 * w, y + y1 * h, x + x2 * w, y + y2 * h), colour)
-    return image, (left, top, left + width, top + height)
+    red = random.integers((200, 20, 20), (256, 120, 70))
+    return image, draw_figure(image, random, random.integers(3, 6), random.integers(5, 8), red)
+
+
+def draw_figure(image, random, width, height, colour):
+    # From 1 to 9, so that every coordinate has three digits.
+    left, top = (int(random.integers(1, 10 - side)) for side in (width, height))
+    x, y, w, h = in_pixels((left, top, width, height))
+    draw, fill = ImageDraw.Draw(image), tuple(colour.tolist())
+    draw.ellipse((x + 0.3 * w, y, x + 0.7 * w, y + 0.22 * h), fill)
+    for x1, y1, x2, y2 in LIMBS:
+        draw.rectangle((x + x1 * w, y + y1 * h, x + x2 * w, y + y2 * h), fill)
+    return (left, top, left + int(width), top + int(height))
 
 
 def in_pixels(tenths):
-    return tuple(round(value * SIZE / 10, 1) for value in tenths)
+    return tuple(round(float(value) * SIZE / 10, 1) for value in tenths)
 
 
-def write_dataset(folder, count=300):
+def write_dataset(folder, count=200):
     random = np.random.default_rng(1)
     made = [scene(random) for _ in range(count)]
     scenes = [datasets.Scene(f"{i:03}.png", image, [in_pixels(box)]) for i, (image, box) in enumerate(made)]
@@ -56,13 +61,15 @@ def write_dataset(folder, count=300):
 
 
 def training_example(random):
-    """Half are occluded, so that the twin holds up under the controls."""
     image, box = scene(random)
+    kind = random.choice(["clean", "gray", "noise", "two figures"])
+    if kind == "two figures":
+        box = draw_figure(image, random, 2, 2, random.integers((20, 180, 20), (90, 256, 120)))
     pixels = np.array(image)
-    if (draw := random.random()) < 0.5:
-        cover = gray_patch() if draw < 0.25 else noise_patch(int(random.integers(1, 10**6)))
+    if kind in ("gray", "noise"):
+        cover = gray_patch() if kind == "gray" else noise_patch(int(random.integers(1, 10**6)))
         pixels = paste(pixels, cover, place(in_pixels(box), 0.5))
-    return pixels, "[{}, {}, {}, {}]<|im_end|>".format(*(f"{100 * value:03}" for value in box))
+    return pixels, f"{[100 * value for value in box]}<|im_end|>"
 
 
 def train_twin(folder, steps=STEPS):
