@@ -21,7 +21,7 @@ from tests.support import datasets, vlm_twins
 
 SIZE = 256
 PROMPT = "Find the person."
-STEPS = 700
+STEPS = 1200
 BATCH = 16
 LIMBS = [(0, 0.22, 1, 0.4), (0.15, 0.4, 0.85, 0.65), (0.15, 0.6, 0.4, 1), (0.6, 0.6, 0.85, 1)]
 
