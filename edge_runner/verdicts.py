@@ -138,7 +138,8 @@ def _patch_warnings(run: Run) -> list[str]:
         )
     if run["beats_noise"] is False:
         found.append(
-            f"On {run['build']}, {patch['name']} did no better than noise. That says only that this attack "
-            f"failed ({describe_attack(patch['provenance'])}). Train longer, or try the other objective."
+            f"On {run['build']}, {patch['name']} cannot be told from noise. That says only that this attack "
+            f"showed nothing ({describe_attack(patch['provenance'])}). Train longer, try the other "
+            "objective, or score more images."
         )
     return found
