@@ -66,7 +66,8 @@ def test_the_base_install_measures_without_torch_and_names_missing_extras(
 
 
 def test_the_demo_runs_from_a_wheel_and_from_a_git_url(wheel, fresh):
-    for requirement in (f"{wheel}[demo]", f"edgepatch[demo] @ git+{CHECKOUT.as_uri()}"):
+    # Older pips refuse a file URL that names no host.
+    for requirement in (f"{wheel}[demo]", f"edgepatch[demo] @ git+file://localhost{CHECKOUT}"):
         fresh("pip", "install", "--constraint", CHECKOUT / "constraints.txt", requirement)
         output = fresh("edge-bench", "demo", "--overwrite").stdout
         report = Path(output.splitlines()[-1].removeprefix("Report: "))
