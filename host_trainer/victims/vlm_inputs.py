@@ -41,7 +41,7 @@ def _minicpm_strip(images: Tensor, processor: Any, template: Inputs) -> Tensor:
 
 
 def _repeated_views(images: Tensor, processor: Any, template: Inputs) -> Tensor:
-    return images[:, None].expand(-1, template["pixel_values"].shape[1], -1, -1, -1)
+    return images[:, None].repeat(1, template["pixel_values"].shape[1], 1, 1, 1)
 
 
 def _chat_inputs(processor: Any, prompt: str, images: list[Image.Image], options: Inputs) -> Inputs:
