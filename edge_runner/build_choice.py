@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from edge_devices.profile import Profile
+from edge_devices.profile import Int8Layout, Profile
 from edge_runner import store
 from edge_runner.builds import ONNX_BUILDS, TORCH, Build, is_build_folder, load_build, read_manifest
 from edge_runner.catalogue import Model
@@ -29,6 +29,7 @@ class ExportOptions:
     person_class: PersonClass = None
     resize: Resize = "stretch"
     llama_cpp: Path | None = None
+    int8_layout: Int8Layout = "cpu"
 
 
 @dataclass(frozen=True)
@@ -135,5 +136,4 @@ def _obtain(source: Source, request: BuildRequest, options: ExportOptions) -> Bu
             f"{folder} is a build of {other.name} at {other.size} px, not of this model with these "
             "settings. Measure it in a run of its own, as --model."
         )
-    # The run's prompt and token limits apply, not those that the build was checked with.
-    return replace(build, manifest=build.manifest.model_copy(update={"model": model}))
+    return build.with_model(model)

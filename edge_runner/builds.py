@@ -1,11 +1,13 @@
 """A build is files plus a manifest that says what they are and how they were checked."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
+from edge_devices.profile import Int8Layout
 from edge_runner.catalogue import Model
 from edge_runner.errors import InputError
 from edge_runner.files import file_sha256, read_text, write_atomically
@@ -15,7 +17,7 @@ from edge_runner.stored import Data, Stored, parse_stored
 
 MANIFEST = "manifest.json"
 TORCH = "torch"
-ONNX_BUILDS = ("fp32", "int8")
+ONNX_BUILDS = ("fp32", "fp16", "int8")
 
 
 class BuildFile(Data):
@@ -32,6 +34,7 @@ class Calibration(Data):
     """See `Sample.marks`."""
     on_sample_scenes: bool
     quantized_weight_share: float
+    layout: Int8Layout = "cpu"
 
 
 class Parity(Data):
@@ -72,6 +75,14 @@ class Build:
         if role == "projector" and self.projector:
             return self.projector
         return self.location / self.manifest.files[role].name
+
+    def with_model(self, model: Model) -> "Build":
+        """The same files under a run's prompt and token limits."""
+        return replace(self, manifest=self.manifest.model_copy(update={"model": model}))
+
+
+def hashed_files(paths_by_role: Mapping[str, Path]) -> dict[str, BuildFile]:
+    return {role: BuildFile(name=path.name, sha256=file_sha256(path)) for role, path in paths_by_role.items()}
 
 
 def is_build_folder(path: Path) -> bool:

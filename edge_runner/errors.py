@@ -10,6 +10,11 @@ _MODULES_OF_EXTRA = {
     "hf": ("torch", "torchvision", "transformers", "huggingface_hub", "timm", "scipy"),
     "export": ("onnx", "onnxscript"),
     "gguf": ("llama_cpp", "gguf", "huggingface_hub"),
+    "ultralytics": ("torch", "torchvision", "ultralytics"),
+    "report": ("matplotlib",),
+    "data": ("httpx", "pyarrow"),
+    "print": ("reportlab",),
+    "cluster": ("dask", "distributed"),
 }
 _MODULES_OF_EXTRA["convert"] = (*_MODULES_OF_EXTRA["hf"], "llama_cpp", "gguf", "sentencepiece", "requests")
 _MODULES_OF_EXTRA["demo"] = tuple(

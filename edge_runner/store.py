@@ -6,6 +6,7 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from edge_devices.profile import Int8Layout
 from edge_runner.catalogue import Model
 from edge_runner.files import absolute, fingerprint
 
@@ -27,8 +28,13 @@ def stored_patches(model: Model) -> list[Path]:
     return sorted(patches_folder(model).glob("[!.]*.png"))
 
 
-def build_folder(model: Model, precision: str, *, published: bool = False) -> Path:
-    return home() / "builds" / _model_key(model) / (f"{precision}-published" if published else precision)
+def build_folder(
+    model: Model, precision: str, *, published: bool = False, int8_layout: Int8Layout = "cpu"
+) -> Path:
+    variant = "-published" if published else ""
+    if precision == "int8" and int8_layout != "cpu":
+        variant = f"-{int8_layout}"
+    return home() / "builds" / _model_key(model) / f"{precision}{variant}"
 
 
 def run_folder(model: Model, run_id: str) -> Path:

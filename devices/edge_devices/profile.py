@@ -3,11 +3,14 @@
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+
+Int8Layout = Literal["cpu", "tensorrt"]
 
 _FOLDER = Path(__file__).with_name("profiles")
 
@@ -25,6 +28,7 @@ class Profile:
     """What the device tree must name. None for a profile that fits any machine."""
     memory_mb: dict[str, int] = field(default_factory=dict)
     """Of each variant of the board."""
+    int8_layout: Int8Layout = "cpu"
 
 
 def builtin_profiles() -> dict[str, Profile]:
