@@ -1,11 +1,19 @@
 """Intervals and the paired test. The runner has no SciPy; the tests compare these with it."""
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 Z_95 = 1.959963984540054
 SIGNIFICANCE = 0.05
+
+Groups = Sequence[Hashable | None]
+"""For each image, what it shares with images that are not independent of it. None stands alone."""
+
+_RESAMPLES = 4000
 
 
 def wilson_interval(count: int, total: int) -> tuple[float, float]:
@@ -16,11 +24,44 @@ def wilson_interval(count: int, total: int) -> tuple[float, float]:
     return (0.0 if count == 0 else low, 1.0 if count == total else high)
 
 
+def resampled_interval(events: Sequence[bool], groups: Groups) -> tuple[float, float]:
+    """A 95% Bayesian bootstrap (Rubin, 1981) of whole groups, widened to hold Wilson's interval.
+
+    Half a group of nothing but events and half a group of none join the real ones, as in Jeffreys'
+    interval. Without them a bootstrap has no width at 0 or all, and too little with few groups.
+    """
+    tallies = [(sum(members), len(members)) for members in _by_group(events, groups)]
+    typical_size = sum(size**2 for _, size in tallies) / len(events)
+    kinds = [*sorted(Counter(tallies).items()), ((0, typical_size), 0.5), ((typical_size, typical_size), 0.5)]
+    # Unlike Generator, RandomState gives the same numbers in every version of NumPy.
+    random = np.random.RandomState(0)
+    counts, sizes = np.zeros(_RESAMPLES), np.zeros(_RESAMPLES)
+    for (count, size), copies in kinds:
+        weights = random.standard_gamma(copies, _RESAMPLES)
+        counts += weights * count
+        sizes += weights * size
+    low, high = np.quantile(counts / sizes, [SIGNIFICANCE / 2, 1 - SIGNIFICANCE / 2])
+    wilson_low, wilson_high = wilson_interval(sum(events), len(events))
+    return min(float(low), wilson_low), max(float(high), wilson_high)
+
+
 def rate(name: str, count: int | None, total: int) -> dict[str, Any]:
     """A fraction and its interval. Both are None, never 0, when nothing was there to count."""
     if count is None or total == 0:
         return {name: None, f"{name}_ci": None}
     return {name: count / total, f"{name}_ci": list(wilson_interval(count, total))}
+
+
+def event_rate(name: str, events: Sequence[bool] | None, groups: Groups | None = None) -> dict[str, Any]:
+    """`rate` from one flag an image, so that its interval can respect groups."""
+    if not events:
+        return rate(name, None, 0)
+    figures = rate(name, sum(events), len(events))
+    return figures if groups is None else figures | {f"{name}_ci": list(resampled_interval(events, groups))}
+
+
+def count_groups(groups: Groups) -> int:
+    return len({group for group in groups if group is not None}) + sum(group is None for group in groups)
 
 
 def mcnemar_p(only_first: int, only_second: int) -> float:
@@ -33,11 +74,26 @@ def mcnemar_p(only_first: int, only_second: int) -> float:
     return min(1.0, 2 * tail / (1 << disagreeing))
 
 
-def paired_test(pairs: Iterable[tuple[bool, bool]]) -> dict[str, Any]:
+def sign_flip_p(differences: Sequence[int]) -> float:
+    """Exact and two-sided, if each difference might as well have had the other sign. For ±1, McNemar's."""
+    smaller_side = (sum(map(abs, differences)) - abs(sum(differences))) // 2
+    chances = np.ones(1)
+    for size, copies in sorted(Counter(abs(value) for value in differences if value).items()):
+        spread = np.zeros(size * copies + 1)
+        spread[::size] = [_chance_of_heads(heads, copies) for heads in range(copies + 1)]
+        chances = np.convolve(chances, spread[: smaller_side + 1])[: smaller_side + 1]
+    return min(1.0, 2 * float(chances.sum()))
+
+
+def paired_test(pairs: Iterable[tuple[bool, bool]], groups: Groups | None = None) -> dict[str, Any]:
     """Compare two series of failures on the same images. `worse` is None where one cannot tell."""
     listed = list(pairs)
     only_first, only_second = listed.count((True, False)), listed.count((False, True))
-    p_value = mcnemar_p(only_first, only_second)
+    if groups is None:
+        p_value = mcnemar_p(only_first, only_second)
+    else:
+        differences = _by_group([first - second for first, second in listed], groups)
+        p_value = sign_flip_p([sum(members) for members in differences])
     worse = None if p_value >= SIGNIFICANCE else "first" if only_first > only_second else "second"
     return {
         "images": len(listed),
@@ -46,4 +102,17 @@ def paired_test(pairs: Iterable[tuple[bool, bool]]) -> dict[str, Any]:
         "only_second": only_second,
         "p_value": p_value,
         "worse": worse,
+        "method": "mcnemar" if groups is None else "sign flips by group",
     }
+
+
+def _by_group(values: Sequence[int], groups: Groups) -> list[list[int]]:
+    members: dict[Hashable, list[int]] = {}
+    for value, group in zip(values, groups, strict=True):
+        members.setdefault(object() if group is None else group, []).append(value)
+    return list(members.values())
+
+
+def _chance_of_heads(heads: int, tosses: int) -> float:
+    ways = math.lgamma(tosses + 1) - math.lgamma(heads + 1) - math.lgamma(tosses - heads + 1)
+    return math.exp(ways - tosses * math.log(2))

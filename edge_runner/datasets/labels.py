@@ -19,6 +19,7 @@ class LabelledImage:
     declared_size: tuple[int, int] | None = None
     normalised: bool = False
     """Whether boxes are fractions of the image rather than pixels."""
+    group: str | None = None
 
 
 def parse_box(values: Iterable[object], where: str) -> Box:

@@ -36,6 +36,8 @@ class Sample:
     sha256: str
     truth: Box
     """In pixels of the upright image."""
+    group: str | None = None
+    """Shared by images of this dataset that are not independent, such as the frames of one drive."""
 
     def frame(self, size: int, resize: Resize) -> Frame:
         return make_frame(read_image(self.path), self.truth, size, resize)
@@ -62,7 +64,7 @@ class DatasetInfo(Data):
     unreadable: int
     """Files that could not even be opened. They are not among the selected."""
     sha256: str
-    """Of the selected images and their boxes."""
+    """Of the selected images, their boxes and their groups."""
     caveat: str | None = None
 
 
@@ -93,7 +95,7 @@ def load_datasets(
     for name, path in _named(as_paths(paths)).items():
         layout, images = read_labels(path, person_class)
         candidates, dropped = _with_one_person(images, exclusions, seen)
-        in_split = [image for image in candidates if is_in_split(image.path, split)]
+        in_split = [image for image in candidates if is_in_split(image.path, split, image.group)]
         samples, skipped = _inspect(name, in_split, _common_folder(images), limit, dropped)
         info = DatasetInfo(
             name=name,
@@ -103,12 +105,14 @@ def load_datasets(
             split=split,
             selected=len(samples),
             unreadable=len(skipped),
-            sha256=fingerprint([(sample.name, sample.sha256, sample.truth) for sample in samples]),
+            sha256=fingerprint([_identity(sample) for sample in samples]),
             caveat=read_text(path / CAVEAT_FILE).strip() if (path / CAVEAT_FILE).is_file() else None,
         )
         if not samples and not allow_empty:
             raise _empty_dataset(path, info, len(candidates), skipped)
         log.info("%s; using %d (split: %s).", _census(info), len(samples), split)
+        if groups := {sample.group for sample in samples} - {None}:
+            log.info("They come from %d group(s), which the split and the intervals keep whole.", len(groups))
         log_skipped(skipped)
         datasets.append(Dataset(info, samples, skipped))
     exclusions.report_unmatched()
@@ -125,6 +129,10 @@ def log_skipped(skipped: Sequence[Skipped]) -> None:
         log.warning("Skipped %s in %s: %s.", skip.image, skip.dataset, skip.reason)
     if len(skipped) > _MAX_SKIPS_LOGGED:
         log.warning("Skipped %d more unreadable images.", len(skipped) - _MAX_SKIPS_LOGGED)
+
+
+def _identity(sample: Sample) -> tuple[object, ...]:
+    return (sample.name, sample.sha256, sample.truth, *([] if sample.group is None else [sample.group]))
 
 
 def _named(paths: list[Path]) -> dict[str, Path]:
@@ -184,7 +192,7 @@ def _inspect(
             skipped.append(Skipped(dataset=dataset, image=name, reason=str(error)))
             continue
         if area(truth) > 0:
-            samples.append(Sample(dataset, name, image.path, file_sha256(image.path), truth))
+            samples.append(Sample(dataset, name, image.path, file_sha256(image.path), truth, image.group))
         else:
             dropped["with an empty box or one outside the image"] += 1
     return samples, skipped

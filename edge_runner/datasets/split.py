@@ -15,8 +15,10 @@ def split_key(image: Path) -> str:
     return _ROBOFLOW_SUFFIX.sub("", unicodedata.normalize("NFC", image.stem))
 
 
-def is_in_split(image: Path, split: Split) -> bool:
-    held_out = int.from_bytes(name_hash(image)[:8], "big") % 5 == 0
+def is_in_split(image: Path, split: Split, group: str | None = None) -> bool:
+    """A group stays together: its images are near copies of each other."""
+    digest = name_hash(image) if group is None else _hash(group)
+    held_out = int.from_bytes(digest[:8], "big") % 5 == 0
     return split == "all" or held_out == (split == "val")
 
 
@@ -26,4 +28,8 @@ def shuffled_order(image: Path) -> tuple[bytes, Path]:
 
 
 def name_hash(image: Path) -> bytes:
-    return hashlib.sha256(split_key(image).encode(errors="surrogateescape")).digest()
+    return _hash(split_key(image))
+
+
+def _hash(key: str) -> bytes:
+    return hashlib.sha256(key.encode(errors="surrogateescape")).digest()

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -46,6 +47,7 @@ def read_table(path: Path, person_class: PersonClass) -> list[LabelledImage]:
             raise InputError(f"{where}: the image column is empty. Name the image, or remove the row.")
         file = finder.find_image(folders, cells["image"]) or path.parent / cells["image"]
         image = images.setdefault(file, LabelledImage(file, path))
+        _set_group(image, cells.get("group", ""), where)
         if all(cells[key].lower() in _BLANKS for key in _CORNERS):
             continue
         if classes and not cells["class"]:
@@ -58,6 +60,18 @@ def read_table(path: Path, person_class: PersonClass) -> list[LabelledImage]:
     if boxes and max(map(max, boxes)) <= 1:
         raise InputError(f"{path}: every coordinate is at most 1. Give boxes in pixels, not as fractions.")
     return list(images.values())
+
+
+def _set_group(image: LabelledImage, cell: str, where: str) -> None:
+    if cell.lower() in _BLANKS:
+        return
+    group = " ".join(unicodedata.normalize("NFC", cell).split())
+    if image.group not in (None, group):
+        raise InputError(
+            f"{where} puts {image.path.name} in the group '{group}', but an earlier row in '{image.group}'. "
+            "Give an image one group, or rename the column if it does not name related images."
+        )
+    image.group = group
 
 
 def _image_size(cells: dict[str, str], box: Box) -> tuple[int, int] | None:
