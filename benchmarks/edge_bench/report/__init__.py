@@ -1,0 +1,1 @@
+"""One report on many runs, from any hosts and boards."""

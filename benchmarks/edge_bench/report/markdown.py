@@ -1,0 +1,59 @@
+"""A document as GitHub-flavoured Markdown."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from edge_bench.report.document import (
+    MAX_SHOWN_ROWS,
+    Block,
+    Bullets,
+    Cell,
+    Document,
+    Figure,
+    Table,
+    cell_text,
+    numeric_columns,
+    printable,
+)
+
+# Also what would begin a list or a rule, and what GitHub would turn into a link.
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@]|^[-+=]|:(?=//)|(?<=www)\.")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
+
+
+def to_markdown(document: Document) -> str:
+    parts = [f"# {_text(document.title)}", _text(document.subtitle)]
+    for section in document.sections:
+        parts.append(f"## {_text(section.title)}")
+        parts += [part for block in section.blocks for part in _block(block)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _block(block: Block) -> Iterator[str]:
+    if isinstance(block, str):
+        yield _text(block)
+    elif isinstance(block, Bullets):
+        yield "\n".join(f"- {_text(item)}" for item in block.items)
+    else:
+        yield f"### {_text(block.title)}"
+        if isinstance(block, Figure):
+            yield f"![{_text(block.title)}](figures/{block.name}.svg)"
+        else:
+            yield from _table(block)
+        yield _text(block.note)
+
+
+def _table(table: Table) -> Iterator[str]:
+    rule = "|" + "".join("--:|" if numeric else "---|" for numeric in numeric_columns(table))
+    yield "\n".join([_row(table.columns), rule, *map(_row, table.rows[:MAX_SHOWN_ROWS])])
+    if len(table.rows) > MAX_SHOWN_ROWS:
+        yield f"The first {MAX_SHOWN_ROWS} of {len(table.rows):,} rows. [All rows](tables/{table.name}.csv)"
+
+
+def _row(cells: Sequence[Cell]) -> str:
+    texts = (f"{value} ({', '.join(notes)})" if notes else value for value, notes in map(cell_text, cells))
+    return f"| {' | '.join(map(_text, texts))} |"
+
+
+def _text(text: str) -> str:
+    return _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", printable(text).strip()))
