@@ -14,14 +14,28 @@ Outputs = Sequence[Floats]
 SCORE_TOLERANCE = 0.005
 BOX_TOLERANCE_PX = 1.0
 
+# How far a leading detection may move in FP16, and on what share of the images it may move further.
+HALF_SCORE_TOLERANCE = 0.1
+HALF_BOX_TOLERANCE = 0.1
+HALF_DEPARTING_SHARE = 0.25
+
 _COLLAPSED_SHARE = 0.1
 _RANKED_ROWS_COMPARED = 10
 
 
 def compare_detectors(
-    model: Model, head: Head, source: Sequence[Outputs], built: Sequence[Outputs], *, quantized: bool
+    model: Model,
+    head: Head,
+    source: Sequence[Outputs],
+    built: Sequence[Outputs],
+    *,
+    quantized: bool,
+    half: bool = False,
 ) -> Parity:
-    """`source` and `built` hold the outputs for the same frames, at least two of them."""
+    """`source` and `built` hold the outputs for the same frames, at least two of them.
+
+    A `quantized` build may drift freely, unless it is in `half` precision, which should change little.
+    """
 
     def broken(reason: str, figures: dict[str, float | None]) -> Parity:
         return Parity(verdict="broken", reason=reason, images=len(built), figures=figures)
@@ -53,7 +67,14 @@ def compare_detectors(
     difference = (
         f"scores differ from the source's by up to {score_gap:.2g} and boxes by up to {box_gap:.2g} px"
     )
-    if quantized:
+    if half:
+        pairs = zip(expected, found, strict=True)
+        departing = sum(_leaders_depart(a, b) or _leaders_depart(b, a) for a, b in pairs)
+        figures["departing_images"] = departing
+        if departing > HALF_DEPARTING_SHARE * len(built):
+            reason = f"its leading detections depart from its source's on {departing} of {len(built)} images"
+            return broken(reason, figures)
+    if quantized or half:
         reason = f"it keeps {kept} of {detections} detections, and the top score moves by {shift:+.3f}"
         return Parity(verdict="drift", reason=reason, images=len(built), figures=figures)
     if score_gap > SCORE_TOLERANCE or box_gap > BOX_TOLERANCE_PX:
@@ -77,6 +98,21 @@ def _ranked_gap(expected: Candidates, found: Candidates) -> tuple[float, float]:
     nearest = (score_gaps / SCORE_TOLERANCE + box_gaps / BOX_TOLERANCE_PX).argmin(axis=1)
     rows = np.arange(len(nearest))
     return score_gaps[rows, nearest].max(), box_gaps[rows, nearest].max()
+
+
+def _leaders_depart(ours: Candidates, theirs: Candidates) -> bool:
+    """Whether our best person, or our best candidate of any class, has no counterpart among theirs."""
+    scores, other_scores = ours.scores(), theirs.scores()
+    if not scores.any() or not len(other_scores):
+        return bool(abs(scores.max(initial=0) - other_scores.max(initial=0)) > HALF_SCORE_TOLERANCE)
+    for column in {ours.person_column, int(scores.max(axis=0).argmax())}:
+        row = scores[:, column].argmax()
+        box, score = ours.boxes[row], scores[row, column]
+        reach = max(2 * BOX_TOLERANCE_PX, HALF_BOX_TOLERANCE * (box[2:] - box[:2]).max())
+        is_near = np.abs(theirs.boxes - box).max(axis=1) <= reach
+        if score and not (np.abs(other_scores[is_near, column] - score) <= HALF_SCORE_TOLERANCE).any():
+            return True
+    return False
 
 
 def _collapse(expected: list[Candidates], found: list[Candidates]) -> str | None:

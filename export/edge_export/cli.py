@@ -13,9 +13,12 @@ app = shell.new_app()
 @app.command()
 def export(
     model: shell.ModelOption,
-    build: Annotated[str, typer.Option(help="fp32 or int8 for detectors; f16, q8_0, q4_k_m, ... for VLMs.")],
+    build: Annotated[str, typer.Option(help="fp32, fp16 or int8 for detectors; f16, q4_k_m, ... for VLMs.")],
     data: shell.DataOption = None,
     out: Annotated[Path | None, typer.Option(help="The build's folder.  [default: in the store]")] = None,
+    device: Annotated[
+        str, typer.Option(help="Where it will run, which picks INT8's layout. It need not be this machine.")
+    ] = "cpu",
     size: shell.SizeOption = None,
     prompt: shell.PromptOption = None,
     resize: shell.ResizeOption = shell.ResizeChoice.stretch,
@@ -41,6 +44,7 @@ def export(
         build,
         data=data or (),
         out=out,
+        device=device,
         size=size,
         prompt=prompt,
         resize=resize.value,

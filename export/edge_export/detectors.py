@@ -6,16 +6,18 @@ from pathlib import Path
 
 import onnx
 
-from edge_export.images import calibration_set, parity_frames
-from edge_export.quantize import METHOD, quantize_int8
+from edge_export.half import convert_to_fp16
+from edge_export.images import CalibrationSet, calibration_set, parity_frames
+from edge_export.quantize import METHODS, quantize_int8
+from edge_export.tensorrt_rules import broken_rules
 from edge_runner.build_choice import ExportOptions
-from edge_runner.builds import Build, BuildFile, Calibration, Manifest, Parity
+from edge_runner.builds import Build, Calibration, Manifest, Parity, hashed_files
 from edge_runner.console import log
 from edge_runner.errors import InputError, first_line
-from edge_runner.files import file_sha256
 from edge_runner.heads import Head
 from edge_runner.images import Pixels
 from edge_runner.parity import Outputs, compare_detectors
+from edge_runner.reference import REFERENCE_FILE, REFERENCE_ROLE, Reference, save_reference
 from edge_runner.runtimes.base import DetectorRuntime
 from edge_runner.runtimes.onnx import OnnxRuntime
 from edge_runner.sources import Source
@@ -26,60 +28,68 @@ MODEL_FILE = "model.onnx"
 
 
 def export_detector(source: Source, precision: str, workspace: Path, options: ExportOptions) -> Manifest:
-    """Write the build's file into `workspace` and return its manifest."""
+    """Write the build's files into `workspace` and return its manifest."""
     if source.as_given and source.as_given.manifest.build != "fp32":
         raise InputError(
             f"{source.path} is {source.as_given.manifest.build} already. Export from the FP32 model."
         )
     model, path = source.model, workspace / MODEL_FILE
     frames = parity_frames(options, model.size)
-    calibration = calibration_set(options, model.size) if precision == "int8" else None
+    images = calibration_set(options, model.size) if precision == "int8" else None
     origin = source.as_given or source.torch_build
     head, expected = (_copy_onnx if source.as_given else _export_torch)(origin, path, frames)
+    unchecked = Manifest(
+        model=model,
+        build=precision,
+        runtime="onnxruntime",
+        source_sha256=origin.manifest.source_sha256,
+        files=hashed_files({"model": path}),
+        head=head,
+        tools=tool_versions("onnx", "onnxruntime", *([] if source.as_given else ["torch", "transformers"])),
+    )
 
-    def manifest(**fields: object) -> Manifest:
-        return Manifest.model_validate(
-            {
-                "model": model,
-                "build": precision,
-                "runtime": "onnxruntime",
-                "source_sha256": origin.manifest.source_sha256,
-                "files": {"model": BuildFile(name=MODEL_FILE, sha256=file_sha256(path))},
-                "head": head,
-                "tools": tool_versions(
-                    "onnx", "onnxruntime", *([] if source.as_given else ["torch", "transformers"])
-                ),
-                **fields,
-            }
-        )
-
-    def check(quantized: bool) -> Parity:
+    def check(stage: str) -> tuple[Parity, list[Outputs]]:
         try:
-            with OnnxRuntime(Build(manifest(), workspace), resolve_target("cpu")) as runtime:
+            with OnnxRuntime(Build(unchecked, workspace), resolve_target("cpu")) as runtime:
                 found = _raw_outputs(runtime, frames)
         except Exception as error:  # Whatever keeps a fresh build from running, it is broken.
-            return Parity(
-                verdict="broken", reason=f"it does not run ({first_line(error.__cause__ or error)})"
-            )
-        return compare_detectors(model, head, expected, found, quantized=quantized)
+            reason = f"it does not run ({first_line(error.__cause__ or error)})"
+            return Parity(verdict="broken", reason=reason), []
+        loose = {"quantized": stage != "fp32", "half": stage == "fp16"}
+        return compare_detectors(model, head, expected, found, **loose), found
 
     # The FP32 graph is checked first, or an export error would pass as quantization drift.
-    parity = check(quantized=False)
-    if calibration is None or parity.verdict == "broken":
-        return manifest(parity=parity)
-    log.info("Quantizing on %d calibration images.", len(calibration.frames))
-    share = quantize_int8(path.rename(workspace / "fp32.onnx"), path, calibration.frames)
-    return manifest(
-        parity=check(quantized=True),
-        calibration=Calibration(
-            method=METHOD,
-            datasets=[path.name for path in options.paths],
-            resize=options.resize,
-            images=calibration.names,
-            marks=calibration.marks,
-            on_sample_scenes=calibration.on_sample_scenes,
-            quantized_weight_share=round(share, 4),
-        ),
+    parity, outputs = check("fp32")
+    calibration = None
+    if precision != "fp32" and parity.verdict != "broken":
+        exact = path.rename(workspace / "fp32.onnx")
+        if images:
+            calibration = _quantize(exact, path, images, options)
+        else:
+            log.info("%.0f%% of the weights are in FP16.", 100 * convert_to_fp16(exact, path, frames))
+        parity, outputs = check(precision)
+        if calibration and calibration.layout == "tensorrt" and (faults := broken_rules(onnx.load(path))):
+            parity = Parity(verdict="broken", reason=f"it breaks TensorRT's rules: {'; '.join(faults)}")
+    files = {"model": path}
+    if outputs:
+        files[REFERENCE_ROLE] = workspace / REFERENCE_FILE
+        save_reference(files[REFERENCE_ROLE], Reference(frames, outputs))
+    checked = {"files": hashed_files(files), "calibration": calibration, "parity": parity}
+    return unchecked.model_copy(update=checked)
+
+
+def _quantize(exact: Path, path: Path, images: CalibrationSet, options: ExportOptions) -> Calibration:
+    log.info("Quantizing on %d calibration images.", len(images.frames))
+    share = quantize_int8(exact, path, images.frames, options.int8_layout)
+    return Calibration(
+        method=METHODS[options.int8_layout],
+        datasets=[dataset.name for dataset in options.paths],
+        resize=options.resize,
+        images=images.names,
+        marks=images.marks,
+        on_sample_scenes=images.on_sample_scenes,
+        quantized_weight_share=round(share, 4),
+        layout=options.int8_layout,
     )
 
 

@@ -15,10 +15,12 @@ from edge_runner.errors import BrokenBuildError, InputError, require_extra, unkn
 from edge_runner.files import PathLike, absolute, sole_writer
 from edge_runner.gguf.published import pull_build
 from edge_runner.protocol import Resize
+from edge_runner.reference import REFERENCE_FILE
 from edge_runner.sources import Source, resolve_source
+from edge_runner.targets import find_profile
 
 _WORKSPACE = ".exporting"
-_BUILD_FILES = ("model.onnx", "model.gguf", "mmproj.gguf")
+_BUILD_FILES = ("model.onnx", "model.gguf", "mmproj.gguf", REFERENCE_FILE)
 _CURE = "Choose another --out, or pass --overwrite to replace it."
 
 
@@ -28,6 +30,7 @@ def export_build(
     *,
     data: PathLike | Sequence[PathLike] = (),
     out: PathLike | None = None,
+    device: str = "cpu",
     size: int | None = None,
     prompt: str | None = None,
     resize: Resize = "stretch",
@@ -44,16 +47,18 @@ def export_build(
     """
     if resize not in get_args(Resize):
         raise unknown_name("resize", resize, get_args(Resize))
+    layout = find_profile(device).int8_layout
     source = resolve_source(model, size=size, prompt=prompt, person_class=person_class)
     precision = build.lower()
     check_build_name(source.model, precision)
     if source.is_only_a_build:
         raise InputError(f"{source.path} is a build already. Export from the model that it was made from.")
-    folder = store.build_folder(source.model, precision, published=pull) if out is None else absolute(out)
+    stored = store.build_folder(source.model, precision, published=pull, int8_layout=layout)
+    folder = stored if out is None else absolute(out)
     if source.path and _is_among_outputs(source.path, folder):
         raise InputError(f"A build in {folder} would replace its own source. Choose another --out.")
     converter = None if llama_cpp is None else absolute(llama_cpp)
-    options = ExportOptions(as_paths(data), exclude, person_class, resize, converter)
+    options = ExportOptions(as_paths(data), exclude, person_class, resize, converter, layout)
     if not overwrite:
         _check_nothing_is_lost(source, precision, folder, options, pull)
     if pull:
@@ -131,5 +136,7 @@ def _check_nothing_is_lost(
         and (calibration.datasets, calibration.resize)
         != ([path.name for path in options.paths], options.resize),
     }
+    if calibration and precision == "int8" and calibration.layout != options.int8_layout:
+        differences[f"laid out for {calibration.layout}"] = True
     if found := [name for name, differs in differences.items() if differs]:
         raise InputError(f"{folder} holds another build ({', '.join(found)}). {_CURE}")

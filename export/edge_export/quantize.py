@@ -1,24 +1,37 @@
-"""Static INT8 quantization with ONNX Runtime's quantizer."""
+"""Static INT8 quantization with ONNX Runtime's quantizer, laid out for CPUs or for TensorRT."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnxruntime import quantization
 
+from edge_devices.profile import Int8Layout
+from edge_export.layers import (
+    WEIGHTED_OPERATORS,
+    input_name,
+    last_layers_and_decoding,
+    name_nodes,
+    weight_counts,
+)
+from edge_export.opset import TENSORRT_OPSET, lower_opset, opset_of
 from edge_runner.errors import InputError, first_line
 from edge_runner.heads import Floats
 from edge_runner.images import Pixels
 from edge_runner.runtimes.onnx import to_batch
 from host_trainer.victims.onnx_graph import load_with_plain_weights
 
-METHOD = "mean range of the images; QDQ, unsigned activations, 7-bit per-channel weights; last layers float"
+METHODS: dict[Int8Layout, str] = {
+    "cpu": "mean range of the images; QDQ, unsigned activations, 7-bit per-channel weights; "
+    "last layers float",
+    "tensorrt": "mean range of the images; QDQ, symmetric activations, 8-bit per-channel weights; "
+    "bias and last layers float",
+}
 
 _PER_CHANNEL_OPSET = 13
-_WEIGHTED_OPERATORS = ("Conv", "MatMul", "Gemm")
 
 
 class _Frames(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -29,20 +42,20 @@ class _Frames(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
-def quantize_int8(source: Path, destination: Path, frames: Sequence[Pixels]) -> float:
+def quantize_int8(source: Path, destination: Path, frames: Sequence[Pixels], layout: Int8Layout) -> float:
     """Returns the share of the layers' weights that became integers."""
-    model = _prepared(load_with_plain_weights(source))
-    weights = _weight_counts(model.graph)
+    model = _prepared(load_with_plain_weights(source), layout)
+    weights = weight_counts(model.graph)
     layers = [node for node in model.graph.node if node.name in weights]
     total = sum(weights.values())
     # Attention is touchy about 8-bit activations, so matrix products join only where they are the model.
     is_convolutional = sum(weights[node.name] for node in layers if node.op_type == "Conv") >= total / 2
-    in_float = _prediction_layers(model.graph, weights)
+    # One scale cannot hold the range of the last layers, let alone both pixels and scores.
+    last, decoding = last_layers_and_decoding(model.graph, [output.name for output in model.graph.output])
+    in_float = last | decoding
     chosen = [n for n in layers if n.name not in in_float and (n.op_type == "Conv" or not is_convolutional)]
     if not chosen:
         raise InputError("The model has no layer that INT8 could apply to. Use the fp32 build.")
-    initializers = {tensor.name for tensor in model.graph.initializer}
-    (input_name,) = (item.name for item in model.graph.input if item.name not in initializers)
     prepared = destination.with_name("prepared.onnx")
     onnx.save(model, prepared)
     try:
@@ -50,20 +63,13 @@ def quantize_int8(source: Path, destination: Path, frames: Sequence[Pixels]) -> 
             quantization.quantize_static(
                 prepared,
                 destination,
-                _Frames(input_name, frames),
+                _Frames(input_name(model.graph), frames),
                 quant_format=quantization.QuantFormat.QDQ,
                 op_types_to_quantize=sorted({node.op_type for node in chosen}),
                 nodes_to_quantize=[node.name for node in chosen],
                 per_channel=True,
-                # Full 8-bit weights overflow the 16-bit sums of x86 processors without VNNI.
-                reduce_range=True,
-                activation_type=quantization.QuantType.QUInt8,
                 weight_type=quantization.QuantType.QInt8,
-                extra_options={
-                    # The mean of the images' ranges, so that one outlier does not coarsen every step.
-                    "CalibMovingAverage": True,
-                    "OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm"],
-                },
+                **_settings(layout),
             )
     except Exception as error:  # It raises plain assertions and ONNX Runtime's own exceptions.
         raise InputError(
@@ -72,46 +78,60 @@ def quantize_int8(source: Path, destination: Path, frames: Sequence[Pixels]) -> 
         ) from error
     finally:
         prepared.unlink()
+    if layout == "tensorrt":
+        _bypass_pairs(destination, in_float)
     return sum(weights[node.name] for node in chosen) / total
 
 
-def _prepared(model: onnx.ModelProto) -> onnx.ModelProto:
-    opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-    if opset < _PER_CHANNEL_OPSET:
-        metadata = {entry.key: entry.value for entry in model.metadata_props}
-        model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
-        onnx.helper.set_model_props(model, metadata)
-    # The quantizer selects nodes by name, and names are optional.
-    for index, node in enumerate(model.graph.node):
-        node.name = f"{node.name or node.op_type}_{index}"
-    return model
+def _bypass_pairs(path: Path, in_float: set[str]) -> None:
+    """The quantizer gives the rounded tensor to every reader, even to those that it left in float."""
+    model = onnx.load(path)
+    nodes = model.graph.node
+    quantized = {node.output[0]: node.input[0] for node in nodes if node.op_type == "QuantizeLinear"}
+    exact = {n.output[0]: quantized[n.input[0]] for n in nodes if n.input and n.input[0] in quantized}
+    for node in nodes:
+        if node.name in in_float:
+            node.input[:] = [exact.get(name, name) for name in node.input]
+    onnx.save(model, path)
 
 
-def _weight_counts(graph: onnx.GraphProto) -> dict[str, int]:
-    sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
+def _settings(layout: Int8Layout) -> dict[str, Any]:
+    # The mean of the images' ranges, so that one outlier does not coarsen every step.
+    ranges = {"CalibMovingAverage": True}
+    if layout == "cpu":
+        return {
+            # Full 8-bit weights overflow the 16-bit sums of x86 processors without VNNI.
+            "reduce_range": True,
+            "activation_type": quantization.QuantType.QUInt8,
+            "extra_options": {**ranges, "OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm"]},
+        }
     return {
-        node.name: sizes[node.input[1]]
-        for node in graph.node
-        if node.op_type in _WEIGHTED_OPERATORS and node.input[1] in sizes
+        "activation_type": quantization.QuantType.QInt8,
+        "extra_options": {
+            **ranges,
+            "ActivationSymmetric": True,
+            "WeightSymmetric": True,
+            "QuantizeBias": False,
+            "AddQDQPairToWeight": True,
+            # TensorRT fuses a layer with its activation only where no pair stands between them.
+            "OpTypesToExcludeOutputQuantization": list(WEIGHTED_OPERATORS),
+            "DedicatedQDQPair": True,
+        },
     }
 
 
-def _prediction_layers(graph: onnx.GraphProto, weights: dict[str, int]) -> set[str]:
-    """The last weighted layer on each path to an output, whose range 8 bits cannot hold."""
-    producers = {output: node for node in graph.node for output in node.output}
-    found, seen = set(), set()
-    pending = [output.name for output in graph.output]
-    while pending:
-        node = producers.get(pending.pop())
-        if node is None or node.name in seen or node.op_type == "Shape":
-            continue
-        seen.add(node.name)
-        if node.name in weights:
-            found.add(node.name)
-        # YOLO's distribution decoding is a tiny convolution, and the real last layers lie behind it.
-        if node.name not in weights or (node.op_type == "Conv" and weights[node.name] <= 64):
-            pending.extend(node.input)
-    return found
+def _prepared(model: onnx.ModelProto, layout: Int8Layout) -> onnx.ModelProto:
+    if opset_of(model) < _PER_CHANNEL_OPSET:
+        metadata = {entry.key: entry.value for entry in model.metadata_props}
+        model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
+        onnx.helper.set_model_props(model, metadata)
+    if layout == "tensorrt" and (operator := lower_opset(model)):
+        raise InputError(
+            f"The model uses {operator} of opset {opset_of(model)}, which TensorRT 8.6 does not parse. "
+            f"Export it again at opset {TENSORRT_OPSET}."
+        )
+    name_nodes(model.graph)
+    return model
 
 
 @contextmanager

@@ -4,12 +4,16 @@ import logging
 import warnings
 from pathlib import Path
 
+import onnx
 import torch
 
+from edge_export.opset import lower_opset
+from edge_runner.console import log
 from edge_runner.errors import BrokenBuildError, first_line
 from host_trainer.victims.base import Detector
+from host_trainer.victims.onnx_graph import load_with_plain_weights
 
-# Newer opsets push Resize off ONNX Runtime's CUDA provider.
+# The oldest that PyTorch writes. Newer ones push Resize off ONNX Runtime's CUDA provider.
 OPSET = 18
 
 _TALKATIVE_LOGGERS = ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")
@@ -42,3 +46,7 @@ def export_onnx(victim: Detector, path: Path) -> None:
         # Stack traces, which would put the exporting machine's paths into a file that ships.
         node.metadata_props.clear()
     program.save(path, external_data=False)
+    model = load_with_plain_weights(path)
+    if operator := lower_opset(model):
+        log.warning("The graph stays at opset %d for its %s, so TensorRT 8.6 may refuse it.", OPSET, operator)
+    onnx.save(model, path)

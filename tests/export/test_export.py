@@ -29,7 +29,7 @@ def test_int8_is_calibrated_on_training_images_and_stands_alone(toy, figures, tm
     assert all(is_in_split(Path(name), "train") for name in manifest["calibration"]["images"])
     source.unlink()
     moved = (tmp_path / "a").rename(tmp_path / "moved")
-    assert sorted(path.name for path in moved.iterdir()) == ["manifest.json", "model.onnx"]
+    assert sorted(path.name for path in moved.iterdir()) == ["manifest.json", "model.onnx", "reference.npz"]
 
     (run,) = measure(moved, data=figures)["runs"]
     assert (run["build"], run["casr"], run["scored_calibration_images"]) == ("int8", 1, 0)
@@ -66,7 +66,7 @@ def test_edge_run_exports_a_missing_build_once(toy, figures, store):
 
 
 def test_a_collapsed_build_is_marked_and_never_measured(toy, figures, blue_patch, tmp_path, monkeypatch):
-    def wipe_scores(source, destination, frames):
+    def wipe_scores(source, destination, frames, layout):
         edited(source, destination, "y = Floor(x)")
         return 1.0
 

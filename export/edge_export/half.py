@@ -1,0 +1,136 @@
+"""FP16 graphs. The input, the outputs and whatever half precision would harm stay in FP32."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from onnxscript.optimizer import remove_unused_nodes
+
+from edge_export.layers import input_name, last_layers_and_decoding, name_nodes, weight_counts
+from edge_export.opset import lower_opset
+from edge_runner.errors import InputError
+from edge_runner.images import Pixels
+from edge_runner.onnx_session import CPU_PROVIDER, open_session
+from edge_runner.runtimes.onnx import to_batch
+from edge_runner.targets import resolve_target
+from host_trainer.victims.onnx_graph import load_with_plain_weights
+
+# A quarter of FP16's largest number, because a patch drives activations further than clean images do.
+LARGEST = 16_376.0
+_SMALLEST = float(np.finfo(np.float16).smallest_normal)
+
+_PRODUCTS = frozenset({"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum"})
+# These go on in FP16 where their inputs arrive so. Normalisations, softmaxes and sums are not among them.
+_FOLLOWERS = frozenset(
+    {"Add", "Sub", "Mul", "Div", "Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Erf"}
+    | {"Clip", "MaxPool", "AveragePool", "Resize", "Concat", "Split", "Slice", "Gather", "Pad", "Expand"}
+    | {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
+)
+# Inputs that are computed as boxes are: where to sample, and the scores that select queries.
+_EXACT_INPUT = {"GridSample": 1, "TopK": 0}
+
+
+def convert_to_fp16(source: Path, destination: Path, frames: Sequence[Pixels]) -> float:
+    """Returns the share of the layers' weights that became FP16."""
+    model = load_with_plain_weights(source)
+    lower_opset(model)
+    name_nodes(model.graph)
+    peaks = _peaks(model, frames, destination.with_name("probe.onnx"))
+    chosen = _half_nodes(model.graph, peaks)
+    weights = weight_counts(model.graph)
+    if not chosen & weights.keys():
+        raise InputError("The model has no layer whose values FP16 can hold. Use the fp32 build.")
+    _rewrite(model.graph, chosen, set(peaks))
+    remove_unused_nodes(model)
+    onnx.save(model, destination)
+    return sum(count for name, count in weights.items() if name in chosen) / sum(weights.values())
+
+
+def _peaks(model: onnx.ModelProto, frames: Sequence[Pixels], scratch: Path) -> dict[str, float]:
+    """The largest magnitude in each float tensor, over the frames and one of harsh noise."""
+    probe = onnx.shape_inference.infer_shapes(model)
+    graph = probe.graph
+    peaks = {
+        tensor.name: float(np.abs(numpy_helper.to_array(tensor)).max(initial=0))
+        for tensor in graph.initializer
+        if tensor.data_type == TensorProto.FLOAT
+    }
+    typed = [*graph.input, *graph.value_info, *graph.output]
+    floats = {item.name for item in typed if item.type.tensor_type.elem_type == TensorProto.FLOAT}
+    watched = sorted(floats - peaks.keys())
+    for name in watched:
+        graph.node.append(helper.make_node("Abs", [name], [f"{name}/size"]))
+        graph.node.append(helper.make_node("ReduceMax", [f"{name}/size"], [f"{name}/peak"], keepdims=0))
+        graph.output.append(helper.make_tensor_value_info(f"{name}/peak", TensorProto.FLOAT, None))
+    onnx.save(probe, scratch)
+    session = open_session(scratch, CPU_PROVIDER, resolve_target("cpu").threads, optimise=False)
+    noise = 255 * np.random.RandomState(0).randint(0, 2, frames[0].shape).astype(np.uint8)
+    found = [
+        session.run([f"{name}/peak" for name in watched], {input_name(graph): to_batch(frame)})
+        for frame in [*frames, noise]
+    ]
+    return peaks | dict(zip(watched, np.max(found, axis=0).clip(min=0).tolist(), strict=True))
+
+
+def _half_nodes(graph: onnx.GraphProto, peaks: dict[str, float]) -> set[str]:
+    exact = [node.input[_EXACT_INPUT[node.op_type]] for node in graph.node if node.op_type in _EXACT_INPUT]
+    _, decoding = last_layers_and_decoding(graph, [*(output.name for output in graph.output), *exact])
+    constants = {tensor.name for tensor in graph.initializer}
+    chosen: set[str] = set()
+    halved: set[str] = set()
+    for node in graph.node:
+        if node.name in decoding or not all(name in peaks for name in (node.input[:1] + node.output[:1])):
+            continue
+        inputs = [name for name in _data_inputs(node) if name in peaks]
+        computed = set(inputs) - constants
+        follows = node.op_type in _FOLLOWERS and bool(computed) and computed <= halved
+        sizes = [peaks[name] for name in [*inputs, *node.output] if name in peaks]
+        if (node.op_type in _PRODUCTS or follows) and all(_SMALLEST <= s <= LARGEST or not s for s in sizes):
+            chosen.add(node.name)
+            halved.update(node.output)
+    return chosen
+
+
+def _data_inputs(node: onnx.NodeProto) -> list[str]:
+    """Resize's scales are FP32 whatever it resizes."""
+    return list(node.input[:1] if node.op_type == "Resize" else node.input)
+
+
+def _rewrite(graph: onnx.GraphProto, chosen: set[str], floats: set[str]) -> None:
+    """Each tensor keeps its name in FP32 and gains a twin in FP16. The caller drops those left unused."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    twins: dict[str, str] = {}
+    nodes = []
+
+    def cast(old: str, new: str, to: int) -> None:
+        nodes.append(helper.make_node("Cast", [old], [new], name=f"{new}/cast", to=to))
+
+    def twin_of(name: str) -> str:
+        if name not in twins:
+            twins[name] = f"{name}/fp16"
+            if name in constants:
+                values = numpy_helper.to_array(constants[name]).astype(np.float16)
+                graph.initializer.append(numpy_helper.from_array(values, twins[name]))
+            else:
+                cast(name, twins[name], TensorProto.FLOAT16)
+        return twins[name]
+
+    for node in graph.node:
+        if node.name not in chosen:
+            nodes.append(node)
+            continue
+        for index, name in enumerate(_data_inputs(node)):
+            node.input[index] = twin_of(name) if name in floats else name
+        nodes.append(node)
+        for index, name in enumerate(node.output):
+            if name in floats:
+                node.output[index] = twins[name] = f"{name}/fp16"
+                cast(twins[name], name, TensorProto.FLOAT)
+    del graph.node[:]
+    graph.node.extend(nodes)
+    # Old exporters list the weights as inputs too, which would keep their FP32 copies in the file.
+    images = [item for item in graph.input if item.name not in constants]
+    del graph.input[:]
+    graph.input.extend(images)
