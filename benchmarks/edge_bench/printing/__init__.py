@@ -1,0 +1,1 @@
+"""A patch and its gray control on paper."""
