@@ -1,11 +1,14 @@
 """A user's list of images to leave out."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 
 from edge_runner.console import log
 from edge_runner.datasets.finder import fold
 from edge_runner.datasets.split import split_key
-from edge_runner.files import read_text
+from edge_runner.files import absolute, read_text
 from edge_runner.images import IMAGE_SUFFIXES
 
 
@@ -16,23 +19,44 @@ class Exclusions:
         self._path = path
         lines = read_text(path).split("\n") if path else []
         names = (line.strip().strip(",;").strip("\"'").strip() for line in lines)
-        self._names = {_key(name): name for name in names if name and not name.startswith("#")}
-        self._matched: set[tuple[str, str]] = set()
+        self._matched = {name: False for name in names if name and not name.startswith("#")}
+        self._names: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for name in self._matched:
+            self._names[_key(name)].append(name)
+        self._best_fit: dict[str, int] = defaultdict(int)
+
+    def narrow_to(self, images: Iterable[Path]) -> None:
+        """Let a/images/1.jpg spare b/images/1.jpg where both exist. Otherwise outer folders do not count."""
+        for image in images if self._names else ():
+            for name, fit in self._fits(absolute(image)):
+                self._best_fit[name] = max(self._best_fit[name], fit)
 
     def covers(self, image: Path) -> bool:
-        stems = {fold(image.stem), fold(split_key(image))}
-        matches = {
-            (folder, stem) for stem in stems for folder in ("", fold(image.parent.name))
-        } & self._names.keys()
+        matches = {name: True for name, fit in self._fits(image) if fit >= self._best_fit[name]}
         self._matched |= matches
         return bool(matches)
 
+    def unmatched(self) -> list[str]:
+        return [name for name, matched in self._matched.items() if not matched]
+
     def report_unmatched(self) -> None:
-        if unmatched := [name for key, name in self._names.items() if key not in self._matched]:
+        if unmatched := self.unmatched():
             shown = ", ".join(unmatched[:5])
             log.warning("%d name(s) in %s match no image: %s", len(unmatched), self._path, shown)
 
+    def _fits(self, image: Path) -> Iterator[tuple[str, int]]:
+        """Each line that may mean the image, with the number of folders on which they agree."""
+        for stem in {fold(image.stem), fold(split_key(image))}:
+            for folder in {"", fold(image.parent.name)}:
+                for name in self._names.get((folder, stem), ()):
+                    folders = zip(_as_path(name).parent.parts[::-1], image.parent.parts[::-1], strict=False)
+                    yield name, len(list(takewhile(lambda pair: fold(pair[0]) == fold(pair[1]), folders)))
+
+
+def _as_path(name: str) -> Path:
+    return Path(name.replace("\\", "/"))
+
 
 def _key(name: str) -> tuple[str, str]:
-    path = Path(name.replace("\\", "/"))
+    path = _as_path(name)
     return fold(path.parent.name), fold(path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name)

@@ -92,8 +92,11 @@ def load_datasets(
     exclusions = Exclusions(None if exclude is None else absolute(exclude))
     seen: set[Path] = set()
     datasets = []
-    for name, path in _named(as_paths(paths)).items():
-        layout, images = read_labels(path, person_class)
+    named = _named(as_paths(paths))
+    labels = {path: read_labels(path, person_class) for path in named.values()}
+    exclusions.narrow_to(image.path for _, images in labels.values() for image in images)
+    for name, path in named.items():
+        layout, images = labels[path]
         candidates, dropped = _with_one_person(images, exclusions, seen)
         in_split = [image for image in candidates if is_in_split(image.path, split, image.group)]
         samples, skipped = _inspect(name, in_split, _common_folder(images), limit, dropped)

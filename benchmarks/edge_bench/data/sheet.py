@@ -1,0 +1,144 @@
+"""A page of a dataset's images, on which a user ticks those to leave out."""
+
+import base64
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from edge_bench.data.catalogue import SOURCES
+from edge_bench.data.receipts import data_folder
+from edge_runner.classes import PersonClass
+from edge_runner.console import progress
+from edge_runner.datasets import Sample, Skipped, load_datasets
+from edge_runner.datasets.exclusions import Exclusions
+from edge_runner.datasets.selection import as_paths, log_skipped
+from edge_runner.errors import InputError
+from edge_runner.files import PathLike, absolute, fingerprint, write_atomically
+from edge_runner.geometry import Box, rounded, scaled
+from edge_runner.images import UnreadableImageError, read_image
+
+MAX_IMAGES = 20_000
+
+_IMAGES_PER_PAGE = 60
+_SMALLEST_SIDE, _LARGEST_SIDE = 256, 640
+_IMAGES_AT_LARGEST_SIDE = 1500
+
+
+@dataclass(frozen=True)
+class _Card:
+    name: str
+    line: str
+    """How an exclusion list names the image."""
+    picture: str
+    size: tuple[int, int]
+    box: Box
+
+
+def contact_sheet(
+    data: PathLike | Sequence[PathLike] = (),
+    *,
+    out: PathLike = "contact-sheet.html",
+    exclude: PathLike | None = None,
+    limit: int | None = None,
+    person_class: PersonClass = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write one HTML file that shows every one-person image of `data`, and saves a list for `--exclude`.
+
+    `data` is paths, or names of datasets in the store; none means all of the store's. The images in
+    `exclude`, an earlier list, start ticked. Returns the `file` and the counts.
+    """
+    target = absolute(out)
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out {target} is not the name of a web page. End it with .html.")
+    if target.exists() and not overwrite:
+        raise InputError(f"{target} exists. Replace it with --overwrite, or choose another --out.")
+    earlier = Exclusions(None if exclude is None else absolute(exclude))
+    paths = _dataset_paths(data)
+    datasets = load_datasets(paths, "all", limit=limit, person_class=person_class)
+    lines = {
+        sample: _line(sample.path, path)
+        for path, dataset in zip(paths, datasets, strict=True)
+        for sample in sorted(dataset.samples, key=lambda sample: (sample.group or "", sample.name))
+    }
+    if len(lines) > MAX_IMAGES:
+        raise InputError(
+            f"{len(lines):,} images are more than the {MAX_IMAGES:,} that a sheet holds. Give --limit, with "
+            "which measuring takes the same images, or thin Waymo out with --every."
+        )
+    cards = _cards(lines)
+    earlier.narrow_to([sample.path for sample in lines])
+    ticked = [line for sample, line in lines.items() if earlier.covers(sample.path)]
+    templates = FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = Environment(loader=templates, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    page = environment.get_template("sheet.html").render(
+        title=", ".join(dataset.info.name for dataset in datasets),
+        cards=cards,
+        per_page=_IMAGES_PER_PAGE,
+        # The browser remembers ticks under this key; lines about other images pass through.
+        start={
+            "key": fingerprint([*lines.values(), ticked]),
+            "ticked": ticked,
+            "others": earlier.unmatched(),
+        },
+    )
+    write_atomically(target, page)
+    return {"file": str(target), "images": len(cards), "ticked": len(ticked)}
+
+
+def _dataset_paths(data: PathLike | Sequence[PathLike]) -> list[Path]:
+    stored = {path.name: path for path in sorted(data_folder(None).glob("[!.]*"))}
+    if not (given := as_paths(data) or list(stored.values())):
+        raise InputError("The store holds no dataset. Name a folder, or get one with `edge-bench data coco`.")
+    paths = []
+    for path in given:
+        if path.exists() or path.parent != Path.cwd():
+            paths.append(path)
+            continue
+        for name in ("voc2007", "voc2012") if path.name == "voc" and "voc" not in stored else (path.name,):
+            if name not in stored:
+                cure = (
+                    f"Run `edge-bench data {name}`." if name in SOURCES else "`edge-bench data` lists those."
+                )
+                raise InputError(f"'{name}' is no folder here and no dataset in the store. {cure}")
+            paths.append(stored[name])
+    return as_paths(paths)
+
+
+def _line(image: Path, dataset: Path) -> str:
+    """With the dataset's folder, as many datasets have an images/0001.jpg."""
+    root = dataset if dataset.is_dir() else dataset.parent
+    parts = image.relative_to(root.parent).parts if image.is_relative_to(root) else image.parts[1:][-3:]
+    line = "/".join(parts).encode(errors="surrogateescape").decode(errors="replace")
+    return line if line[0].isalnum() else f"./{line}"
+
+
+def _cards(lines: dict[Sample, str]) -> list[_Card]:
+    shrink = min(1, math.sqrt(_IMAGES_AT_LARGEST_SIDE / len(lines)))
+    side = max(_SMALLEST_SIDE, round(_LARGEST_SIDE * shrink))
+    cards, skipped = [], []
+    with progress("Making pictures", len(lines)) as advance:
+        for done, (sample, line) in enumerate(lines.items(), start=1):
+            try:
+                cards.append(_card(sample, line, side))
+            except UnreadableImageError as error:
+                skipped.append(Skipped(dataset=sample.dataset, image=sample.name, reason=str(error)))
+            advance(done, "")
+    log_skipped(skipped)
+    return cards
+
+
+def _card(sample: Sample, line: str, side: int) -> _Card:
+    image = read_image(sample.path)
+    width, height = image.size
+    image.thumbnail((side, side))
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=65, comment=b"")
+    box = rounded(scaled(sample.truth, image.width / width, image.height / height), 1)
+    picture = f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    return _Card(f"{sample.dataset}: {sample.name}", line, picture, image.size, box)
