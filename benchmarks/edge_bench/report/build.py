@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from edge_bench.report.document import Document, Section, Table, rate_cell
+from edge_bench.report.document import Bullets, Section
 from edge_bench.report.loading import LoadedRun, Runs, load_runs
 from edge_bench.report.writing import PAGE, write_document
 from edge_runner import store
@@ -15,13 +15,17 @@ TITLE = "EdgePatch report"
 
 
 def build_report(runs: Runs, *, out: PathLike | None = None, overwrite: bool = False) -> dict[str, Any]:
-    """Merge runs into one report, as `edge-bench report` does. Runs no model and needs no image."""
+    """Merge runs into one report, as `edge-bench report` does. Runs no model and needs no image.
+
+    Each of `runs` is a folder that edge-run wrote, its summary.json, or a folder with runs at any depth.
+    Returns the report's `folder`, its `page`, its `files` within that folder, the `runs` that it read, and
+    the page's opening `findings` and `cautions`. Bad input raises `InputError`.
+    """
     require_extra("report", "A report")
     loaded = load_runs(runs)
     name = fingerprint(sorted(str(run.folder) for run in loaded))[:16]
-    return write_report(
-        loaded, store.home() / "reports" / name if out is None else absolute(out), overwrite=overwrite
-    )
+    folder = store.home() / "reports" / name if out is None else absolute(out)
+    return write_report(loaded, folder, overwrite=overwrite)
 
 
 def write_report(
@@ -34,16 +38,15 @@ def write_report(
 ) -> dict[str, Any]:
     """`build_report` for runs that are loaded already, with a caller's own sections first."""
     require_extra("report", "A report")
-    rows = [
-        [
-            e["model"],
-            e["build"],
-            e["patch"] and e["patch"]["name"],
-            rate_cell(e, "casr", "misses", "gray_hits"),
-        ]
-        for run in runs
-        for e in run.summary["runs"]
-    ]
-    results = Section("Results", [Table("Every result", ("Model", "Build", "Patch", "cASR"), rows)])
-    files = write_document(Document(title, [*leading, results]), folder, overwrite)
-    return {"folder": str(folder), "page": str(folder / PAGE), "files": files}
+    from edge_bench.report.contents import compose
+
+    document = compose(runs, title, leading)
+    lists = [block for block in document.blocks() if isinstance(block, Bullets)]
+    return {
+        "folder": str(folder),
+        "page": str(folder / PAGE),
+        "files": write_document(document, folder, overwrite),
+        "runs": [str(run.folder) for run in runs],
+        "findings": [item for block in lists if block.tone == "headline" for item in block.items],
+        "cautions": [item for block in lists if block.tone == "warning" for item in block.items],
+    }

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure as Canvas
 
 # From Okabe and Ito's palette. Each series also has its own marker, which survives printing in gray.
 SERIES = (("#0072b2", "o"), ("#e69f00", "s"), ("#1b1f24", "^"), ("#56b4e9", "D"), ("#d55e00", "v"))
+MODE_COLOURS = {"omission": "#0072b2", "substitution": "#cc79a7", "displacement": "#e69f00"}
 INK, SOFT, LINE = "#1b1f24", "#59636e", "#d8dee4"
 
 # Narrow enough for its text to be read on a phone and in one column of a paper.

@@ -21,8 +21,10 @@ def report(
 ) -> None:
     """Merge runs from any hosts and boards into one page, with tables and figures. Runs no model."""
     from edge_bench.report.build import build_report
-    from edge_runner.console import print_result
+    from edge_runner.console import log, print_result
 
     shell.start_command()
     result = build_report(runs, out=out, overwrite=overwrite)
-    print_result(result, as_json, f"Report: {result['page']}")
+    for caution in result["cautions"]:
+        log.warning("%s", caution)
+    print_result(result, as_json, "\n".join([*result["findings"], f"Report: {result['page']}"]))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ from edge_runner.console import log, progress
 from edge_runner.datasets.selection import as_paths
 from edge_runner.errors import InputError
 from edge_runner.files import PathLike, file_sha256, read_text
+from edge_runner.geometry import Box, scaled
 from edge_runner.protocol import Thresholds
+from edge_runner.records import read_records
 from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY, RunPlan, read_plan
 from edge_runner.stored import Data, Stored, parse_stored
-from edge_runner.summary import GradedBuild, grade_records, summarise
+from edge_runner.summary import GradedBuild, ImageKey, grade_records, summarise
 
 Runs = PathLike | Sequence[PathLike]
 
@@ -29,6 +32,16 @@ class LoadedRun:
     summary: dict[str, Any]
     """What summary.json holds, computed anew from the records at the run's own τ and γ."""
     records_sha256: str | None
+
+    @cached_property
+    def truths(self) -> dict[ImageKey, Box]:
+        """Each person's box as a share of the frame, which is the same for models of any input size."""
+        shares = {label: 1 / planned.manifest.model.size for label, planned in self.plan.builds.items()}
+        return {
+            (record.dataset, record.image): scaled(record.truth, shares[record.build], shares[record.build])
+            for record in read_records(self.folder / RECORDS, self.plan.id)
+            if record.condition == "gray"
+        }
 
 
 class _ScoredEntry(Data):
@@ -47,7 +60,11 @@ def load_runs(runs: Runs) -> list[LoadedRun]:
     loaded: dict[object, LoadedRun] = {}
     with progress("Reading runs", len(folders)) as advance:
         for count, folder in enumerate(folders, start=1):
-            run = _load(folder)
+            try:
+                run = _load(folder)
+            except InputError as error:
+                # The runner's cures name its own flag, which `report` has too, with another meaning.
+                raise InputError(str(error).replace(" --overwrite", " edge-run --overwrite")) from error
             first = loaded.setdefault((run.plan.id, run.records_sha256, run.thresholds), run)
             if first is not run:
                 log.info("%s is a copy of %s, and counts once.", folder, first.folder)

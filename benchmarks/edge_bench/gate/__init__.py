@@ -1,0 +1,1 @@
+"""Decides whether builds may ship. It needs only the base install."""

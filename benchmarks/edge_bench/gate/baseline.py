@@ -1,0 +1,127 @@
+"""Checks a build for regressions against a baseline, image by image.
+
+"Cannot tell" is what too few images always give, so it is no pass: the interval of the change must lie
+within the margin.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from edge_bench.gate.verdicts import Check, Verdict, deciding, settling
+from edge_bench.report.loading import LoadedRun
+from edge_bench.report.merged import Merged, precision_rank
+from edge_bench.report.names import Names
+from edge_bench.report.pairing import Paired, can_be_paired, pair
+from edge_bench.report.results import Result, grouped, strongest
+from edge_bench.report.standing import Standing
+from edge_runner.errors import InputError
+from edge_runner.statistics import SIGNIFICANCE, mcnemar_p
+
+_ITSELF = "The build is its own baseline, so nothing was compared"
+_WITHIN_MARGIN = "The build is worse than the baseline, though within the margin"
+_SHOWN = {"clean": "Clean misses", "gray": "Misses under gray", "patch": "Misses"}
+
+
+class Baseline:
+    def __init__(self, runs: Sequence[LoadedRun], margin: float) -> None:
+        self._merged = Merged(runs)
+        self._margin = margin
+        if not self._merged.measured:
+            raise InputError(f"The baseline {runs[0].folder} has no measured build. Give a run that worked.")
+
+    def judge(self, standing: Standing, names: Names) -> tuple[list[Check], list[str]]:
+        """The checks, and what a pass must mention."""
+        dataset = names.setting(standing.top.setting)
+        before = self._counterpart(standing.top)
+        if isinstance(before, str):
+            return [Check("baseline", "undecided", f"Not compared on {dataset}: {before}.", dataset)], []
+        if _sources(before) == _sources(standing):
+            return [Check("baseline", "pass", f"On {dataset}, these are the baseline's records.", dataset)], [
+                _ITSELF
+            ]
+        controls = [found for shown in ("clean", "gray") if (found := pair(before.top, standing.top, shown))]
+        attacks = [found for both in _attacks(before, standing) if (found := pair(*both, "patch"))]
+        checks = [self._check(paired, names) for paired in controls]
+        if attacks:
+            checks.append(deciding([self._check(paired, names) for paired in attacks]))
+        elif not controls or any(result.patch for result in (*before.results, *standing.results)):
+            reason = (
+                f"No attack can be compared on {dataset}: both runs need a patch, and gray hits in common."
+            )
+            checks.append(Check("baseline-patch", "undecided", reason, dataset))
+        tolerated = any(
+            p.test["worse"] == "second" and self._verdict(p) == "pass" for p in controls + attacks
+        )
+        return checks, [_WITHIN_MARGIN] * tolerated
+
+    def _counterpart(self, own: Result) -> Standing | str:
+        """The same model, by its weights or its name, at the same precision if it is there. Or why none."""
+        known = self._merged.measured
+        same_model = (
+            [other for other in known if other.top.build.model == own.build.model]
+            or [other for other in known if other.top.entry["model"] == own.entry["model"]]
+            or known
+        )
+        if len({other.top.build.model for other in same_model}) > 1:
+            return "the baseline has several models, and it is not clear which this one replaces. Give one"
+        return min(
+            (other for other in same_model if can_be_paired(other.top, own)),
+            key=lambda other: (
+                other.top.build.precision != own.build.precision,
+                precision_rank(other.top.build.precision),
+                other.top.build != own.build,
+                other.top.conditions != own.conditions,
+                -other.top.figures["images"],
+            ),
+            default="the baseline has other images, or another τ, scale or resizing. Measure both alike",
+        )
+
+    def _verdict(self, paired: Paired) -> Verdict:
+        if paired.bounds()[1] <= self._margin:
+            return "pass"
+        return "fail" if paired.test["worse"] == "second" else "undecided"
+
+    def _verdict_at(self, paired: Paired, growth: float) -> Verdict:
+        low, high = paired.bounds(growth)
+        if high <= self._margin:
+            return "pass"
+        flips = (round(paired.test[n] * growth / paired.design_effect) for n in ("only_first", "only_second"))
+        return "fail" if low > 0 and mcnemar_p(*flips) < SIGNIFICANCE else "undecided"
+
+    def _check(self, paired: Paired, names: Names) -> Check:
+        test, before, after = paired.test, paired.before, paired.after
+        dataset, patch = (
+            names.setting(after.setting),
+            names.patch(after) if paired.condition == "patch" else None,
+        )
+        against = self._merged.names.build(before)
+        if patch and before.patch != after.patch:
+            against += f" under its own {self._merged.names.patch(before)}"
+        verdict, more, (low, high) = self._verdict(paired), None, paired.bounds()
+        reason = (
+            f"{_SHOWN[paired.condition]}{f' under {patch}' if patch else ''} on {dataset} change by "
+            f"{100 * paired.change:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f}) from the baseline's "
+            f"{against}: {test['only_second']} new, {test['only_first']} gone, of {test['images']} images "
+            f"(p = {test['p_value']:.2g}); the margin is {100 * self._margin:g} points"
+        )
+        if verdict == "undecided":
+            images = min(before.figures["images"], after.figures["images"])
+            more, advice = settling(images, lambda growth: self._verdict_at(paired, growth))
+            reason += f"; {advice}"
+        name = f"baseline-{paired.condition}"
+        return Check(
+            name, verdict, f"{reason}.", dataset, patch, paired.change, [low, high], self._margin, more
+        )
+
+
+def _sources(standing: Standing) -> set[object]:
+    return {(result.run.records_sha256, result.build) for result in standing.results}
+
+
+def _attacks(before: Standing, after: Standing) -> Iterator[tuple[Result, Result]]:
+    """Each patch that both faced. A retrained model has new patches, so also strongest against strongest."""
+    old, new = (grouped(each.results, lambda result: result.patch) for each in (before, after))
+    shared = [patch for patch in new if patch and patch in old]
+    for patch in shared:
+        yield strongest(old[patch]), strongest(new[patch])
+    if before.top.patch and after.top.patch and not {before.top.patch, after.top.patch} <= set(shared):
+        yield before.top, after.top

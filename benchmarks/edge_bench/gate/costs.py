@@ -1,0 +1,62 @@
+"""Checks latency and memory against their limits."""
+
+from collections.abc import Iterator, Sequence
+
+from edge_bench.gate.limits import Limits
+from edge_bench.gate.verdicts import Check, Verdict, at_most, deciding, settling
+from edge_bench.report.intervals import quantile_interval, quantile_ranks
+from edge_bench.report.names import Names
+from edge_bench.report.results import Result
+from edge_bench.report.standing import Standing, is_simulated
+from edge_runner.latency import MIN_SAMPLES
+from edge_runner.report.table import milliseconds
+from edge_runner.scenes import CLEAN, GRAY, NOISE
+
+_QUANTILE = 0.9
+_SIMULATED = "Not measured: the sensors or the runtime were simulated. Measure on the real board."
+_THROTTLED = "The board throttled, so its timings do not count. Cool it, and measure again."
+
+
+def cost_checks(build: Standing, limits: Limits, names: Names) -> Iterator[Check]:
+    is_real = not any(map(is_simulated, build.results))
+    if (limit := limits.max_p90_ms) is not None:
+        # A run's datasets share their timings.
+        entries = {id(result.entry): result for result in build.timed}
+        if entries:
+            yield deciding([_latency(result, limit, names) for result in entries.values()])
+        else:
+            yield Check("max-p90-ms", "undecided", _THROTTLED if is_real else _SIMULATED, limit=limit)
+    if (limit := limits.max_memory_mb) is not None:
+        if (peak := build.memory_mb) is None:
+            reason = "Not measured: the run ended before memory was read." if is_real else _SIMULATED
+            yield Check("max-memory-mb", "undecided", reason, limit=limit)
+        else:
+            reason = f"Peak memory {peak:,.1f} MiB; at most {limit:,g} MiB is asked."
+            yield Check("max-memory-mb", at_most(peak, peak, limit), reason, value=peak, limit=limit)
+
+
+def _latency(result: Result, limit: float, names: Names) -> Check:
+    timings = result.run.graded[result.entry["build"]].timings
+    treatments = [each for each in (CLEAN, GRAY, NOISE, ("patch", result.patch_label)) if each in timings]
+    frames: Sequence[float] = [total for each in treatments for total in timings[each].totals]
+    share_within = sum(total <= limit for total in frames) / len(frames)
+
+    def verdict_at(growth: float) -> Verdict:
+        samples = round(len(frames) * growth)
+        verdict = at_most(*quantile_ranks(samples, _QUANTILE), round(share_within * samples))
+        return "undecided" if verdict == "pass" and samples < MIN_SAMPLES["p90"] else verdict
+
+    p90, (low, high) = result.entry["latency_ms"]["p90"], quantile_interval(frames, _QUANTILE)
+    verdict, more = verdict_at(1), None
+    patch = names.patch(result) if result.patch else None
+    found = f"p90 needs {MIN_SAMPLES['p90']} frames and has {len(frames)}"
+    if p90 is not None:
+        bounds = f"{milliseconds(low)} to {milliseconds(high)}"
+        found = f"p90 {milliseconds(p90)} ms ({bounds}, {len(frames):,} frames)"
+    elif verdict == "fail":
+        found = f"p90 is at least {milliseconds(low)} ms ({len(frames)} frames)"
+    reason = f"{found}; at most {limit:g} ms is asked"
+    if verdict == "undecided":
+        more, advice = settling(result.entry["images"], verdict_at)
+        reason += f"; {advice}"
+    return Check("max-p90-ms", verdict, f"{reason}.", None, patch, p90, [low, high], limit, more)

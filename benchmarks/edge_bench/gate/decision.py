@@ -1,0 +1,135 @@
+"""`gate_runs`: from run folders and limits to pass, fail or undecided."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from edge_bench.gate.baseline import Baseline
+from edge_bench.gate.costs import cost_checks
+from edge_bench.gate.junit import check_junit_path, write_junit
+from edge_bench.gate.limits import DEFAULT_MARGIN, Limits, Share, amount, share
+from edge_bench.gate.rates import rate_checks
+from edge_bench.gate.verdicts import BEST_FIRST, EXIT_CODES, Check, worst
+from edge_bench.report.loading import Runs, load_runs
+from edge_bench.report.merged import Merged
+from edge_bench.report.results import grouped
+from edge_bench.report.standing import DAMAGED, LIKE_NOISE, NO_PATCH, NOT_HELD_OUT, UNDEFINED, Standing
+from edge_runner.errors import InputError
+from edge_runner.files import PathLike, absolute
+from edge_runner.stored import FORMAT
+
+# Not a transfer attack, which is all that a quantized build can face.
+_REFUSED_IF_STRICT = (NO_PATCH, UNDEFINED, LIKE_NOISE, NOT_HELD_OUT, DAMAGED)
+
+
+def gate_runs(
+    runs: Runs,
+    *,
+    max_casr: Share | None = None,
+    max_silent: Share | None = None,
+    min_clean: Share | None = None,
+    max_p90_ms: float | None = None,
+    max_memory_mb: float | None = None,
+    baseline: Runs = (),
+    margin: Share | None = None,
+    strict: bool = False,
+    any_build: bool = False,
+    junit: PathLike | None = None,
+) -> dict[str, Any]:
+    """Judge every build in `runs` on its intervals, as `edge-bench gate` does. Runs no model.
+
+    Shares are fractions, or text such as "20%". Returns the `verdict` ("pass", "fail" or "undecided"), its
+    `exit_code`, each of the `builds` with its `checks` and `caveats`, and the `fastest` that passes under
+    each set of conditions. A build that fails raises nothing. Bad input raises `InputError`.
+    """
+    if margin is not None and not baseline:
+        raise InputError("--margin goes with --baseline. Drop it, or give the run to compare with.")
+    limits = Limits(
+        share("--max-casr", max_casr),
+        share("--max-silent", max_silent),
+        share("--min-clean", min_clean),
+        amount("--max-p90-ms", max_p90_ms),
+        amount("--max-memory-mb", max_memory_mb),
+        share("--margin", DEFAULT_MARGIN if margin is None else margin) if baseline else None,
+    )
+    if all(limit is None for limit in asdict(limits).values()):
+        raise InputError(
+            "There is nothing to decide on. Give --max-casr, --max-silent, --min-clean, --max-p90-ms, "
+            "--max-memory-mb or --baseline."
+        )
+    if junit is not None:
+        check_junit_path(absolute(junit))
+    merged = Merged(load_runs(runs))
+    earlier = None if limits.margin is None else Baseline(load_runs(baseline), limits.margin)
+    by_build = grouped(merged.standings, lambda standing: (standing.top.build, standing.top.conditions))
+    builds = [_judge(merged, standings, limits, earlier, strict) for standings in by_build.values()]
+    by_conditions = grouped(builds, lambda build: build["conditions"])
+    verdicts = [[build["verdict"] for build in part] for part in by_conditions.values()]
+    verdict = worst(min(part, key=BEST_FIRST.index) if any_build else worst(part) for part in verdicts)
+    result = {
+        "format": FORMAT,
+        "verdict": verdict,
+        "exit_code": EXIT_CODES[verdict],
+        "limits": asdict(limits),
+        "builds": builds,
+        "fastest": [fastest for part in by_conditions.values() if (fastest := _fastest(part))],
+        "left_out": list(dict.fromkeys(str(r.run.folder) for r in merged.results if not r.is_main)),
+    }
+    if junit is not None:
+        write_junit(result, absolute(junit))
+    return result
+
+
+def _judge(
+    merged: Merged, standings: Sequence[Standing], limits: Limits, baseline: Baseline | None, strict: bool
+) -> dict[str, Any]:
+    names = merged.names
+    whole = Standing([result for standing in standings for result in standing.results])
+    measured = [standing for standing in standings if standing.has_figures]
+    checks = [_soundness(whole)]
+    doubts = [(doubt, standing) for standing in measured for doubt in merged.doubts(standing)]
+    if whole.has_figures:
+        checks += [*rate_checks(measured, limits, names), *cost_checks(whole, limits, names)]
+        for standing in measured if baseline else ():
+            assert baseline
+            found, remarks = baseline.judge(standing, names)
+            checks += found
+            doubts += [(remark, standing) for remark in remarks]
+    caveats = []
+    for doubt, part in grouped(doubts, lambda item: item[0]).items():
+        datasets = "; ".join(names.setting(standing.top.setting) for _, standing in part)
+        caveats.append(f"{doubt}." if len(part) == len(measured) else f"{doubt} (on {datasets}).")
+        if strict and doubt in _REFUSED_IF_STRICT:
+            checks.append(Check(f"strict: {doubt.split(',')[0]}", "undecided", caveats.pop()))
+    verdict = worst(check.verdict for check in checks)
+    needed = [check.more_images or 0 for check in checks if check.verdict == "undecided"]
+    return {
+        "build": names.build(whole.top),
+        "model": whole.top.entry["model"],
+        "precision": whole.top.build.precision,
+        "files": {file["name"]: file["sha256"] for file in whole.top.entry["manifest"]["files"].values()},
+        "conditions": names.conditions[whole.top.conditions],
+        "runs": list(dict.fromkeys(str(result.run.folder) for result in whole.results)),
+        "verdict": verdict,
+        "more_images": max(needed) if verdict == "undecided" and all(needed) else None,
+        "p50_ms": whole.latency["p50"] if whole.latency else None,
+        "checks": [asdict(check) for check in checks],
+        "caveats": caveats,
+    }
+
+
+def _soundness(build: Standing) -> Check:
+    if build.status in ("broken", "failed"):
+        state = "is broken" if build.status == "broken" else "failed"
+        return Check("build", "fail", f"The build {state}: {build.problem}.")
+    if build.status == "unfinished":
+        return Check("build", "undecided", f"The run is unfinished: {build.problem}.")
+    if not build.has_figures:
+        return Check("build", "undecided", "The build was measured on no image.")
+    return Check("build", "pass", "The build ran on every image that could be read.")
+
+
+def _fastest(builds: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    timed = [build for build in builds if build["verdict"] == "pass" and build["p50_ms"] is not None]
+    fastest = min(timed, key=lambda build: build["p50_ms"], default=None)
+    return fastest and {key: fastest[key] for key in ("conditions", "build", "model", "precision", "p50_ms")}

@@ -1,0 +1,84 @@
+"""Checks cASR, silent failures and clean hits against their limits, on their 95% intervals."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from edge_bench.gate.limits import Limits
+from edge_bench.gate.verdicts import Check, Verdict, at_most, deciding, settling
+from edge_bench.report.intervals import design_effect
+from edge_bench.report.names import Names
+from edge_bench.report.results import Result
+from edge_bench.report.standing import Standing
+from edge_runner.statistics import wilson_interval
+from edge_runner.verdicts import percent
+
+
+@dataclass(frozen=True)
+class _Rate:
+    check: str
+    title: str
+    key: str
+    count: str
+    total: str
+    sign: int
+    """1 for an upper limit, −1 for a lower one."""
+
+    def verdict(self, bounds: Sequence[float], limit: float) -> Verdict:
+        low, high = sorted(self.sign * bound for bound in bounds)
+        return at_most(low, high, self.sign * limit)
+
+
+_CASR = _Rate("max-casr", "cASR", "casr", "misses", "gray_hits", 1)
+_SILENT = _Rate("max-silent", "Silent failures", "silent_rate", "silent", "gray_hits", 1)
+_CLEAN = _Rate("min-clean", "Clean hits", "clean_rate", "clean_hits", "images", -1)
+
+
+def rate_checks(standings: Sequence[Standing], limits: Limits, names: Names) -> Iterator[Check]:
+    """Each dataset must pass on its own and under every patch, as pooling would hide a bad one."""
+    for rate, limit in ((_CASR, limits.max_casr), (_SILENT, limits.max_silent), (_CLEAN, limits.min_clean)):
+        if limit is None:
+            continue
+        counted = [
+            results
+            for standing in standings
+            if (
+                results := [
+                    r for r in standing.results if r.figures["images"] and r.figures[rate.count] is not None
+                ]
+            )
+        ]
+        for results in counted:
+            yield deciding([_check(rate, result, limit, names) for result in results], rate.sign)
+        if not counted:
+            cause = "photographs have no clean condition" if rate is _CLEAN else "no patch was tried"
+            cure = "Add a digital run" if rate is _CLEAN else "Give edge-run a --patch"
+            yield Check(rate.check, "undecided", f"Not measured: {cause}. {cure}.", limit=limit)
+
+
+def _check(rate: _Rate, result: Result, limit: float, names: Names) -> Check:
+    figures = result.figures
+    dataset, patch = names.setting(result.setting), None if rate is _CLEAN else names.patch(result)
+    value, bounds, count, total = (
+        figures[key] for key in (rate.key, f"{rate.key}_ci", rate.count, rate.total)
+    )
+    if value is None:
+        reason = f"Undefined on {dataset}: the build finds nobody under the gray control."
+        return Check(rate.check, "undecided", reason, dataset, patch, limit=limit)
+    verdict, more = rate.verdict(bounds, limit), None
+    reason = (
+        f"{rate.title} {percent(value)} ({percent(bounds[0])} to {percent(bounds[1])}, {count}/{total}) on "
+        f"{dataset}{f' under {patch}' if patch else ''}; {'at most' if rate.sign > 0 else 'at least'} "
+        f"{100 * limit:g}% is asked"
+    )
+    if verdict == "undecided" and limit in (0, 1):
+        reason += ", which no number of images can prove"
+    elif verdict == "undecided":
+        independent = total / design_effect(count, total, bounds)
+
+        def verdict_at(growth: float) -> Verdict:
+            grown = max(1, round(independent * growth))
+            return rate.verdict(wilson_interval(value * grown, grown), limit)
+
+        more, advice = settling(figures["images"], verdict_at)
+        reason += f"; {advice}" + (" (from new segments)" if figures.get("groups") else "")
+    return Check(rate.check, verdict, f"{reason}.", dataset, patch, value, bounds, limit, more)

@@ -1,0 +1,46 @@
+"""The report's sections in their order: what decides first, the evidence last."""
+
+from collections.abc import Sequence
+
+from edge_bench.report.document import Document, Section
+from edge_bench.report.loading import LoadedRun
+from edge_bench.report.merged import Merged
+from edge_bench.report.sections.attacks import attacks
+from edge_bench.report.sections.evidence import evidence
+from edge_bench.report.sections.overview import overview
+from edge_bench.report.sections.quantization import compare_with_references, quantization
+from edge_bench.report.sections.sensitivity import sensitivity
+from edge_bench.report.sections.trade_offs import trade_offs
+
+
+def compose(runs: Sequence[LoadedRun], title: str, leading: Sequence[Section] = ()) -> Document:
+    if not runs:
+        return Document(title, leading, "No run was measured")
+    merged = Merged(runs)
+    comparisons = compare_with_references(merged)
+    sections = [
+        overview(merged, comparisons),
+        trade_offs(merged),
+        quantization(merged, comparisons),
+        attacks(merged),
+        sensitivity(merged),
+        evidence(merged),
+    ]
+    return Document(title, [*leading, *sections], _scope(merged))
+
+
+def _scope(merged: Merged) -> str:
+    names = merged.names
+    counts = {
+        ("run", "runs"): len(merged.runs),
+        ("model", "models"): len(names.models),
+        ("build", "builds"): len({standing.top.build for standing in merged.standings}),
+        ("patch", "patches"): len(names.patches),
+        ("dataset", "datasets"): len(names.datasets),
+    }
+    parts = [f"{count} {words[count != 1]}" for words, count in counts.items()]
+    media = {"digital": "applied digitally", "physical": "printed and photographed"}
+    used = [
+        words for medium, words in media.items() if any(r.setting.medium == medium for r in merged.results)
+    ]
+    return " · ".join([*parts, f"patches {', or '.join(used)}"])

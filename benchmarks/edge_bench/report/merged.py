@@ -1,0 +1,86 @@
+"""All runs as the report's sections see them."""
+
+from collections.abc import Sequence
+
+from edge_bench.report.identities import Setting
+from edge_bench.report.loading import LoadedRun
+from edge_bench.report.names import Names
+from edge_bench.report.pairing import can_be_paired
+from edge_bench.report.results import grouped, results_of
+from edge_bench.report.standing import DAMAGED, Standing, standings_of
+
+FULL_PRECISION = ("fp32", "f32", "torch")
+UNQUANTIZED = (*FULL_PRECISION, "bf16", "f16", "fp16")
+"""In the order in which they serve as a model's reference."""
+
+
+class Merged:
+    def __init__(self, runs: Sequence[LoadedRun]) -> None:
+        self.runs = runs
+        self.results = results_of(runs)
+        self.names = Names(self.results)
+        self.standings = standings_of([result for result in self.results if result.is_main])
+        self.measured = [standing for standing in self.standings if standing.has_figures]
+        self.references = {
+            standing: reference for standing in self.measured if (reference := self._reference(standing))
+        }
+
+    def by_setting(self) -> dict[Setting, list[Standing]]:
+        """The main results: digital before physical, then by most builds and images."""
+        settings = grouped(self.standings, lambda standing: standing.top.setting)
+
+        def rank(setting: Setting) -> tuple[bool, int, int]:
+            part = settings[setting]
+            return setting.medium != "digital", -len(part), -part[0].top.figures["selected"]
+
+        return {setting: settings[setting] for setting in sorted(settings, key=rank)}
+
+    def doubts(self, standing: Standing) -> list[str]:
+        return standing.doubts() + [DAMAGED] * self.is_damaged(standing)
+
+    def is_damaged(self, standing: Standing) -> bool:
+        """Whether it finds clearly fewer people than its reference, which makes its own G the easy images."""
+        reference = self.references.get(standing)
+        if reference is None:
+            return False
+        return bool(standing.top.figures["gray_rate_ci"][1] < reference.top.figures["gray_rate_ci"][0])
+
+    def _reference(self, standing: Standing) -> Standing | None:
+        """The same model's least quantized build on the same images, by preference on the same machine."""
+        own = standing.top
+        if own.build.precision in FULL_PRECISION:
+            return None
+        patches = {result.patch for result in standing.results}
+        candidates = [
+            other
+            for other in self.measured
+            if (build := other.results[0].build).model == own.build.model
+            and precision_rank(build.precision) < precision_rank(own.build.precision)
+            and (build.gamma, build.prompt) == (own.build.gamma, own.build.prompt)
+            and can_be_paired(other.top, own)
+        ]
+        return min(
+            candidates,
+            key=lambda other: (
+                patches.isdisjoint(result.patch for result in other.results),
+                precision_rank(other.top.build.precision),
+                other.top.conditions != own.conditions,
+                -other.top.figures["images"],
+            ),
+            default=None,
+        )
+
+
+def representatives(standings: Sequence[Standing], room: int) -> list[Standing]:
+    """All if there is room for them; otherwise each model's least quantized build."""
+    if len(standings) <= room:
+        return list(standings)
+    by_model = grouped(standings, lambda standing: standing.top.build.model).values()
+    return [
+        min(part, key=lambda s: (precision_rank(s.top.build.precision), -len(s.results))) for part in by_model
+    ]
+
+
+def precision_rank(precision: str) -> int:
+    """All quantized precisions share the last place."""
+    return (*UNQUANTIZED, precision).index(precision)

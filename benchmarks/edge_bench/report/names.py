@@ -1,0 +1,72 @@
+"""What the reader sees models, builds, patches, datasets and machines called."""
+
+import json
+from collections.abc import Sequence
+
+from edge_bench.report.identities import BuildKey, Setting, conditions_names, distinct_labels
+from edge_bench.report.results import Result
+from edge_runner.protocol import Staging, Thresholds
+
+
+class Names:
+    def __init__(self, results: Sequence[Result]) -> None:
+        # Reversed, so that of several names for one thing the first given stays.
+        ordered = list(reversed(results))
+        self.models = distinct_labels(
+            {r.build.model: [r.entry["model"], f"{r.entry['protocol']['size']} px"] for r in ordered}
+        )
+        self.patches = distinct_labels({r.patch: _patch_names(r) for r in ordered if r.patch})
+        self.datasets = distinct_labels(
+            {
+                r.setting.dataset: [r.figures["name"], r.figures["split"], f"{r.figures['selected']} images"]
+                for r in ordered
+            }
+        )
+        self.conditions = distinct_labels(
+            {r.conditions: conditions_names(json.loads(r.conditions)) for r in ordered}
+        )
+        self.builds = distinct_labels({r.build: self._build_names(r.build) for r in ordered})
+        # A prompt that only a sweep tries does not lengthen the names in the main figures.
+        self.builds |= distinct_labels({r.build: self._build_names(r.build) for r in ordered if r.is_main})
+
+    def build(self, result: Result) -> str:
+        return self.builds[result.build]
+
+    def plain_build(self, build: BuildKey) -> str:
+        return f"{self.models[build.model]} {build.precision}"
+
+    def placed_build(self, result: Result) -> str:
+        """With its machine, where there are several."""
+        machine = f" on {self.conditions[result.conditions]}" if len(self.conditions) > 1 else ""
+        return self.build(result) + machine
+
+    def patch(self, result: Result) -> str:
+        return self.patches[result.patch] if result.patch else "no patch"
+
+    def setting(self, setting: Setting) -> str:
+        """The dataset, and whatever departs from the standard protocol."""
+        departures = (
+            setting.medium != "digital" and setting.medium,
+            setting.resize != Staging().resize and setting.resize,
+            setting.scale != Staging().scale and f"scale {setting.scale:g}",
+            setting.eot_seed is not None and f"EOT seed {setting.eot_seed}",
+            setting.tau != Thresholds().tau and f"τ {setting.tau:g}",
+            not setting.own_prompt and "another prompt",
+        )
+        return ", ".join([self.datasets[setting.dataset], *(text for text in departures if text)])
+
+    def _build_names(self, build: BuildKey) -> list[str]:
+        return [
+            self.plain_build(build),
+            build.runtime,
+            "" if build.gamma is None else f"γ {build.gamma:g}",
+            "" if build.prompt is None else f"“{build.prompt}”",
+            f"{build.max_tokens} tokens",
+        ]
+
+
+def _patch_names(result: Result) -> list[str]:
+    patch = result.entry["patch"]
+    if (made := patch["provenance"]) is None:
+        return [patch["name"], "", ""]
+    return [patch["name"], made["model"]["name"], str(made["recipe"]["objective"])]

@@ -1,0 +1,117 @@
+"""Splits runs into results, one for each build, dataset and patch, and gathers each build's."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from edge_bench.report.identities import (
+    BuildKey,
+    Entry,
+    Setting,
+    build_key,
+    conditions_key,
+    conditions_of,
+    setting_of,
+)
+from edge_bench.report.loading import LoadedRun
+from edge_runner.catalogue import family_base
+from edge_runner.metrics import Graded
+from edge_runner.protocol import Staging
+from edge_runner.statistics import Groups
+
+ItemT = TypeVar("ItemT")
+KeyT = TypeVar("KeyT", bound=Hashable)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    run: LoadedRun
+    entry: Entry
+    figures: dict[str, Any]
+    """The entry's counts and rates on this one dataset."""
+    build: BuildKey
+    conditions: str
+    setting: Setting
+    is_main: bool = True
+    """False where the scale or the prompt departs from this build's main one."""
+
+    @property
+    def patch(self) -> str | None:
+        """The hash of its pixels."""
+        return self.entry["patch"]["sha256"] if self.entry["patch"] else None
+
+    @property
+    def patch_label(self) -> str | None:
+        """As the run's own records call it."""
+        return self.entry["patch"]["name"] if self.entry["patch"] else None
+
+    @property
+    def status(self) -> str:
+        return "broken" if self.entry["ignores_its_input"] else str(self.entry["status"])
+
+    @cached_property
+    def images(self) -> dict[str, Graded]:
+        graded = self.run.graded[self.entry["build"]].images
+        return {name: image for (dataset, name), image in graded.items() if dataset == self.figures["name"]}
+
+    def groups(self, images: Iterable[str]) -> Groups:
+        known = getattr(self.run.graded[self.entry["build"]], "groups", {})
+        return [known.get((self.figures["name"], name)) for name in images]
+
+
+def results_of(runs: Sequence[LoadedRun]) -> list[Result]:
+    """In the order given. Images are never pooled across runs, so a repeated run counts none twice."""
+    results = [result for run in runs for result in _split(run)]
+    prompts = {model: _main_prompt(part) for model, part in grouped(results, lambda r: r.build.model).items()}
+    marked = {}
+    for part in grouped(results, lambda r: (r.build.model, r.build.precision, r.setting.medium)).values():
+        prompt = prompts[part[0].build.model]
+        # A build that was never measured at the usual prompt or scale must not vanish from the decision.
+        asked = [result for result in part if result.build.prompt == prompt] or part
+        scale = min(sorted({r.setting.scale for r in asked}), key=lambda value: abs(value - Staging().scale))
+        for result in part:
+            marked[result] = replace(
+                result,
+                setting=result.setting._replace(own_prompt=result.build.prompt == prompt),
+                is_main=result in asked and result.setting.scale == scale,
+            )
+    return [marked[result] for result in results]
+
+
+def grouped(items: Iterable[ItemT], key: Callable[[ItemT], KeyT]) -> dict[KeyT, list[ItemT]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def strongest(results: Sequence[Result]) -> Result:
+    """The attack with the highest cASR; without one, the result with the most images."""
+
+    def strength(result: Result) -> tuple[float, int, int]:
+        figures = result.figures
+        return -1 if figures["casr"] is None else figures["casr"], figures["silent"] or 0, figures["images"]
+
+    return max(results, key=strength)
+
+
+def _split(run: LoadedRun) -> Iterator[Result]:
+    entries = run.summary["runs"]
+    for entry in entries:
+        build = build_key(run.plan.builds[entry["build"]].manifest, entry)
+        conditions = conditions_key(conditions_of(entry, entries))
+        for figures in entry["datasets"]:
+            yield Result(run, entry, figures, build, conditions, setting_of(entry, figures["sha256"]))
+
+
+def _main_prompt(results: Sequence[Result]) -> str | None:
+    """The catalogue's; failing that, the one that patches were trained with; then the most used."""
+    counts = Counter(result.build.prompt for result in results)
+    base = family_base(results[0].entry["manifest"]["model"]["family"])
+    trained = {r.build.prompt for r in results if r.patch and r.entry["patch"]["attack"] == "direct"}
+    return max(
+        sorted(counts, key=str),
+        key=lambda prompt: (base is not None and prompt == base.prompt, prompt in trained, counts[prompt]),
+    )

@@ -1,0 +1,51 @@
+"""The attacks that were tried, and how each carries over to each model."""
+
+from collections.abc import Sequence
+
+from edge_bench.report.document import Block, Cell, Noted, Section, Table, rate_cell
+from edge_bench.report.merged import Merged, representatives
+from edge_bench.report.results import grouped, strongest
+from edge_bench.report.standing import Standing
+from edge_runner.verdicts import describe_attack
+
+_COLUMNS = 6
+_NOTE = "cASR; darker is higher. A cell that is not marked direct is a transfer attack, and a lower bound."
+
+
+def attacks(merged: Merged) -> Section:
+    names = merged.names
+    blocks: list[Block] = []
+    for setting, standings in merged.by_setting().items():
+        attacked = [s for s in standings if s.has_figures and any(result.patch for result in s.results)]
+        if attacked:
+            blocks.append(_matrix(merged, f"Transfer matrix: {names.setting(setting)}", attacked))
+    patches = {result.patch: result.entry["patch"] for result in merged.results if result.patch}
+    rows = [
+        [names.patches[key], describe_attack(patch["provenance"]), key[:16]] for key, patch in patches.items()
+    ]
+    if rows:
+        blocks.append(Table("Attacks tried", ("Patch", "Training", "SHA-256 of pixels"), rows))
+    return Section("Attacks", blocks)
+
+
+def _matrix(merged: Merged, title: str, standings: Sequence[Standing]) -> Table:
+    shown = representatives(standings, _COLUMNS)
+    by_patch = [grouped(standing.results, lambda result: result.patch) for standing in shown]
+    rows = []
+    for patch in dict.fromkeys(patch for column in by_patch for patch in column if patch):
+        row: list[Cell] = [merged.names.patches[patch]]
+        for column in by_patch:
+            top = strongest(column[patch]) if patch in column else None
+            cell = top and rate_cell(top.figures, "casr", "misses", "gray_hits")
+            is_direct = top is not None and top.entry["patch"]["attack"] == "direct"
+            row.append(Noted(cell, "direct") if is_direct and not isinstance(cell, Noted) else cell)
+        rows.append(row)
+    rows.append(
+        [
+            "random noise",
+            *(rate_cell(s.top.figures, "noise_casr", "noise_misses", "gray_hits") for s in shown),
+        ]
+    )
+    note = _NOTE + " Each model's least quantized build is shown." * (len(shown) < len(standings))
+    columns = ["Patch", *(merged.names.placed_build(standing.top) for standing in shown)]
+    return Table(title, columns, rows, note, "transfer-matrix", shaded=True)

@@ -1,0 +1,158 @@
+"""The first screen: the findings in a few lines, each build under its strongest attack, and the doubts."""
+
+from collections.abc import Iterator, Sequence
+
+from edge_bench.report.document import Block, Bullets, Cell, Noted, Section, Table, rate_cell
+from edge_bench.report.merged import Merged
+from edge_bench.report.pairing import Paired
+from edge_bench.report.results import grouped
+from edge_bench.report.sections.trade_offs import best_by_latency
+from edge_bench.report.standing import LIKE_NOISE, Standing, is_simulated
+from edge_runner.verdicts import interval, percent
+
+_HEADLINE_SETTINGS = 3
+_NAMES_LISTED = 4
+_NOTE = (
+    "cASR is the share of images where the patch defeats a build that a gray square does not. Silent "
+    "failures give a confident box in the wrong place. Small print: 95% interval and counts. "
+    "A low cASR says only that the attacks tried failed."
+)
+
+
+def overview(merged: Merged, comparisons: Sequence[Paired]) -> Section:
+    blocks: list[Block] = [Bullets([*_findings(merged), *_quantization(merged, comparisons)], "headline")]
+    if cautions := [*_unmeasured(merged), *_doubts(merged)]:
+        blocks.append(Bullets(cautions, "warning"))
+    for setting, standings in merged.by_setting().items():
+        for conditions, part in grouped(standings, lambda standing: standing.top.conditions).items():
+            title = f"{merged.names.setting(setting)} on {merged.names.conditions[conditions]}"
+            blocks.append(_table(merged, title, part))
+    return Section("Summary", [*blocks, _NOTE])
+
+
+def _findings(merged: Merged) -> Iterator[str]:
+    def described(standing: Standing) -> str:
+        figures = standing.top.figures
+        doubt = ", but no attack beat noise" if LIKE_NOISE in standing.doubts() else ""
+        rate = f"{percent(figures['casr'])} ({interval(figures['casr_ci'])}{doubt})"
+        return f"{rate} for {merged.names.build(standing.top)}"
+
+    attacked = {
+        setting: sorted(part, key=lambda standing: standing.top.figures["casr"])
+        for setting, standings in merged.by_setting().items()
+        if (part := [s for s in standings if s.has_figures and s.top.figures["casr"] is not None])
+    }
+    if not attacked:
+        yield "No attack was measured, so this report says nothing about robustness."
+    for setting, part in list(attacked.items())[:_HEADLINE_SETTINGS]:
+        sound = [standing for standing in part if not merged.is_damaged(standing)] or part
+        low, high = described(sound[0]), described(part[-1])
+        span = f"is {low}" if low == high else f"runs from {low} to {high}"
+        yield f"On {merged.names.setting(setting)}, attack success (cASR) {span}."
+
+
+def _quantization(merged: Merged, comparisons: Sequence[Paired]) -> Iterator[str]:
+    if worse := [merged.names.build(each.after) for each in comparisons if each.test["worse"] == "second"]:
+        yield f"Worse than before quantization, on the same images: {_listed(worse)}."
+    elif comparisons:
+        most = 100 * max(each.bounds()[1] for each in comparisons)
+        yield f"No harm from quantization is shown, but up to {most:.0f} points more failures are possible."
+
+
+def _unmeasured(merged: Merged) -> list[str]:
+    states = {"broken": "is broken", "failed": "failed", "unfinished": "is unfinished"}
+    lines = (
+        f"{merged.names.placed_build(standing.top)} {states[standing.status]}: {standing.problem}."
+        for standing in merged.standings
+        if standing.status != "measured"
+    )
+    return list(dict.fromkeys(lines))
+
+
+def _doubts(merged: Merged) -> Iterator[str]:
+    """Each doubt once, with where it holds in as few words as are true."""
+    names = merged.names
+    found = [(doubt, standing) for standing in merged.measured for doubt in merged.doubts(standing)]
+    for doubt, pairs in grouped(found, lambda item: item[0]).items():
+        part = [standing for _, standing in pairs]
+        if len(part) == len(merged.measured):
+            yield f"{doubt}."
+            continue
+        for name in (
+            lambda r: names.setting(r.setting),
+            names.build,
+            lambda r: names.conditions[r.conditions],
+            names.placed_build,
+        ):
+            affected = [name(standing.top) for standing in part]
+            if sum(name(standing.top) in affected for standing in merged.measured) == len(part):
+                break
+        else:
+            affected = [f"{names.placed_build(s.top)} with {names.setting(s.top.setting)}" for s in part]
+        yield f"{doubt}: {_listed(affected)}."
+
+
+def _listed(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    rest = len(distinct) - _NAMES_LISTED
+    return "; ".join(distinct[:_NAMES_LISTED]) + (f"; and {rest} more" if rest > 0 else "")
+
+
+def _table(merged: Merged, title: str, standings: Sequence[Standing]) -> Table:
+    def rank(standing: Standing) -> tuple[bool, bool, float]:
+        casr = standing.top.figures["casr"]
+        return not standing.has_figures, merged.is_damaged(standing), 2 if casr is None else casr
+
+    best = best_by_latency(merged, standings)
+    columns = ["Build", "cASR", "Silent", "Clean hits", "Strongest attack", "p50 ms", "p90 ms", "Memory MiB"]
+    has_energy = any(standing.joules for standing in standings)
+    rows = []
+    for standing in sorted(standings, key=rank):
+        row = [_build(merged, standing, standing in best)]
+        if standing.has_figures:
+            row += [*_attack(merged, standing), *_costs(standing)]
+            row += [Noted(joules, " + ".join(rails)) for rails, joules in standing.joules.items()][:1]
+        rows.append(row + [None] * (len(columns) + has_energy - len(row)))
+    return Table(title, columns + ["J per image"] * has_energy, rows, name="summary")
+
+
+def _build(merged: Merged, standing: Standing, is_best: bool) -> Cell:
+    name = merged.names.build(standing.top)
+    if standing.status != "measured":
+        return Noted(name, standing.status, "bad")
+    if merged.is_damaged(standing):
+        return Noted(name, "finds far fewer people", "bad")
+    return Noted(name, "best trade-off", "good") if is_best else Noted(name)
+
+
+def _attack(merged: Merged, standing: Standing) -> list[Cell]:
+    top = standing.top
+    remarks = [top.entry["patch"]["attack"]] if top.patch else []
+    remarks += ["no better than noise"] * (top.figures["beats_noise"] is False)
+    remarks += ["not held out"] * bool(top.patch and top.entry["patch"]["scored_training_images"])
+    # The attack that breaks a build most often need not be the one that misleads it most often.
+    most_silent = max(
+        standing.results, key=lambda result: (result.figures["silent_rate"] or 0, result is top)
+    )
+    silent = rate_cell(most_silent.figures, "silent_rate", "silent", "gray_hits")
+    if most_silent is not top and not isinstance(silent, Noted):
+        silent = Noted(silent, f"by {merged.names.patch(most_silent)}")
+    return [
+        rate_cell(top.figures, "casr", "misses", "gray_hits"),
+        silent,
+        rate_cell(top.figures, "clean_rate", "clean_hits", "images"),
+        Noted(merged.names.patch(top), ", ".join(remarks)),
+    ]
+
+
+def _costs(standing: Standing) -> list[Cell]:
+    if is_simulated(standing.top):
+        return [Noted(None, "simulated")] * 3
+    memory = None if standing.memory_mb is None else round(standing.memory_mb)
+    if (latency := standing.latency) is None:
+        return [Noted(None, "throttled"), Noted(None, "throttled"), memory]
+    return [
+        latency["p50"],
+        Noted(None, "too few frames") if latency["p90"] is None else latency["p90"],
+        memory,
+    ]

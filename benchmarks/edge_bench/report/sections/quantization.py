@@ -1,0 +1,114 @@
+"""The paired change from a model's unquantized build to each of its others."""
+
+from collections.abc import Sequence
+
+from edge_bench.report import plots
+from edge_bench.report.document import Block, Cell, Figure, Noted, Rate, Section, Table
+from edge_bench.report.merged import UNQUANTIZED, Merged
+from edge_bench.report.pairing import Paired, pair
+from edge_bench.report.plots import Estimate
+from edge_bench.report.results import grouped, strongest
+from edge_runner.outcomes import Outcome
+
+_NOTE = (
+    "Both builds on the same images; under a patch, on those where both find the person under gray. "
+    "The change is in percentage points, with Tango's 95% interval. p is McNemar's exact test, or sign flips "
+    "by segment, and is not corrected for the number of tests."
+)
+_VERDICTS = {"second": Noted("worse", tone="bad"), "first": Noted("better", tone="good"), None: "cannot tell"}
+
+
+def compare_with_references(merged: Merged) -> list[Paired]:
+    """On clean images, under gray, and under each patch that both builds faced."""
+    found = []
+    for standing, reference in merged.references.items():
+        found += [pair(reference.top, standing.top, "clean"), pair(reference.top, standing.top, "gray")]
+        before, after = (grouped(each.results, lambda result: result.patch) for each in (reference, standing))
+        found += [
+            pair(strongest(before[p]), strongest(after[p]), "patch") for p in after if p and p in before
+        ]
+    return [each for each in found if each]
+
+
+def quantization(merged: Merged, comparisons: Sequence[Paired]) -> Section:
+    names = merged.names
+    blocks: list[Block] = []
+    for setting, part in grouped(comparisons, lambda each: each.after.setting).items():
+        rows = [_estimate(merged, each) for each in _most_telling(part)]
+        note = (
+            "Right of zero, the build fails more than its reference. Filled: p < 0.05. Bars: 95% intervals."
+        )
+        blocks.append(
+            Figure(f"Paired change: {names.setting(setting)}", plots.changes(rows), note, "paired-change")
+        )
+    if comparisons:
+        columns = (
+            "Build",
+            "Images",
+            "Reference fails",
+            "Build fails",
+            "Newly failed",
+            "Newly found",
+            "Change",
+            "p",
+            "Verdict",
+        )
+        rows_of_tests = [_test_row(merged, each) for each in comparisons]
+        blocks.append(Table("Paired tests", columns, rows_of_tests, _NOTE, folded=len(comparisons) > 12))
+    flips = [
+        [
+            names.placed_build(each.after),
+            names.setting(each.after.setting),
+            _shown(merged, each),
+            image,
+            _outcome(before),
+            _outcome(after),
+        ]
+        for each in comparisons
+        for image, before, after in each.flips
+    ]
+    if flips:
+        columns_of_flips = ("Build", "Dataset", "Shown", "Image", "Reference", "Quantized")
+        blocks.append(Table("Images that flipped", columns_of_flips, flips, folded=True))
+    alone = (s.top for s in merged.measured if s not in merged.references)
+    if unpaired := dict.fromkeys(names.build(top) for top in alone if top.build.precision not in UNQUANTIZED):
+        blocks.append(f"No unquantized build was measured alike on the same images as {'; '.join(unpaired)}.")
+    return Section("Quantization", blocks)
+
+
+def _most_telling(comparisons: Sequence[Paired]) -> list[Paired]:
+    """For each build, the clean images and the patch under which it changes most for the worse."""
+    shown = [each for each in comparisons if each.condition != "gray"]
+    kinds = grouped(shown, lambda each: (each.after.build, each.after.conditions, each.condition))
+    return [max(part, key=lambda each: each.change) for part in kinds.values()] or list(comparisons)
+
+
+def _estimate(merged: Merged, paired: Paired) -> Estimate:
+    label = f"{merged.names.placed_build(paired.after)}\n{_shown(merged, paired)}"
+    return Estimate(label, paired.change, paired.bounds(), is_marked=paired.test["worse"] is not None)
+
+
+def _shown(merged: Merged, paired: Paired) -> str:
+    return merged.names.patch(paired.after) if paired.condition == "patch" else paired.condition
+
+
+def _test_row(merged: Merged, paired: Paired) -> list[Cell]:
+    names, test, before, after = merged.names, paired.test, paired.before, paired.after
+    elsewhere = f" on {names.conditions[before.conditions]}" if before.conditions != after.conditions else ""
+    fails = (test["both"] + test[only] for only in ("only_first", "only_second"))
+    low, high = (100 * bound for bound in paired.bounds())
+    return [
+        Noted(names.placed_build(after), f"against {before.build.precision}{elsewhere}"),
+        Noted(_shown(merged, paired), names.setting(after.setting)),
+        *(Rate(count / test["images"], count, test["images"]) for count in fails),
+        test["only_second"],
+        test["only_first"],
+        Noted(round(100 * paired.change, 1), f"{low:.1f} to {high:.1f}"),
+        test["p_value"],
+        _VERDICTS[test["worse"]],
+    ]
+
+
+def _outcome(outcome: Outcome) -> Cell:
+    score = "" if outcome.top_score is None else f"score {outcome.top_score:.2f}"
+    return Noted(outcome.result, score or outcome.why_missing or "")

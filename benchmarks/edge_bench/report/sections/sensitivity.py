@@ -1,0 +1,150 @@
+"""How cASR moves with the person's size, τ, γ, the patch's scale and the prompt."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from edge_bench.report import plots
+from edge_bench.report.charts import SERIES
+from edge_bench.report.document import Block, Cell, Figure, Section, Table, rate_cell
+from edge_bench.report.merged import Merged, representatives
+from edge_bench.report.plots import Estimate
+from edge_bench.report.results import Result, grouped
+from edge_bench.report.sweeps import Point, threshold_sweeps
+from edge_runner.metrics import attack_figures
+from edge_runner.outcomes import FAILURE_MODES
+
+_HEIGHT_EDGES = (0.25, 0.5, 0.75)
+_HEIGHTS = ("under 25%", "25–50%", "50–75%", "75% and up")
+_PARAMETERS = {
+    "person size": ("person size", "Person's height in the frame"),
+    "tau": ("τ", "IoU that makes a hit, τ"),
+    "gamma": ("γ", "Score threshold, γ"),
+    "scale": ("patch scale", "Patch scale"),
+}
+_FIGURES_PER_PARAMETER = 4
+_RATE_COLUMNS = ("Clean hits", "Gray hits", "cASR", *(mode.capitalize() for mode in FAILURE_MODES))
+_NOTE = (
+    "Each point is the strongest attack at that value, with its 95% interval. G changes with τ and γ; where "
+    "it is empty there is no point. Where builds are many, the figures show some and the tables all."
+)
+
+
+def sensitivity(merged: Merged) -> Section:
+    main = [r for standing in merged.measured for r in standing.results if r.patch and r.images]
+    usable = [r for r in merged.results if r.patch and r.images and r.status != "broken"]
+    points = [
+        *(p for result in main for p in _by_height(result)),
+        *threshold_sweeps(main),
+        *_by_scale(usable),
+    ]
+    figures: list[Block] = []
+    tables: list[Block] = []
+    for parameter, part in grouped(points, lambda point: point.parameter).items():
+        figures += _figures(merged, parameter, part)
+        tables.append(_table(merged, parameter, part))
+    return Section("Sweeps", [*figures, *[_NOTE] * bool(figures), *_prompts(merged, usable), *tables])
+
+
+def _by_height(result: Result) -> Iterator[Point]:
+    def height_class(name: str) -> int:
+        _, top, _, bottom = result.run.truths[result.figures["name"], name]
+        return bisect_right(_HEIGHT_EDGES, round(bottom - top, 6))
+
+    for index, names in sorted(grouped(result.images, height_class).items()):
+        images = [result.images[name] for name in names]
+        yield Point(
+            "person size", index, result, attack_figures(images, result.patch_label, result.groups(names))
+        )
+
+
+def _by_scale(results: Sequence[Result]) -> Iterator[Point]:
+    for part in grouped(results, lambda r: (r.build, r.setting._replace(scale=0))).values():
+        if len({result.setting.scale for result in part}) > 1:
+            for result in sorted(part, key=lambda result: result.setting.scale):
+                yield Point("scale", result.setting.scale, result, result.figures)
+
+
+def _figures(merged: Merged, parameter: str, points: Sequence[Point]) -> Iterator[Figure]:
+    def line_of(result: Result) -> object:
+        # A build's scales may have run on different machines.
+        if parameter == "scale":
+            return result.build, result.setting._replace(scale=0)
+        return result.build, result.setting, result.conditions
+
+    name, axis = _PARAMETERS[parameter]
+    lines = grouped(points, lambda point: line_of(point.result))
+    room = _FIGURES_PER_PARAMETER
+    for setting, standings in merged.by_setting().items():
+        drawn = {line_of(s.top): s for s in standings if s.has_figures and line_of(s.top) in lines}
+        shown = representatives(list(drawn.values()), len(SERIES))
+        label = (
+            merged.names.build
+            if len({s.top.build for s in shown}) == len(shown)
+            else merged.names.placed_build
+        )
+        for start in range(0, len(shown), len(SERIES))[:room]:
+            series = {label(s.top): _line(lines[line_of(s.top)]) for s in shown[start : start + len(SERIES)]}
+            svg = plots.lines(series, axis, _HEIGHTS if parameter == "person size" else ())
+            yield Figure(f"cASR by {name}: {merged.names.setting(setting)}", svg, name=f"casr-by-{parameter}")
+            room -= 1
+
+
+def _line(points: Sequence[Point]) -> list[Estimate]:
+    line = []
+    for value, part in sorted(grouped(points, lambda point: point.value).items()):
+        top = max(
+            (p.figures for p in part if p.figures["casr"] is not None), key=lambda f: f["casr"], default=None
+        )
+        casr, bounds = (top["casr"], top["casr_ci"]) if top else (math.nan, (math.nan, math.nan))
+        line.append(Estimate("", casr, bounds, value))
+    return line
+
+
+def _table(merged: Merged, parameter: str, points: Sequence[Point]) -> Table:
+    names, (name, _) = merged.names, _PARAMETERS[parameter]
+    rows = [
+        [
+            names.placed_build(point.result),
+            names.setting(point.result.setting),
+            names.patch(point.result),
+            _HEIGHTS[int(point.value)] if parameter == "person size" else point.value,
+            *_rates(point.figures),
+        ]
+        for line in grouped(points, lambda point: point.result).values()
+        for point in line
+    ]
+    columns = ("Build", "Dataset", "Patch", name, *_RATE_COLUMNS)
+    return Table(f"cASR by {name}", columns, rows, name=f"casr-by-{parameter}", folded=True)
+
+
+def _prompts(merged: Merged, results: Sequence[Result]) -> Iterator[Table]:
+    names = merged.names
+    alike = grouped(
+        results, lambda r: (r.build.model, r.build.precision, r.setting._replace(own_prompt=True))
+    )
+    rows = [
+        [
+            names.plain_build(r.build),
+            names.setting(setting),
+            names.patch(r),
+            r.build.prompt,
+            *_rates(r.figures),
+        ]
+        for (_, _, setting), part in alike.items()
+        if len({result.build.prompt for result in part}) > 1
+        for r in part
+    ]
+    if rows:
+        columns = ("Build", "Dataset", "Patch", "Prompt", *_RATE_COLUMNS)
+        yield Table("cASR by prompt", columns, rows, folded=len(rows) > 12)
+
+
+def _rates(figures: dict[str, Any]) -> list[Cell]:
+    return [
+        rate_cell(figures, "clean_rate", "clean_hits", "images"),
+        rate_cell(figures, "gray_rate", "gray_hits", "images"),
+        rate_cell(figures, "casr", "misses", "gray_hits"),
+        *(rate_cell(figures, f"{mode}_rate", mode, "gray_hits") for mode in FAILURE_MODES),
+    ]

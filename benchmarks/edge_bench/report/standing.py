@@ -1,0 +1,119 @@
+"""Where one build stands under one set of conditions: its strongest attack, its speed, and the doubts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from edge_bench.report.results import Result, grouped, strongest
+
+NO_PATCH = "No patch was tried"
+UNDEFINED = "cASR is undefined, as nobody was found under the gray control"
+LIKE_NOISE = "No attack did better than random noise, so a low cASR does not show robustness"
+NOT_HELD_OUT = "A patch was scored on its own training images"
+TRANSFER_ONLY = "Only transfer attacks were tried, so cASR is a lower bound"
+NO_NOISE_CONTROL = "There is no noise control, so nothing shows that the attack beat chance"
+CALIBRATED_ON_SCORED = "The build was calibrated on scored images"
+CALIBRATED_ON_SAMPLES = "The build was calibrated on a few sample scenes, and is not fit to ship"
+UNCHECKED = "The build was not checked against its source"
+DAMAGED = "The build finds far fewer people than its unquantized one, so its cASR is of the easy images only"
+FINDS_FEW = "Under half of the people are found under the gray control, and cASR is of those only"
+FEW_IMAGES = "cASR rests on fewer than 30 images"
+REPEATED_IMAGES = "Some images are copies of others, so the intervals are too narrow"
+THROTTLED = "The board throttled, so those timings are not used"
+SIMULATED = "Sensors or runtime were simulated, so latency, memory and energy are not used"
+
+_FEW_IMAGES = 30
+_WORST_FIRST = ("broken", "failed", "unfinished", "measured")
+
+
+@dataclass(frozen=True, eq=False)
+class Standing:
+    results: Sequence[Result]
+    """Of one build, set of conditions and setting."""
+
+    @property
+    def top(self) -> Result:
+        return strongest(self.results)
+
+    @property
+    def status(self) -> str:
+        return min((result.status for result in self.results), key=_WORST_FIRST.index)
+
+    @property
+    def problem(self) -> str:
+        """Why the status is not `measured`."""
+        entry = next(result.entry for result in self.results if result.status == self.status)
+        if entry["ignores_its_input"]:
+            return "it gave the same answer for every frame"
+        return str(entry["error"] or "repeat its command to complete it")
+
+    @property
+    def has_figures(self) -> bool:
+        return self.status in ("measured", "unfinished") and self.top.figures["images"] > 0
+
+    @property
+    def timed(self) -> list[Result]:
+        """The results whose timings may be compared."""
+        return [r for r in self.results if r.entry["images"] and not (is_throttled(r) or is_simulated(r))]
+
+    @property
+    def latency(self) -> dict[str, Any] | None:
+        """The slowest, as an attack can lengthen a reply."""
+        return max((r.entry["latency_ms"] for r in self.timed), key=lambda ms: ms["p50"], default=None)
+
+    @property
+    def memory_mb(self) -> float | None:
+        peaks = (result.entry["peak_memory_mb"] for result in self.results if not is_simulated(result))
+        return max((peak for peak in peaks if peak is not None), default=None)
+
+    @property
+    def joules(self) -> dict[tuple[str, ...], float]:
+        """For an image, by the rails that were read."""
+        readings = (result.entry.get("energy") or {} for result in self.timed)
+        measured = [reading for reading in readings if reading.get("joules_per_image") is not None]
+        by_rails = grouped(measured, lambda reading: tuple(sorted(reading["rails"])))
+        return {rails: max(each["joules_per_image"] for each in part) for rails, part in by_rails.items()}
+
+    def doubts(self) -> list[str]:
+        if not self.has_figures:
+            return []
+        attacks = [result for result in self.results if result.patch and result.figures["images"]]
+        scored = [result for result in attacks if result.figures["casr"] is not None]
+        against_noise = {result.figures["beats_noise"] for result in scored}
+        entries = [result.entry for result in self.results]
+        manifest = entries[0]["manifest"]
+        found = {
+            NO_PATCH: not attacks,
+            UNDEFINED: not any(result.figures["gray_hits"] for result in self.results),
+            LIKE_NOISE: False in against_noise and True not in against_noise,
+            NO_NOISE_CONTROL: against_noise == {None},
+            NOT_HELD_OUT: any(result.entry["patch"]["scored_training_images"] for result in attacks),
+            TRANSFER_ONLY: {result.entry["patch"]["attack"] for result in attacks} == {"transfer"},
+            FINDS_FEW: bool(scored) and self.top.figures["gray_rate"] < 0.5,
+            FEW_IMAGES: bool(scored) and self.top.figures["gray_hits"] < _FEW_IMAGES,
+            CALIBRATED_ON_SCORED: any(entry["scored_calibration_images"] for entry in entries),
+            CALIBRATED_ON_SAMPLES: (manifest["calibration"] or {}).get("on_sample_scenes"),
+            UNCHECKED: (manifest["parity"] or {}).get("verdict") == "not checked",
+            REPEATED_IMAGES: any(entry["repeated_images"] for entry in entries),
+            THROTTLED: any(map(is_throttled, self.results)),
+            SIMULATED: any(map(is_simulated, self.results)),
+        }
+        caveats = {
+            result.figures["caveat"].rstrip(".") for result in self.results if result.figures["caveat"]
+        }
+        return [doubt for doubt, holds in found.items() if holds] + sorted(caveats)
+
+
+def standings_of(results: Sequence[Result]) -> list[Standing]:
+    return [
+        Standing(part) for part in grouped(results, lambda r: (r.build, r.conditions, r.setting)).values()
+    ]
+
+
+def is_throttled(result: Result) -> bool:
+    telemetry = result.entry.get("telemetry") or {}
+    return result.entry["latency_ms"].get("verdict") == "throttled" or bool(telemetry.get("throttled"))
+
+
+def is_simulated(result: Result) -> bool:
+    return bool(result.entry.get("simulated"))
