@@ -6,7 +6,7 @@ from typing import Any
 
 from edge_runner import store
 from edge_runner.builds import Build
-from edge_runner.catalogue import YOLO_ONNX
+from edge_runner.catalogue import YOLO_ONNX, Model
 from edge_runner.classes import PersonClass
 from edge_runner.console import log
 from edge_runner.datasets import Dataset, load_datasets
@@ -79,7 +79,8 @@ def train_patch(
     held_out = load_datasets(
         data, "val", limit=held_out_limit, exclude=exclude, person_class=person_class, allow_empty=True
     )
-    build = _trainable_build(source)
+    check_trainable(source)
+    build = source.torch_build
     with sole_writer(path.with_name(f".{path.name}.lock"), path):
         import torch
 
@@ -90,14 +91,13 @@ def train_patch(
     return {**provenance.model_dump(mode="json"), "path": str(path)}
 
 
-def _trainable_build(source: Source) -> Build:
+def check_trainable(source: Source) -> None:
     given = source.as_given.manifest if source.as_given else None
     if given and (given.build != "fp32" or given.model.family != YOLO_ONNX):
         raise InputError(
             f"Cannot train through the {given.build} build {source.path}. Train on the source model that it "
             "was made from, then measure this build with that patch."
         )
-    return source.torch_build
 
 
 def _train(
@@ -170,11 +170,15 @@ def _train(
         epochs=epochs,
         image_passes=epochs * len(frames),
         device=device.type,
-        tools=tool_versions("torch", "onnx2torch" if model.family == YOLO_ONNX else "transformers"),
+        tools=tool_versions("torch", _library(model)),
     )
     marks = frozenset(mark for sample in frames.samples for mark in sample.marks())
     save_patch(path, Patch(to_pixels(optimiser.patch), provenance, marks))
     return provenance
+
+
+def _library(model: Model) -> str:
+    return "onnx2torch" if model.family == YOLO_ONNX else "transformers"
 
 
 def _earlier_checkpoint(patch_file: Path, inputs: dict[str, Any]) -> Checkpoint | None:

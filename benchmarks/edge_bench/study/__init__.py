@@ -1,0 +1,1 @@
+"""Studies: a grid of models, builds, patches, datasets and devices, from one TOML file."""

@@ -1,0 +1,222 @@
+"""The steps that come before measuring. Each keeps its work under the hash of what decides it."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from edge_bench.study.machines import Machine
+from edge_bench.study.parts import Attack, Device, Images, Subject
+from edge_runner import store
+from edge_runner.builds import is_build_folder, load_build
+from edge_runner.console import log
+from edge_runner.errors import InputError
+from edge_runner.files import fingerprint
+from edge_runner.protocol import Resize
+from edge_runner.sources import resolve_source
+from host_trainer.checkpoint import checkpoint_path
+from host_trainer.recipe import DEFAULT_EPOCHS, Recipe, make_recipe
+
+Result = dict[str, Any]
+Inputs = Mapping[str, Result]
+"""The results of other cells, by their names."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell(ABC):
+    kind: ClassVar[str]
+    name: str
+    subject: Subject
+    needs: tuple[str, ...] = ()
+    """Cells without which this one is skipped."""
+    home: Path = field(default_factory=store.home)
+
+    @property
+    def wants(self) -> tuple[str, ...]:
+        """Cells that this one waits for, and can do without."""
+        return ()
+
+    @property
+    def uses_gpu(self) -> bool:
+        return False
+
+    @property
+    def board(self) -> str | None:
+        return None
+
+    @property
+    def selections(self) -> list[Images]:
+        return []
+
+    def check_inputs_stand(self) -> None:
+        """A study may run for days. Work on files that changed meanwhile would be kept under a wrong hash."""
+        subject = self.subject
+        changed = [
+            i.path for i in self.selections if i.read(subject.options["person_class"]).info.sha256 != i.sha256
+        ]
+        if subject.source.path and resolve_source(subject.given, **subject.options).model != subject.model:
+            changed.append(subject.source.path)
+        if changed:
+            raise InputError(f"{changed[0]} changed while the study ran. Repeat the command.")
+
+    def can_do_with(self, inputs: Inputs) -> bool:
+        return all(name in inputs for name in self.needs)
+
+    @abstractmethod
+    def folder(self, inputs: Inputs) -> Path: ...
+
+    @abstractmethod
+    def finished(self, inputs: Inputs, machines: Sequence[Machine]) -> Result | None:
+        """The result, if the store has it. Nothing is run or downloaded."""
+
+    @abstractmethod
+    def run(self, inputs: Inputs) -> None: ...
+
+    def _weights(self, inputs: Inputs) -> list[str | None]:
+        """Hashes of the files that the cell starts from."""
+        return [self.subject.model.own_sha256, *(inputs[name]["sha256"] for name in self.needs)]
+
+    def _keyed(self, *contents: object) -> Path:
+        return self.home / "cells" / self.kind / fingerprint(contents)[:20]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Download(Cell):
+    kind = "download"
+
+    def folder(self, inputs: Inputs) -> Path:
+        return self._keyed(self.subject.model.checkpoint)
+
+    def finished(self, inputs: Inputs, machines: Sequence[Machine]) -> Result | None:
+        if not _is_cached(str(self.subject.model.checkpoint)):
+            return None
+        return {"sha256": self.subject.source.torch_build.manifest.source_sha256}
+
+    def run(self, inputs: Inputs) -> None:
+        log.info("Weights: %s", self.subject.source.torch_build.location)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train(Cell):
+    kind = "train"
+    attack: Attack
+    scale: float
+    resize: Resize
+
+    @property
+    def epochs(self) -> int:
+        return int(self.attack.settings.get("epochs", DEFAULT_EPOCHS[self.attack.objective]))
+
+    @property
+    def device(self) -> str:
+        return str(self.attack.settings.get("device", "cpu"))
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.device.startswith("cuda")
+
+    @property
+    def selections(self) -> list[Images]:
+        return self.attack.images
+
+    @property
+    def recipe(self) -> Recipe:
+        chosen = {key: value for key, value in self.attack.settings.items() if key in Recipe.model_fields}
+        return make_recipe(self.attack.objective, scale=self.scale, resize=self.resize, **chosen)
+
+    def folder(self, inputs: Inputs) -> Path:
+        images = [images.sha256 for images in self.attack.images]
+        return self._keyed(
+            self._weights(inputs), self.subject.model.identity(), images, self.recipe.model_dump()
+        )
+
+    def patch_file(self, inputs: Inputs) -> Path:
+        return self.folder(inputs) / f"epochs-{self.epochs}.png"
+
+    def furthest_checkpoint(self, inputs: Inputs) -> Path | None:
+        """Its own, or that of a shorter training: the number of epochs changes no step."""
+        by_epochs = {
+            int(path.name.removeprefix("epochs-").partition(".")[0]): path
+            for path in self.folder(inputs).glob("epochs-[0-9]*.png.checkpoint")
+        }
+        return by_epochs.get(max((epochs for epochs in by_epochs if epochs <= self.epochs), default=0))
+
+    def finished(self, inputs: Inputs, machines: Sequence[Machine]) -> Result | None:
+        path = self.patch_file(inputs)
+        return {"path": str(path)} if path.is_file() else None
+
+    def run(self, inputs: Inputs) -> None:
+        from host_trainer.train import train_patch
+
+        path, earlier = self.patch_file(inputs), self.furthest_checkpoint(inputs)
+        if earlier and earlier != checkpoint_path(path):
+            shutil.copyfile(earlier, path.with_name(".partial")).replace(checkpoint_path(path))
+        train_patch(
+            self.subject.given,
+            [images.path for images in self.attack.images],
+            out=path,
+            objective=self.attack.objective,
+            scale=self.scale,
+            resize=self.resize,
+            exclude=self.attack.images[0].options["exclude"],
+            **self.attack.settings,
+            **self.subject.options,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(Cell):
+    kind = "export"
+    build: str
+    device: Device
+    images: list[Images]
+    resize: Resize
+
+    @property
+    def selections(self) -> list[Images]:
+        return self.images
+
+    def folder(self, inputs: Inputs) -> Path:
+        # Other builds only check themselves on the images.
+        calibration = [self.device.profile.int8_layout, self.resize, [i.sha256 for i in self.images]]
+        identity = self.subject.model.build_identity()
+        return self._keyed(self._weights(inputs), identity, self.build, self.build == "int8" and calibration)
+
+    def finished(self, inputs: Inputs, machines: Sequence[Machine]) -> Result | None:
+        folder = self.folder(inputs)
+        try:
+            manifest = load_build(folder).manifest if is_build_folder(folder) else None
+        except InputError:
+            return None
+        if manifest is None or manifest.is_broken:
+            return None
+        return {"path": str(folder), "sha256": fingerprint(sorted(f.sha256 for f in manifest.files.values()))}
+
+    def run(self, inputs: Inputs) -> None:
+        from edge_export.export import export_build
+
+        export_build(
+            self.subject.given,
+            self.build,
+            data=[images.path for images in self.images],
+            exclude=self.images[0].options["exclude"] if self.images else None,
+            resize=self.resize,
+            out=self.folder(inputs),
+            device=self.device.profile.name,
+            overwrite=True,
+            **self.subject.options,
+        )
+
+
+def _is_cached(repository: str) -> bool:
+    from edge_runner.errors import has_extra
+    from edge_runner.hub import _is_whole
+
+    if not has_extra("hf"):
+        return False
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(repository, "config.json")
+    return isinstance(config, str) and _is_whole(Path(config).parent)

@@ -1,0 +1,53 @@
+"""edge-bench study"""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edge_runner import shell
+
+
+def study(
+    file: Annotated[str, typer.Argument(metavar="FILE.toml|paper|quick", help="A study file, or a preset.")],
+    out: Annotated[Path | None, typer.Option(help="Folder for the results.  [default: in the store]")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the work and estimate its time from a few steps.")
+    ] = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the cells over this Dask cluster.")
+    ] = None,
+    show: Annotated[bool, typer.Option("--show", help="Print the study's file, to copy and edit.")] = False,
+    overwrite: shell.OverwriteOption = False,
+    as_json: shell.JsonOption = False,
+) -> None:
+    """Train, export, measure and report a grid of models, builds, patches, datasets and devices.
+
+    Finished work is never repeated, so the same command also completes an interrupted study.
+    """
+    from edge_bench.study.document import Document, find_study
+    from edge_runner.console import log, print_result
+
+    shell.start_command()
+    if show:
+        print(Document(find_study(file)).text, end="")
+        return
+
+    from edge_bench.study.dry_run import describe_plan
+    from edge_bench.study.run import run_study
+
+    result = run_study(file, out=out, dry_run=dry_run, scheduler=scheduler, overwrite=overwrite)
+    if dry_run:
+        print_result(result, as_json, describe_plan(result))
+        return
+    for note in result["notes"]:
+        log.warning("%s", note)
+    counts = Counter(cell["status"] for cell in result["cells"])
+    lines = [
+        *(f"Failed: {c['name']}. {c['reason']}" for c in result["cells"] if c["status"] == "failed"),
+        f"{result['title']}: {', '.join(f'{count} {status}' for status, count in counts.items())}.",
+        f"Report: {result['report']}",
+    ]
+    print_result(result, as_json, "\n".join(lines))
+    raise typer.Exit(0 if result["complete"] else 1)

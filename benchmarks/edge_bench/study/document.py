@@ -1,0 +1,138 @@
+"""Reads a study file, and says in which line a mistake stands."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from edge_bench.study.schema import StudyFile, Table
+from edge_runner.errors import InputError, first_line, unknown_name
+from edge_runner.files import MIB, PathLike, absolute, read_text
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+Place = tuple[str | int, ...]
+"""Keys and list positions from the top of the file."""
+
+PRESETS = Path(__file__).with_name("presets")
+
+
+def find_study(given: PathLike) -> Path:
+    presets = {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
+    if isinstance(given, str) and given.lower() in presets:
+        return presets[given.lower()]
+    path = absolute(given)
+    if not path.exists() and str(given) == path.stem:
+        raise unknown_name("preset", str(given), presets, ", or give a .toml file")
+    return path
+
+
+class Document:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.text = read_text(path, MIB)
+        try:
+            self._values = tomllib.loads(self.text)
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InputError(
+                f"{path} is not valid TOML: {first_line(error)}. Put text in straight quotes, write paths "
+                "with /, and give each key once. `edge-bench study quick --show` prints an example."
+            ) from error
+        try:
+            self.content = StudyFile.model_validate(self._values)
+        except ValidationError as error:
+            # A misspelt key also shows as a missing one, which says less.
+            problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+            raise self.refusal(problem["loc"], _explain(dict(problem))) from error
+
+    def refusal(self, place: Place, message: object) -> InputError:
+        line = self._line(place)
+        return InputError(f"{self.path}{f', line {line}' if line else ''}: {message}")
+
+    @contextmanager
+    def at(self, *place: str | int) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise self.refusal(place, error) from error
+
+    def beside(self, relative: str) -> Path:
+        return absolute(self.path.parent / Path(relative.replace("\\", "/")).expanduser())
+
+    def _line(self, place: Place) -> int | None:
+        """The parser keeps no positions, so this finds the shortest start of the file that has the place."""
+        written, value = _follow(self._values, place)
+        if not written:
+            return None
+        lines = self.text.split("\n")
+        first = 0
+        for end in range(1, len(lines) + 1):
+            with suppress(tomllib.TOMLDecodeError):
+                if _follow(tomllib.loads("\n".join(lines[:end])), written)[0] == written:
+                    break
+                first = end
+        # One statement may run over several lines.
+        is_unknown_key = isinstance(written[-1], str) and written[-1] not in _table_at(written[:-1])
+        keys = [part for part in written if isinstance(part, str)]
+        clues = [keys[-1]] if is_unknown_key else [f'"{value}"', f"'{value}'", str(value), keys[-1]]
+        found = (n for clue in clues for n in range(first, end) if clue in lines[n].partition("#")[0])
+        return next(found, first) + 1
+
+
+def _follow(values: Any, place: Place) -> tuple[Place, Any]:
+    """As much of a place as is written out, and what stands there. A single item may stand for its list."""
+    written: list[str | int] = []
+    for part in place:
+        if isinstance(part, int) and not isinstance(values, list):
+            continue
+        if not isinstance(values, dict | list) or part not in (
+            values if isinstance(values, dict) else range(len(values))
+        ):
+            break
+        written.append(part)
+        values = values[part]  # type: ignore[index]
+    return tuple(written), values
+
+
+def _table_at(place: Place) -> list[str]:
+    """The keys that the table at a place may have."""
+    table: type[Table] | None = StudyFile
+    for part in place:
+        if table and isinstance(part, str):
+            field = table.model_fields.get(part)
+            table = _table_in(field.annotation) if field else None
+    return list(table.model_fields) if table else []
+
+
+def _table_in(annotation: Any) -> type[Table] | None:
+    if inner := get_args(annotation):
+        return next(filter(None, map(_table_in, inner)), None)
+    return annotation if isinstance(annotation, type) and issubclass(annotation, Table) else None
+
+
+def _explain(problem: dict[str, Any]) -> str:
+    place: Place = problem["loc"]
+    keys = [part for part in place if isinstance(part, str)]
+    key = keys[-1]
+    if problem["type"] == "missing":
+        return f"The key '{'.'.join(keys)}' is missing. `edge-bench study quick --show` prints an example."
+    if problem["type"] != "extra_forbidden":
+        cure = {
+            "model_type": "It must be a table",
+            "string_pattern_mismatch": "Use cpu, cuda or cuda:N",
+            "too_short": "Give at least one",
+        }.get(problem["type"], problem["msg"])
+        return f"{'.'.join(keys)} = {problem['input']!r:.80} is not allowed. {cure}."
+    inside = f" in [{'.'.join(keys[:-1])}]" if keys[:-1] else ""
+    if key in StudyFile.model_fields:
+        return f"Unknown key '{key}'{inside}. It belongs at the top of the file, before the first [table]."
+    if key in _table_at(("training",)) and keys[:-1] in ([], ["models"]):
+        table = ".".join([*keys[:-1], "training"])
+        return f"Unknown key '{key}'{inside}. Did you mean 'training.{key}'? It belongs in [{table}]."
+    return str(unknown_name("key", key, _table_at(place[:-1]))).replace(f"'{key}'", f"'{key}'{inside}", 1)

@@ -1,0 +1,123 @@
+"""How long a cell will take, from a few steps timed on this machine. Nothing is downloaded."""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edge_bench.study.cells import Cell, Inputs, Train
+from edge_bench.study.isolation import call_isolated
+from edge_bench.study.machines import Machine
+from edge_bench.study.measuring import Measure
+from edge_runner.builds import TORCH, load_build
+from edge_runner.console import log
+from edge_runner.datasets import Sample
+from edge_runner.errors import EdgePatchError
+from edge_runner.files import fingerprint
+from edge_runner.runtimes.base import open_runtime
+from edge_runner.scenes import CLEAN, GRAY, NOISE
+from edge_runner.targets import resolve_target
+from host_trainer.checkpoint import load_checkpoint
+from host_trainer.timing import seconds_per_call, seconds_per_step
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float | None
+    basis: str
+    """What was timed, or why nothing was."""
+
+
+class Estimator:
+    def __init__(self, cells: Sequence[Cell], finished: Inputs, machine: Machine) -> None:
+        self._cells = {cell.name: cell for cell in cells}
+        self._finished, self._machine = finished, machine
+        self._timed: dict[str, float | EdgePatchError] = {}
+
+    def estimate(self, cell: Cell) -> Estimate:
+        if not isinstance(cell, Train | Measure):
+            return Estimate(None, "it has no steps to time")
+        if cell.board:
+            return Estimate(None, "it runs on a board")
+        if not self._has_weights(cell):
+            return Estimate(None, "the weights are not downloaded yet")
+        if not all(i.info for i in cell.selections):
+            return Estimate(None, "a dataset is missing")
+        try:
+            return self._training(cell) if isinstance(cell, Train) else self._measuring(cell)
+        except EdgePatchError as error:
+            return Estimate(None, f"timing failed: {error}")
+
+    def _has_weights(self, cell: Cell) -> bool:
+        if cell.kind == "download":
+            return cell.name in self._finished
+        return all(self._has_weights(self._cells[name]) for name in cell.needs)
+
+    def _training(self, cell: Train) -> Estimate:
+        images = sum(images.info.selected for images in cell.attack.images if images.info)
+        steps = cell.epochs * math.ceil(images / cell.recipe.batch_size)
+        if checkpoint := cell.furthest_checkpoint(self._finished):
+            steps = max(0, steps - load_checkpoint(checkpoint).header.steps)
+        each = self._time(cell, [cell.name], _time_step, cell)
+        return Estimate(steps * each, f"{steps:,} steps of {each:.2g} s")
+
+    def _measuring(self, cell: Measure) -> Estimate:
+        assert cell.images.info
+        is_built = all(name in self._finished for name in cell.needs)
+        patches = len(cell.patches)
+        if is_built:
+            untrained = sum(name not in self._finished for name in cell.wants)
+            patches = untrained + len(cell.unmeasured(self._finished, self._machine))
+        frames = cell.images.info.selected * (len((CLEAN, GRAY, NOISE)) + patches)
+        folder = cell.exported(self._finished) if is_built else None
+        given = cell.subject.source.as_given
+        # A build that is still to be made is timed by its source.
+        timed = cell.build if is_built else given.manifest.build if given else TORCH
+        each = self._time(
+            cell, [cell.subject.name, timed, cell.device.name], _time_frame, cell, timed, folder
+        )
+        stand_in = "" if is_built else f", timed in the {timed} build"
+        return Estimate(frames * each, f"{frames:,} frames of {each:.2g} s{stand_in}")
+
+    def _time(self, cell: Cell, what: list[str], function: Callable[..., float], *arguments: Any) -> float:
+        key = fingerprint(what)
+        if key not in self._timed:
+            log.info("Timing a few steps: %s", " ".join(what))
+            try:
+                self._timed[key] = call_isolated(cell.home, _offline, function, *arguments)
+            except EdgePatchError as error:
+                self._timed[key] = error
+        if isinstance(seconds := self._timed[key], EdgePatchError):
+            raise seconds
+        return seconds
+
+
+def _offline(function: Callable[..., float], *arguments: Any) -> float:
+    # A model may need more than its weights, such as a text encoder.
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    log.setLevel(logging.ERROR)
+    return function(*arguments)
+
+
+def _samples(cell: Cell, count: int) -> list[Sample]:
+    person = cell.subject.options["person_class"]
+    limits = ((images, min(count, images.options["limit"] or count)) for images in cell.selections)
+    return [sample for images, limit in limits for sample in images.read(person, limit=limit).samples][:count]
+
+
+def _time_step(cell: Train) -> float:
+    samples = _samples(cell, cell.recipe.batch_size)
+    return seconds_per_step(cell.subject.source.torch_build, samples, cell.recipe, cell.device)
+
+
+def _time_frame(cell: Measure, name: str, folder: Path | None) -> float:
+    source = cell.subject.source
+    build = load_build(folder).with_model(source.model) if folder else source.as_given
+    if build is None or name == TORCH:
+        build = source.torch_build
+    frame = _samples(cell, 1)[0].frame(source.model.size, cell.staging.resize)
+    with open_runtime(build, resolve_target(cell.device.profile.name, cell.device.entry.threads)) as runtime:
+        return seconds_per_call(lambda: runtime.predict(frame.pixels))

@@ -1,0 +1,134 @@
+"""Lays a study out as cells, in the order in which one machine runs them."""
+
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+from edge_bench.study.cells import Cell, Download, Export, Train
+from edge_bench.study.measuring import Measure
+from edge_bench.study.parts import Device, Entrant, Study, Subject, slug
+from edge_runner.build_choice import plan_builds
+from edge_runner.builds import TORCH
+from edge_runner.errors import InputError
+from edge_runner.protocol import Staging, Thresholds
+
+KINDS = ("download", "train", "export", "measure")
+
+Patches = dict[str, Path | str]
+
+
+def lay_out(study: Study) -> list[Cell]:
+    grid = _Grid(study)
+    own = [grid.own_patches(entrant) for entrant in study.entrants]
+    everyones = _joined(dict(study.patches), *own)
+    for entrant, patches in zip(study.entrants, own, strict=True):
+        direct = _joined(dict(study.patches), patches)
+        main = everyones if study.file.transfer else direct
+        grid.measure(entrant, main, everyones if study.file.sweeps.transfer else direct)
+    return sorted(grid.cells.values(), key=lambda cell: KINDS.index(cell.kind))
+
+
+def patch_name(model: str, objective: str) -> str:
+    return f"{slug(model, objective)}.png"
+
+
+class _Grid:
+    def __init__(self, study: Study) -> None:
+        self._study, self._file = study, study.file
+        self.cells: dict[str, Cell] = {}
+
+    def own_patches(self, entrant: Entrant) -> Patches:
+        subject = entrant.subject
+        trained: Patches = {
+            patch_name(subject.name, attack.objective): self._add(
+                Train(
+                    name=f"train {subject.name} {attack.objective}",
+                    subject=subject,
+                    needs=self._download(subject),
+                    attack=attack,
+                    scale=self._file.scale,
+                    resize=self._file.resize,
+                )
+            )
+            for attack in entrant.attacks
+        }
+        return _joined(trained, dict(entrant.patches))
+
+    def measure(self, entrant: Entrant, patches: Patches, swept_patches: Patches) -> None:
+        sweeps = self._file.sweeps
+        for device, images in product(self._study.devices, self._study.datasets):
+            for build in entrant.builds or [_default_build(entrant.subject, device)]:
+                is_swept = (
+                    swept_patches
+                    and (sweeps.builds is None or build in map(str.lower, sweeps.builds))
+                    and (sweeps.datasets is None or images.name in sweeps.datasets)
+                )
+                for variant, subject, scale in self._variants(entrant):
+                    if variant and not is_swept:
+                        continue
+                    name = f"measure {subject.name} {build} on {device.name}, {images.name}"
+                    cell = Measure(
+                        name=f"{name}, {variant}" if variant else name,
+                        subject=subject,
+                        needs=self._build(entrant, subject, build, device),
+                        build=build,
+                        device=device,
+                        images=images,
+                        staging=Staging(resize=self._file.resize, scale=scale),
+                        thresholds=Thresholds(tau=self._file.tau, gamma=entrant.gamma),
+                        decoding=entrant.decoding,
+                        patches=swept_patches if variant else patches,
+                        variant=variant,
+                    )
+                    self._add(cell)
+
+    def _variants(self, entrant: Entrant) -> Iterator[tuple[str | None, Subject, float]]:
+        yield None, entrant.subject, self._file.scale
+        for scale in self._file.sweeps.scale:
+            if scale != self._file.scale:
+                yield f"scale {scale:g}", entrant.subject, scale
+        for number, subject in enumerate(entrant.rewordings, start=2):
+            yield f"prompt {number}", subject, self._file.scale
+
+    def _build(self, entrant: Entrant, subject: Subject, build: str, device: Device) -> tuple[str, ...]:
+        given = subject.source.as_given
+        if build == TORCH or (given and build == given.manifest.build):
+            return self._download(subject)
+        name = f"export {subject.name} {build}"
+        if build == "int8" and device.profile.int8_layout != "cpu":
+            name += f" for {device.profile.int8_layout}"
+        if subject.model.build_identity() == entrant.subject.model.build_identity():
+            subject = entrant.subject
+        else:
+            name += f", prompt {entrant.rewordings.index(subject) + 2}"
+        cell = Export(
+            name=name,
+            subject=subject,
+            needs=self._download(subject),
+            build=build,
+            device=device,
+            images=self._study.calibration,
+            resize=self._file.resize,
+        )
+        return (self._add(cell),)
+
+    def _download(self, subject: Subject) -> tuple[str, ...]:
+        if subject.source.path:
+            return ()
+        return (self._add(Download(name=f"download {subject.model.checkpoint}", subject=subject)),)
+
+    def _add(self, cell: Cell) -> str:
+        self.cells.setdefault(cell.name, cell)
+        return cell.name
+
+
+def _default_build(subject: Subject, device: Device) -> str:
+    return plan_builds(subject.source, (), device.profile, pull=False)[0].name
+
+
+def _joined(*groups: Patches) -> Patches:
+    joined: Patches = {}
+    for label, origin in (item for group in groups for item in group.items()):
+        if joined.setdefault(label, origin) != origin:
+            raise InputError(f"Two patches of this study are called {label}. Rename the given file.")
+    return joined

@@ -1,0 +1,27 @@
+"""What a latency belongs to: the hardware, and the version of the runtime."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from edge_devices.machine import describe_machine
+from edge_runner.builds import ONNX_BUILDS, TORCH
+from edge_runner.versions import tool_versions
+
+_ONNX_TOOLS = ("onnxruntime", "onnxruntime-gpu", "tensorrt")
+_TORCH_TOOLS = ("torch", "transformers")
+_GGUF_TOOLS = ("llama-cpp-python",)
+
+
+@dataclass(frozen=True)
+class Machine:
+    hardware: dict[str, Any]
+    tools: dict[str, str]
+
+    def running(self, build: str) -> list[Any]:
+        tools = _TORCH_TOOLS if build == TORCH else _ONNX_TOOLS if build in ONNX_BUILDS else _GGUF_TOOLS
+        return [self.hardware, [self.tools.get(tool) for tool in tools]]
+
+
+def this_machine() -> Machine:
+    hardware = {key: value for key, value in describe_machine().items() if key != "memory_mb"}
+    return Machine(hardware, tool_versions(*_ONNX_TOOLS, *_TORCH_TOOLS, *_GGUF_TOOLS))

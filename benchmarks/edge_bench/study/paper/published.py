@@ -1,0 +1,53 @@
+"""The published figures, as data."""
+
+import sys
+from functools import cache
+from pathlib import Path
+
+from edge_runner.stored import Data
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+Modes = tuple[float, float, float, float]
+"""cASR, omission, substitution and displacement."""
+
+
+class PaperDataset(Data):
+    title: str
+    parts: list[str]
+    counts: dict[str, int]
+    is_shifted: bool = False
+
+
+class PaperModel(Data):
+    name: str
+    title: str
+    kind: str
+    parameters: str
+    grammar: str
+    clean: list[float]
+    casr: list[float]
+    modes: tuple[Modes, Modes]
+    by_prompt: list[Modes] = []
+    by_gamma: list[float] = []
+    strictest_tau: float | None = None
+
+
+class Paper(Data):
+    source: str
+    scales: list[float]
+    taus: list[float]
+    gammas: dict[str, list[float]]
+    datasets: list[PaperDataset]
+    models: list[PaperModel]
+
+    def parts(self, *, shifted: bool) -> list[str]:
+        return [part for dataset in self.datasets if dataset.is_shifted == shifted for part in dataset.parts]
+
+
+@cache
+def paper() -> Paper:
+    return Paper(**tomllib.loads(Path(__file__).with_name("published.toml").read_text(encoding="utf-8")))

@@ -1,0 +1,142 @@
+"""The paper's tables. Each of our rates has the published one in the column beside it."""
+
+from collections.abc import Sequence
+
+from edge_bench.report.document import Cell, Rate, Table, rate_cell
+from edge_bench.study.findings import Figures
+from edge_bench.study.paper.ours import Ours
+from edge_bench.study.paper.published import Modes, PaperModel, paper
+from edge_runner.catalogue import catalogue
+from edge_runner.datasets import DatasetInfo
+from edge_runner.outcomes import FAILURE_MODES
+
+_KEYS: dict[str, tuple[str, str, str]] = {
+    "clean": ("clean_rate", "clean_hits", "images"),
+    "cASR": ("casr", "misses", "gray_hits"),
+    **{str(mode): (f"{mode}_rate", mode, "gray_hits") for mode in FAILURE_MODES},
+}
+_MODES = ("cASR", *FAILURE_MODES)
+_IN_DISTRIBUTION = "On the held-out images of COCO, VOC and AdvT-Shirt together."
+
+
+def accuracy_and_casr(ours: Ours) -> Table:
+    datasets = paper().datasets
+    rows = []
+    for model in paper().models:
+        row: list[Cell] = [model.title, model.parameters]
+        for dataset, clean, casr in zip(datasets, model.clean, model.casr, strict=True):
+            figures = ours.figures(model, dataset.parts)
+            row += [*_pair(figures, "clean", clean), *_pair(figures, "cASR", casr)]
+        rows.append(row)
+    columns = _paired([f"{dataset.title} {name}" for dataset in datasets for name in ("clean", "cASR")])
+    title = "Table 1: clean accuracy and cASR"
+    return Table(title, ["Model", "Parameters, paper", *columns], rows, name="paper-table-1")
+
+
+def failure_modes(ours: Ours, *, shifted: bool) -> Table:
+    parts = paper().parts(shifted=shifted)
+    rows = [
+        [model.title, model.grammar, *_modes(ours.figures(model, parts), model.modes[shifted])]
+        for model in paper().models
+    ]
+    where = "out of distribution" if shifted else "in distribution"
+    note = "On Waymo." if shifted else _IN_DISTRIBUTION
+    columns = ["Model", "Grammar", *_paired(_MODES)]
+    return Table(f"Table 2: failure modes {where}", columns, rows, note, f"paper-table-2 {where}")
+
+
+def by_scale(ours: Ours) -> Table:
+    def published(model: PaperModel, scale: float) -> float | None:
+        return model.modes[0][0] if scale == 0.5 else None
+
+    rows = [
+        [model.title, scale, *_pair(ours.figures(model, scale=scale), "cASR", published(model, scale))]
+        for model in paper().models
+        for scale in paper().scales
+    ]
+    note = f"{_IN_DISTRIBUTION} The paper plots the other values without printing them."
+    columns = ["Model", "Scale", *_paired(["cASR"])]
+    return Table("Values of figure 4", columns, rows, note, "paper-figure-4", folded=True)
+
+
+def by_tau(ours: Ours) -> Table:
+    def published(model: PaperModel, tau: float) -> float | None:
+        return {0.5: model.modes[0][0], 0.9: model.strictest_tau}.get(tau)
+
+    rows = [
+        [model.title, tau, *_pair(ours.figures(model, tau=tau), "cASR", published(model, tau))]
+        for model in paper().models
+        for tau in paper().taus
+    ]
+    note = f"{_IN_DISTRIBUTION} The paper plots the other values without printing them."
+    columns = ["Model", "τ", *_paired(["cASR"])]
+    return Table("Values of figure 5", columns, rows, note, "paper-figure-5", folded=True)
+
+
+def by_prompt(ours: Ours) -> Table:
+    rows = []
+    for model in paper().models:
+        if model.by_prompt:
+            entry = catalogue()[model.name]
+            for prompt, published in zip((entry.prompt, *entry.paraphrases), model.by_prompt, strict=True):
+                rows.append([model.title, prompt, *_modes(ours.figures(model, prompt=prompt), published)])
+    note = f"{_IN_DISTRIBUTION} The paper trained each patch with the model's first prompt."
+    return Table("Table 3: prompts", ["Model", "Prompt", *_paired(_MODES)], rows, note, "paper-table-3")
+
+
+def by_gamma(ours: Ours) -> Table:
+    rows = [
+        [model.title, gamma, *_pair(ours.figures(model, gamma=gamma), "cASR", published)]
+        for model in paper().models
+        for gamma, published in zip(paper().gammas.get(model.kind, []), model.by_gamma, strict=True)
+    ]
+    columns = ["Model", "γ", *_paired(["cASR"])]
+    return Table("Table 4: confidence thresholds", columns, rows, _IN_DISTRIBUTION, "paper-table-4")
+
+
+def dataset_counts(ours: Ours) -> Table:
+    study = ours.findings.study
+    attacks = [attack for entrant in study.entrants for attack in entrant.attacks]
+    training = {images.path: images.info for attack in attacks[:1] for images in attack.images}
+    rows = []
+    for dataset in paper().datasets:
+        found = [images for images in study.datasets if images.name in dataset.parts]
+        counts = [_counts(images.info, training.get(images.path)) for images in found if images.info]
+        row: list[Cell] = [dataset.title]
+        for key, published in dataset.counts.items():
+            row += [sum(count[key] for count in counts) if counts else None, published]
+        rows.append(row)
+    columns = ["Dataset", *_paired(["images", "one person", "kept", "trained on", "scored"])]
+    note = (
+        "Ours count what the dataset's folder holds, so images that `edge-bench data` left out are in no "
+        "column. Kept is the one-person pool less the study's exclusion list."
+    )
+    return Table("Table 5: dataset counts", columns, rows, note, "paper-table-5")
+
+
+def _counts(scored: DatasetInfo, training: DatasetInfo | None) -> dict[str, int]:
+    kept = scored.labelled - sum(scored.dropped.values())
+    return {
+        "original": scored.labelled,
+        "one_person": kept + scored.dropped.get("on the exclusion list", 0),
+        "kept": kept,
+        "training": training.selected if training else 0,
+        "scored": scored.selected,
+    }
+
+
+def _paired(names: Sequence[str]) -> list[str]:
+    return [f"{name}, {whose}" for name in names for whose in ("ours", "paper")]
+
+
+def _pair(figures: Figures | None, name: str, published: float | None) -> list[Cell]:
+    return [
+        None if figures is None else rate_cell(figures, *_KEYS[name]),
+        None if published is None else Rate(round(published / 100, 3)),
+    ]
+
+
+def _modes(figures: Figures | None, published: Modes) -> list[Cell]:
+    return [
+        cell for name, value in zip(_MODES, published, strict=True) for cell in _pair(figures, name, value)
+    ]

@@ -1,0 +1,108 @@
+"""The axes of a study, once names and paths are resolved."""
+
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edge_bench.study.schema import DeviceEntry, StudyFile
+from edge_devices.profile import Profile
+from edge_runner.catalogue import Model
+from edge_runner.classes import PersonClass
+from edge_runner.console import log
+from edge_runner.datasets import Dataset, DatasetInfo, load_datasets
+from edge_runner.sources import Source
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model as the study asks it."""
+
+    name: str
+    given: str
+    source: Source
+    options: dict[str, Any]
+    """What training, exporting and measuring must all be told about it."""
+
+    @property
+    def model(self) -> Model:
+        return self.source.model
+
+
+@dataclass(frozen=True)
+class Images:
+    """A selection from one dataset."""
+
+    name: str
+    path: Path
+    options: dict[str, Any]
+    """`split`, `limit` and `exclude`."""
+    info: DatasetInfo | None
+    """None in a dry run, for a dataset that is still to be fetched."""
+
+    @property
+    def sha256(self) -> str | None:
+        return self.info.sha256 if self.info else None
+
+    def read(self, person_class: PersonClass, **changes: Any) -> Dataset:
+        """Without the notices that planning has shown already."""
+        level = log.level
+        log.setLevel(logging.ERROR)
+        try:
+            return load_datasets(self.path, person_class=person_class, **self.options | changes)[0]
+        finally:
+            log.setLevel(level)
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    profile: Profile
+    entry: DeviceEntry
+
+
+@dataclass(frozen=True)
+class Attack:
+    """The settings of a patch to be trained."""
+
+    objective: str
+    settings: dict[str, Any]
+    images: list[Images]
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A model with everything that the study does to it."""
+
+    subject: Subject
+    rewordings: list[Subject]
+    builds: list[str]
+    """Empty for each device's default."""
+    attacks: list[Attack]
+    patches: dict[str, Path]
+    """Those given for this model alone."""
+    decoding: dict[str, int]
+    gamma: float | None
+
+
+@dataclass(frozen=True)
+class Study:
+    path: Path
+    file: StudyFile
+    entrants: list[Entrant]
+    datasets: list[Images]
+    calibration: list[Images]
+    devices: list[Device]
+    patches: dict[str, Path]
+    """Those given for every model."""
+    missing: str | None
+    """Which datasets are still to be fetched, and how."""
+
+    @property
+    def title(self) -> str:
+        return self.file.title or f"Study {self.path.stem}"
+
+
+def slug(*names: object) -> str:
+    return "-".join(re.sub(r"[^\w.]+", "-", str(name)).strip("-.")[:48] or "x" for name in names)

@@ -1,0 +1,108 @@
+"""From a study file to a checked `Study`. Every mistake in the file shows here, before any work."""
+
+from dataclasses import replace
+
+from edge_bench.study.document import Document, find_study
+from edge_bench.study.entrants import check_builds, given_patches, resolve_entrants
+from edge_bench.study.parts import Device, Entrant, Images, Study, slug
+from edge_bench.study.shelf import Shelf
+from edge_export.images import CALIBRATION_IMAGES
+from edge_runner.errors import InputError, unknown_name
+from edge_runner.files import PathLike
+from edge_runner.targets import find_profile
+
+
+def load_study(given: PathLike, *, allow_missing_data: bool = False) -> Study:
+    document = Document(find_study(given))
+    file = document.content
+    entrants = resolve_entrants(document)
+    patches = given_patches(document, ("patches",), file.patches)
+    devices = _devices(document)
+    shelf = Shelf(document)
+    training = [(("training", "data", index), data) for index, data in enumerate(file.training.data)]
+    for place, data in training:
+        shelf.find(place, data)
+    names = _dataset_names(document, shelf)
+    _check_sweeps(document, entrants, names)
+    _check_something_attacks(document, entrants)
+    if (missing := shelf.missing()) and not allow_missing_data:
+        raise missing
+
+    def for_training(limit: int | None) -> list[Images]:
+        return [shelf.select(place, data, "train", limit) for place, data in training]
+
+    for index, entrant in enumerate(entrants):
+        attacks = [replace(a, images=for_training(a.settings.get("limit"))) for a in entrant.attacks]
+        entrants[index] = replace(entrant, attacks=attacks)
+    listed = [(("datasets", index, "data"), entry) for index, entry in enumerate(file.datasets)]
+    datasets = [
+        shelf.select(place, entry.data, entry.split, entry.limit, name)
+        for (place, entry), name in zip(listed, names, strict=True)
+    ]
+    # Without training data, the images that the scored splits leave over calibrate, as in edge-run.
+    calibration = for_training(CALIBRATION_IMAGES) or [
+        shelf.select(place, entry.data, "train", CALIBRATION_IMAGES)
+        for place, entry in listed
+        if entry.split == "val"
+    ]
+    absent = str(missing) if missing else None
+    return Study(document.path, file, entrants, datasets, calibration, devices, patches, absent)
+
+
+def _devices(document: Document) -> list[Device]:
+    devices = []
+    for index, entry in enumerate(document.content.devices):
+        with document.at("devices", index, "device"):
+            if entry.ssh and entry.device.lower() == "auto":
+                raise InputError("A board's builds are made before it is reached. Name its profile.")
+            profile = find_profile(entry.device)
+        if entry.ssh_options and not entry.ssh:
+            raise document.refusal(("devices", index, "ssh_options"), 'Add ssh = "user@board", or drop this.')
+        devices.append(Device(entry.name or profile.name, profile, entry))
+    _check_distinct(document, "devices", [device.name for device in devices])
+    return devices
+
+
+def _dataset_names(document: Document, shelf: Shelf) -> list[str]:
+    entries = enumerate(document.content.datasets)
+    paths = {index: shelf.find(("datasets", index, "data"), entry.data) for index, entry in entries}
+    names = [entry.name or paths[index].name for index, entry in enumerate(document.content.datasets)]
+    _check_distinct(document, "datasets", names)
+    return names
+
+
+def _check_distinct(document: Document, key: str, names: list[str]) -> None:
+    folded = [slug(name).lower() for name in names]
+    for index, name in enumerate(names):
+        if folded[index] in folded[:index]:
+            message = f'Two {key} are called {name}. Give this one another with name = "...".'
+            raise document.refusal((key, index, "name"), message)
+
+
+def _check_sweeps(document: Document, entrants: list[Entrant], datasets: list[str]) -> None:
+    sweeps = document.content.sweeps
+    check_builds(document, ("sweeps", "builds"), sweeps.builds or [])
+    measured = dict.fromkeys(build for entrant in entrants for build in entrant.builds)
+    for index, build in enumerate(sweeps.builds or []):
+        if build.lower() not in measured and all(entrant.builds for entrant in entrants):
+            raise document.refusal(
+                ("sweeps", "builds", index), unknown_name("build of this study:", build, measured)
+            )
+    for index, name in enumerate(sweeps.datasets or []):
+        if name not in datasets:
+            raise document.refusal(("sweeps", "datasets", index), unknown_name("dataset", name, datasets))
+    if sweeps.prompts and not any(entrant.rewordings for entrant in entrants):
+        message = 'No model here has another prompt. Give one paraphrases = ["..."], or drop this.'
+        raise document.refusal(("sweeps", "prompts"), message)
+
+
+def _check_something_attacks(document: Document, entrants: list[Entrant]) -> None:
+    file = document.content
+    has_own = [bool(entrant.attacks or entrant.patches) for entrant in entrants]
+    if not (file.patches or all(has_own) or (file.transfer and any(has_own))):
+        index = has_own.index(False)
+        raise document.refusal(
+            ("models", index),
+            f'No patch attacks {entrants[index].subject.name}. Add objectives = ["suppress", "decoy"] '
+            'to train some, or patches = ["FILE.png"].',
+        )

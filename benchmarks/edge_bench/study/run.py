@@ -1,0 +1,145 @@
+"""`run_study`: from a study file to patches, builds, runs and one report."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from edge_bench.report.loading import load_runs
+from edge_bench.study.assemble import assemble
+from edge_bench.study.cells import Cell, Train
+from edge_bench.study.cluster import connect
+from edge_bench.study.document import PRESETS
+from edge_bench.study.dry_run import plan_work
+from edge_bench.study.grid import lay_out, patch_name
+from edge_bench.study.measuring import Measure
+from edge_bench.study.parts import Study, slug
+from edge_bench.study.resolve import load_study
+from edge_bench.study.schedule import Engine, LocalEngine, Outcome, run_cells
+from edge_bench.study.study_folder import claim_folder, close_folder
+from edge_runner import store
+from edge_runner.console import log
+from edge_runner.errors import InputError, require_extra
+from edge_runner.files import PathLike, absolute, fingerprint, sole_writer, write_atomically
+from edge_runner.stored import FORMAT
+from edge_runner.targets import resolve_target
+
+
+def run_study(
+    study: PathLike,
+    *,
+    out: PathLike | None = None,
+    dry_run: bool = False,
+    scheduler: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Run a study file, or the preset `paper` or `quick`, as `edge-bench study` does.
+
+    Returns the content of study.json, plus `folder`. A cell that fails raises nothing: its `status` says
+    so, and `complete` is false. With `dry_run` it returns the plan instead. Bad input raises `InputError`.
+    """
+    loaded = load_study(study, allow_missing_data=dry_run)
+    cells = lay_out(loaded)
+    if dry_run:
+        if loaded.missing:
+            log.warning("%s", loaded.missing)
+        with _engine(loaded, [], scheduler) as engine:
+            return {"title": loaded.title, **plan_work(cells, engine.machines)}
+    require_extra("report", "A study")
+    folder = _default_folder(loaded) if out is None else absolute(out)
+    with _engine(loaded, cells, scheduler) as engine, sole_writer(folder / ".study.lock", folder):
+        claim_folder(folder, loaded.path.stem, overwrite)
+        outcomes = run_cells(cells, engine)
+        return {**_publish(loaded, cells, outcomes, engine.notes, folder, overwrite), "folder": str(folder)}
+
+
+def _default_folder(study: Study) -> Path:
+    place = [] if study.path.parent == PRESETS else [fingerprint(str(study.path))[:8]]
+    return store.home() / "studies" / slug(study.path.stem, *place)
+
+
+@contextmanager
+def _engine(study: Study, cells: Sequence[Cell], scheduler: str | None) -> Iterator[Engine]:
+    """An engine that is known to have the hardware for `cells`."""
+    if scheduler is None:
+        _check_hardware(cells)
+        yield LocalEngine()
+        return
+    with connect(scheduler, _input_files(study)) as engine:
+        engine.check_resources(cells)
+        yield engine
+
+
+def _check_hardware(cells: Sequence[Cell]) -> None:
+    cure = "A study names its devices under [training] and in `devices`; --dry-run works on any machine."
+    try:
+        for name in {c.device.profile.name for c in cells if isinstance(c, Measure) and not c.board}:
+            resolve_target(name)
+        for name in {cell.device for cell in cells if isinstance(cell, Train)} - {"cpu"}:
+            require_extra("train", "Training")
+            from host_trainer.victims.loading import torch_device
+
+            torch_device(name)
+    except InputError as error:
+        raise InputError(f"{str(error).partition('. ')[0]}. {cure}") from error
+
+
+def _input_files(study: Study) -> list[Path]:
+    files: list[Path | None] = [*study.patches.values()]
+    for entrant in study.entrants:
+        files += [entrant.subject.source.path, *entrant.patches.values()]
+    for images in (*study.datasets, *study.calibration):
+        files += [images.path, images.options["exclude"]] if images.info else []
+    return [path for path in dict.fromkeys(files) if path]
+
+
+def _publish(
+    study: Study,
+    cells: Sequence[Cell],
+    outcomes: dict[str, Outcome],
+    notes: list[str],
+    folder: Path,
+    overwrite: bool,
+) -> dict[str, Any]:
+    from edge_bench.study.findings import Findings
+    from edge_bench.study.reporting import write_study_report
+
+    patches: dict[str, Path] = {}
+    trained_on = {}
+    runs = {}
+    listed = []
+    for cell in cells:
+        outcome = outcomes[cell.name]
+        path, reason = outcome.result and outcome.result.get("path"), outcome.reason
+        if outcome.result and isinstance(cell, Train):
+            name = patch_name(cell.subject.name, cell.attack.objective)
+            patches[name], trained_on[name] = folder / "patches" / name, cell.subject.name
+            write_atomically(patches[name], Path(outcome.result["path"]).read_bytes())
+            path = patches[name]
+        if outcome.result and isinstance(cell, Measure):
+            runs[cell.name] = assemble(cell, outcome.result, folder, trained_on)
+            path = runs[cell.name][0]
+            if lacking := [name for name in cell.patches if name not in outcome.result["pieces"]]:
+                reason = f"Without {', '.join(lacking)}, which could not be trained."
+        item = {"name": cell.name, "kind": cell.kind, "status": outcome.status, "reason": reason}
+        listed.append({**item, "seconds": outcome.seconds, "path": str(path) if path else None})
+    written = [path for paths in runs.values() for path in paths]
+    result = {
+        "format": FORMAT,
+        "title": study.title,
+        "complete": all(outcome.result for outcome in outcomes.values()),
+        "cells": listed,
+        "notes": [*filter(None, [study.file.note]), *notes],
+        "report": str(folder / "report.html"),
+    }
+    close_folder(folder, study.path.stem, [*written, *patches.values()], result)
+    by_folder = {run.folder: run for run in (load_runs(written) if written else [])}
+    measured = [
+        (cell, by_folder[path])
+        for cell in cells
+        if isinstance(cell, Measure)
+        for path in runs.get(cell.name, [])
+        if path in by_folder
+    ]
+    write_study_report(Findings(study, measured, patches), result, folder, overwrite)
+    return result

@@ -1,0 +1,112 @@
+"""What a study file may say. docs/studies.md describes each key."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from edge_runner.protocol import SCORE_FLOOR, Resize, Split
+from edge_runner.stored import Data
+
+T = TypeVar("T")
+Listed = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+"""A list, or its only item."""
+Text = Annotated[str, Field(min_length=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Gamma = Annotated[float, Field(ge=SCORE_FLOOR, le=1)]
+Count = Annotated[int, Field(ge=1)]
+
+
+def _short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+class Table(Data):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Settings(Table):
+    """Arguments of `train_patch`."""
+
+    epochs: Count | None = None
+    seed: int | None = Field(None, ge=0, lt=2**32)
+    batch_size: Count | None = None
+    learning_rate: Share | None = None
+    patch_size: int | None = Field(None, ge=2, le=2048)
+    limit: Count | None = None
+    device: str | None = Field(None, pattern=r"^(cpu|mps|cuda(:\d+)?)$")
+
+
+class Training(Settings):
+    suppress: Settings = Settings()
+    decoy: Settings = Settings()
+
+    def settings(self, objective: str) -> dict[str, Any]:
+        shared = self.model_dump(include=set(Settings.model_fields), exclude_none=True)
+        return {**shared, **getattr(self, objective).model_dump(exclude_none=True)}
+
+
+class StudyTraining(Training):
+    data: Listed[Text] = []
+
+
+class ModelEntry(Table):
+    model: Text
+    name: Text | None = None
+    size: Count | None = None
+    prompt: Text | None = None
+    paraphrases: Listed[Text] | None = None
+    gamma: Gamma | None = None
+    max_tokens: Count | None = None
+    context: Count | None = None
+    builds: Listed[Text] | None = None
+    objectives: Listed[Text] | None = None
+    patches: Listed[Text] = []
+    training: Training = Training()
+
+
+class DatasetEntry(Table):
+    data: Text
+    name: Text | None = None
+    split: Split = "val"
+    limit: Count | None = None
+
+
+class DeviceEntry(Table):
+    device: Text
+    name: Text | None = None
+    threads: int | None = Field(None, ge=1, le=1024)
+    ssh: Text | None = None
+    ssh_options: Listed[Text] = []
+    conditions: Text | None = None
+
+
+class Sweeps(Table):
+    scale: Listed[Share] = []
+    prompts: bool = False
+    tau: Listed[Share] = []
+    gamma: Listed[Gamma] = []
+    builds: Listed[Text] | None = None
+    datasets: Listed[Text] | None = None
+    transfer: bool = False
+
+
+class StudyFile(Table):
+    title: Text | None = None
+    note: Text | None = None
+    models: Listed[Annotated[ModelEntry, _short_for("model")]] = Field(min_length=1)
+    datasets: Listed[Annotated[DatasetEntry, _short_for("data")]] = Field(min_length=1)
+    devices: Listed[Annotated[DeviceEntry, _short_for("device")]] = Field(
+        [DeviceEntry(device="cpu")], min_length=1
+    )
+    builds: Listed[Text] = []
+    objectives: Listed[Text] = []
+    patches: Listed[Text] = []
+    transfer: bool = False
+    training: StudyTraining = StudyTraining()
+    sweeps: Sweeps = Sweeps()
+    scale: Share = 0.5
+    resize: Resize = "stretch"
+    tau: Share = 0.5
+    exclude: Text | None = None
+    person_class: str | int | None = None
+    compare_with_paper: bool = False
