@@ -25,6 +25,7 @@ _DELIMITERS = ",;\t|"
 _MAX_ROWS_ABOVE_HEADER = 50
 _BLANKS = ("", "na", "n/a", "nan", "null", "none", "-")
 _GROUPED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
+_WHOLE_NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(?:[ ,.']\d{3})+)(?:[.,]00?)?")
 
 Row = tuple[str, dict[str, str]]
 """Where the row stands, and its cells by column name."""
@@ -66,6 +67,9 @@ def _set_group(image: LabelledImage, cell: str, where: str) -> None:
     if cell.lower() in _BLANKS:
         return
     group = " ".join(unicodedata.normalize("NFC", cell).split())
+    # The split follows the name, so a spreadsheet's number format must not change it.
+    if number := _WHOLE_NUMBER.fullmatch(group):
+        group = re.sub(r"\D", "", number[1])
     if image.group not in (None, group):
         raise InputError(
             f"{where} puts {image.path.name} in the group '{group}', but an earlier row in '{image.group}'. "

@@ -118,7 +118,7 @@ def test_photograph_pairs_have_no_clean_and_no_noise_figures():
 def with_groups(figures, path, group_of):
     _, *rows = (figures / "boxes.csv").read_text().splitlines()
     lines = [f"{figures}/{row},{group_of(index)}" for index, row in enumerate(rows)]
-    path.write_text("\n".join(["image,x1,y1,x2,y2,Group", *lines]))
+    path.write_text("\n".join(["image,x1,y1,x2,y2,Group", *lines]), encoding="utf-8")
     return path
 
 
@@ -138,6 +138,12 @@ def test_blank_groups_change_nothing(figures, tmp_path):
     (plain,), (blank,) = load_datasets(figures, "val"), load_datasets(table, "val")
     released = fingerprint([(sample.name, sample.sha256, sample.truth) for sample in plain.samples])
     assert plain.info.sha256 == blank.info.sha256 == released
+
+
+def test_a_numbered_group_is_the_same_in_any_number_format(figures, tmp_path):
+    spellings = ("1000", "1000.0", '"1,000"', "1\u00a0000", '"1.000,00"', "1", "1.5", "007")
+    table = with_groups(figures, tmp_path / "a.csv", lambda index: spellings[index % 8])
+    assert {sample.group for sample in load_datasets(table, "all")[0].samples} == {"1000", "1", "1.5", "007"}
 
 
 def test_an_image_in_two_groups_is_refused(tmp_path):
