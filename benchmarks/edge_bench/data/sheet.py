@@ -68,8 +68,8 @@ def contact_sheet(
     }
     if len(lines) > MAX_IMAGES:
         raise InputError(
-            f"{len(lines):,} images are more than the {MAX_IMAGES:,} that a sheet holds. Give --limit, with "
-            "which measuring takes the same images, or thin Waymo out with --every."
+            f"{len(lines):,} images are more than the {MAX_IMAGES:,} that a sheet holds. Make a sheet for "
+            "each dataset, give --limit, or thin Waymo out with --every."
         )
     cards = _cards(lines)
     earlier.narrow_to([sample.path for sample in lines])
