@@ -15,6 +15,10 @@ else:
     import tomli as tomllib
 
 YOLO_ONNX = "yolo-onnx"
+YOLO = "yolo"
+YOLO_ONE_TO_ONE = "yolo-one-to-one"
+YOLO_WORLD = "yolo-world"
+ULTRALYTICS_FAMILIES = (YOLO, YOLO_ONE_TO_ONE, YOLO_WORLD)
 MIN_SIZE = 32
 MAX_SIZE = 4096
 
@@ -23,9 +27,9 @@ class Model(Data):
     name: str
     kind: Literal["detector", "vlm"] = "detector"
     family: str
-    """`yolo-onnx`, or the `model_type` of a transformers checkpoint."""
+    """One of the YOLO families above, or the `model_type` of a transformers checkpoint."""
     checkpoint: str | None = None
-    """A Hugging Face id. None for a user's own file or folder."""
+    """A Hugging Face id, or the name of Ultralytics' file. None for a user's own file or folder."""
     own_sha256: str | None = None
     """Stands in for the id of a user's own file or folder."""
     size: int = Field(ge=MIN_SIZE, le=MAX_SIZE)
@@ -44,6 +48,13 @@ class Model(Data):
     published_gguf: str | None = None
     billions: tuple[float, float] | None = None
 
+    @property
+    def library(self) -> str:
+        """The distribution that runs it in PyTorch."""
+        if self.family in ULTRALYTICS_FAMILIES:
+            return "ultralytics"
+        return "onnx2torch" if self.family == YOLO_ONNX else "transformers"
+
     def build_identity(self) -> dict[str, object]:
         """All that is fixed in a build, wherever its files lie. A VLM gets its prompt only when it runs."""
         return {
@@ -51,6 +62,7 @@ class Model(Data):
             "size": self.size,
             "prompt": self.prompt if self.kind == "detector" else None,
             "person_class": self.person_class,
+            **({"head": "one-to-one"} if self.family == YOLO_ONE_TO_ONE else {}),
         }
 
     def identity(self) -> dict[str, object]:

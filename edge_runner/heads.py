@@ -14,7 +14,10 @@ Floats = NDArray[np.float32]
 ScoredBox = tuple[float, float, float, float, float]
 """x1, y1, x2, y2 in frame pixels, then the person score."""
 
-Layout = Literal["yolov5", "yolov8", "end-to-end", "boxes-scores"]
+Layout = Literal["yolov5", "yolov8", "end-to-end", "boxes-scores", "one-to-one", "queries"]
+
+_TWO_OUTPUTS = ("boxes-scores", "one-to-one", "queries")
+_ONE_TO_ONE_DETECTIONS = 300
 
 # The defaults of YOLOv5's and Ultralytics' predictors. The other layouts suppress nothing.
 _NMS_IOU = {"yolov5": 0.45, "yolov8": 0.7}
@@ -27,6 +30,8 @@ class Head(Data):
     yolov8        (1, 4 + classes, N): the same without objectness
     end-to-end    (1, K, 6): x1, y1, x2, y2, score, class, best first
     boxes-scores  (1, N, 4) of corners and (1, N, classes)
+    one-to-one    the same; the detections are the best 300 pairs of a row and a class
+    queries       the same with the best N pairs, and which rows there are depends on the image
     """
 
     layout: Layout
@@ -53,7 +58,7 @@ def read_candidates(head: Head, outputs: Sequence[Floats], person_class: int) ->
     if head.layout == "yolov8":
         table = table.T
     certain = np.ones(len(table), np.float32)
-    if head.layout == "boxes-scores":
+    if head.layout in _TWO_OUTPUTS:
         return Candidates(table, np.asarray(outputs[1][0], np.float32), certain, person_class)
     if head.layout == "end-to-end":
         is_person = table[:, 5] == person_class
@@ -71,8 +76,12 @@ def person_boxes(head: Head, outputs: Sequence[Floats], person_class: int, size:
     found = read_candidates(head, outputs, person_class)
     scores = found.class_scores[:, found.person_column] * found.objectness
     rows = np.flatnonzero(scores >= SCORE_FLOOR)
-    # A candidate counts only for its best class.
-    rows = rows[found.class_scores[rows].argmax(axis=1) == found.person_column]
+    if head.layout in ("one-to-one", "queries"):
+        pairs = len(scores) if head.layout == "queries" else min(len(scores), _ONE_TO_ONE_DETECTIONS)
+        rows = rows[scores[rows] >= _lowest_of_best(found.class_scores, pairs)]
+    else:
+        # A candidate counts only for its best class.
+        rows = rows[found.class_scores[rows].argmax(axis=1) == found.person_column]
     rows = rows[np.argsort(-scores[rows], kind="stable")]
     if head.layout in _NMS_IOU:
         rows = rows[_unsuppressed(found.boxes[rows], _NMS_IOU[head.layout])]
@@ -80,6 +89,11 @@ def person_boxes(head: Head, outputs: Sequence[Floats], person_class: int, size:
     boxes = found.boxes[rows].clip(0, size).astype(float).round(3).tolist()
     kept_scores = scores[rows].astype(float).round(7).tolist()
     return [(x1, y1, x2, y2, score) for (x1, y1, x2, y2), score in zip(boxes, kept_scores, strict=True)]
+
+
+def _lowest_of_best(scores: Floats, count: int) -> float:
+    contenders = scores[scores >= SCORE_FLOOR]
+    return float(np.partition(contenders, -count)[-count]) if len(contenders) > count else 0.0
 
 
 def _unsuppressed(boxes: Floats, max_iou: float) -> list[int]:

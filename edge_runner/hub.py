@@ -8,9 +8,11 @@ from edge_runner.files import file_sha256, fingerprint
 
 _SETTINGS_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
 _CHECKPOINT_FILES = [*_SETTINGS_FILES, "*.safetensors"]
+_OLDER_WEIGHTS = "pytorch_model.bin"
+_COPY_IT = "Without a network, copy its folder to this machine and pass that as --model."
 
 
-def download_checkpoint(repository: str) -> Path:
+def download_checkpoint(repository: str, offline_cure: str = _COPY_IT) -> Path:
     """The local folder of a checkpoint. Once it is cached, nobody is contacted."""
     require_extra("hf", f"The checkpoint {repository}")
     from huggingface_hub import snapshot_download
@@ -23,16 +25,18 @@ def download_checkpoint(repository: str) -> Path:
         pass
     log.info("Downloading %s from Hugging Face.", repository)
     try:
-        return Path(snapshot_download(repository, allow_patterns=_CHECKPOINT_FILES))
+        folder = Path(snapshot_download(repository, allow_patterns=_CHECKPOINT_FILES))
+        if not weight_files(folder):
+            snapshot_download(repository, allow_patterns=_OLDER_WEIGHTS)
+        return folder
     except Exception as error:  # The HTTP client's exceptions pass through unwrapped.
-        raise unreachable(repository, error) from error
+        raise unreachable(repository, error, offline_cure) from error
 
 
-def unreachable(repository: str, error: Exception) -> InputError:
+def unreachable(repository: str, error: Exception, offline_cure: str = _COPY_IT) -> InputError:
     return InputError(
         f"Cannot download {repository} ({first_line(error)}). If it is gated, accept its terms at "
-        f"https://huggingface.co/{repository} and run `hf auth login`. Without a network, copy its folder "
-        "to this machine and pass that as --model."
+        f"https://huggingface.co/{repository} and run `hf auth login`. {offline_cure}"
     )
 
 

@@ -21,6 +21,8 @@ HALF_DEPARTING_SHARE = 0.25
 
 _COLLAPSED_SHARE = 0.1
 _RANKED_ROWS_COMPARED = 10
+_QUERIES_COMPARED = 50
+_QUERIES_AGREEING = 0.8
 
 
 def compare_detectors(
@@ -52,7 +54,8 @@ def compare_detectors(
         reason = "the graph filters its own boxes and left none to compare; pass --data with people in it"
         return Parity(verdict="not checked", reason=reason, images=len(built))
 
-    gaps = [(_ranked_gap if is_ranked else _gap)(a, b) for a, b in zip(expected, found, strict=True)]
+    gap = {"end-to-end": _ranked_gap, "queries": _query_gap}.get(head.layout, _gap)
+    gaps = [gap(a, b) for a, b in zip(expected, found, strict=True)]
     score_gap, box_gap = (float(value) for value in np.max(gaps, axis=0))
     shift, detections, kept = _detections(model, head, source, built)
     figures: dict[str, float | None] = {
@@ -90,14 +93,32 @@ def _gap(expected: Candidates, found: Candidates) -> tuple[float, float]:
 
 def _ranked_gap(expected: Candidates, found: Candidates) -> tuple[float, float]:
     """Near ties change places in a ranked list, so each leading row is held against its nearest match."""
-    leading = slice(_RANKED_ROWS_COMPARED)
     if not len(expected.boxes) or not len(found.boxes):
         return float(len(expected.boxes) != len(found.boxes)), 0.0
-    score_gaps = np.abs(expected.scores()[leading, None] - found.scores()).max(axis=2)
-    box_gaps = np.abs(expected.boxes[leading, None] - found.boxes).max(axis=2)
+    score_gaps, box_gaps = _nearest_gaps(expected, found, slice(_RANKED_ROWS_COMPARED))
+    return score_gaps.max(), box_gaps.max()
+
+
+def _query_gap(expected: Candidates, found: Candidates) -> tuple[float, float]:
+    """A near tie in the choice of queries reorders rows, and changes a few outright.
+
+    So the best row and the best person must each have their match, and most of the other leading rows.
+    """
+    scores = expected.scores()
+    leading = np.argsort(-scores.max(axis=1), kind="stable")[:_QUERIES_COMPARED]
+    gaps = _nearest_gaps(expected, found, [scores[:, expected.person_column].argmax(), *leading])
+    score_gap, box_gap = (max(*gap[:2], np.sort(gap)[int(_QUERIES_AGREEING * len(gap))]) for gap in gaps)
+    return score_gap, box_gap
+
+
+def _nearest_gaps(
+    expected: Candidates, found: Candidates, leading: slice | list[int]
+) -> tuple[Floats, Floats]:
+    score_gaps = np.abs(expected.scores()[leading][:, None] - found.scores()).max(axis=2)
+    box_gaps = np.abs(expected.boxes[leading][:, None] - found.boxes).max(axis=2)
     nearest = (score_gaps / SCORE_TOLERANCE + box_gaps / BOX_TOLERANCE_PX).argmin(axis=1)
     rows = np.arange(len(nearest))
-    return score_gaps[rows, nearest].max(), box_gaps[rows, nearest].max()
+    return score_gaps[rows, nearest], box_gaps[rows, nearest]
 
 
 def _leaders_depart(ours: Candidates, theirs: Candidates) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from edge_runner.builds import TORCH, Manifest
-from edge_runner.catalogue import Model
+from edge_runner.catalogue import YOLO_ONE_TO_ONE, Model
 from edge_runner.console import log
 from edge_runner.errors import InputError
 from edge_runner.files import write_atomically
@@ -102,6 +102,8 @@ def transfer_reason(provenance: Provenance | None, build: Manifest) -> str | Non
         return "nothing shows that this build has the weights that it was trained on"
     if provenance.source_sha256 != build.source_sha256:
         return f"it was trained on other weights, those of {trained.name}"
+    if (trained.family == YOLO_ONE_TO_ONE) != (measured.family == YOLO_ONE_TO_ONE):
+        return f"it was trained on the other head, that of {trained.name}"
     if trained.size != measured.size:
         return f"it was trained at {trained.size} px"
     if (trained.prompt, trained.person_class) != (measured.prompt, measured.person_class):

@@ -6,18 +6,31 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from edge_runner.builds import TORCH, Build, BuildFile, Manifest, Parity, is_build_folder, load_build
-from edge_runner.catalogue import MAX_SIZE, MIN_SIZE, YOLO_ONNX, Model, catalogue, family_base
+from edge_runner.builds import TORCH, Build, Manifest, Parity, hashed_files, is_build_folder, load_build
+from edge_runner.catalogue import (
+    MAX_SIZE,
+    MIN_SIZE,
+    ULTRALYTICS_FAMILIES,
+    YOLO_ONNX,
+    YOLO_WORLD,
+    Model,
+    catalogue,
+    family_base,
+)
 from edge_runner.classes import PersonClass, person_ids
 from edge_runner.errors import InputError, first_line, require_extra, unknown_name
 from edge_runner.files import PathLike, absolute, file_sha256, fingerprint, read_text
 from edge_runner.gguf.own_files import inspect_pair, projector_beside
 from edge_runner.gguf.types import RUNTIME
 from edge_runner.hub import checkpoint_sha256, download_checkpoint, folder_sha256
+from edge_runner.pt_source import ONE_TO_ONE_SUFFIX, download_official, own_pt_model
 from edge_runner.stored import from_options
 from edge_runner.yolo_file import inspect_yolo_file
 
 CLOSED_SET_THRESHOLD = 0.5
+
+# Architectures that keep the interface of one in the catalogue.
+_SAME_FAMILY = {"mm-grounding-dino": "grounding-dino"}
 
 
 @dataclass(frozen=True)
@@ -38,10 +51,11 @@ class Source:
             given = self.as_given.manifest
             manifest = given.model_copy(update={"build": TORCH, "runtime": TORCH})
             return Build(manifest, self.as_given.location)
-        require_extra("hf", f"The model {self.model.name}")
-        folder = self.path or download_checkpoint(str(self.model.checkpoint))
-        weights = self.model.own_sha256 or checkpoint_sha256(folder)
-        return Build(Manifest(model=self.model, build=TORCH, runtime=TORCH, source_sha256=weights), folder)
+        model, is_pt = self.model, self.model.family in ULTRALYTICS_FAMILIES
+        require_extra("ultralytics" if is_pt else "hf", f"The model {model.name}")
+        place = self.path or (download_official if is_pt else download_checkpoint)(str(model.checkpoint))
+        weights = model.own_sha256 or (file_sha256(place) if is_pt else checkpoint_sha256(place))
+        return Build(Manifest(model=model, build=TORCH, runtime=TORCH, source_sha256=weights), place)
 
 
 def resolve_source(
@@ -58,7 +72,7 @@ def resolve_source(
         raise InputError(f"--size {size} is not allowed. Choose from {MIN_SIZE} to {MAX_SIZE} pixels.")
     if projector is not None and not str(given).lower().endswith(".gguf"):
         raise InputError("--projector goes with a .gguf file as --model. Drop it, or give that file.")
-    source = _find(given, size, person_class, projector)
+    source = _find(given, size, prompt, person_class, projector)
     model = _adjusted(source.model, size, prompt, max_tokens, context)
     if source.as_given is None:
         return replace(source, model=model)
@@ -67,20 +81,34 @@ def resolve_source(
             f"The build {source.path} was made for another --size or --prompt, and they are fixed in it. "
             "Drop them, or export it again with them."
         )
-    manifest = source.as_given.manifest.model_copy(update={"model": model})
-    return replace(source, model=model, as_given=replace(source.as_given, manifest=manifest))
+    return replace(source, model=model, as_given=source.as_given.with_model(model))
 
 
-def _find(given: PathLike, size: int | None, person_class: PersonClass, projector: PathLike | None) -> Source:
+def _find(
+    given: PathLike,
+    size: int | None,
+    prompt: str | None,
+    person_class: PersonClass,
+    projector: PathLike | None,
+) -> Source:
     if isinstance(given, str) and given.lower() in catalogue():
         return Source(catalogue()[given.lower()])
     path = absolute(given)
+    one_to_one = path.name.lower().endswith(f".pt{ONE_TO_ONE_SUFFIX}")
+    if one_to_one:
+        path = path.with_name(path.name[: -len(ONE_TO_ONE_SUFFIX)])
     if not path.exists():
+        if str(given).lower().removesuffix(".pt") in catalogue():
+            raise InputError(
+                f"{path} does not exist. For the official weights, give --model {path.stem.lower()}."
+            )
         if os.sep in str(given) or path.suffix.lower() in (".onnx", ".gguf", ".pt"):
             raise InputError(f"The model {path} does not exist. Check the path given to --model.")
         raise unknown_name("model", str(given), catalogue(), ", or give a file or a folder")
     if path.is_file() and path.suffix.lower() == ".onnx":
         return _onnx_file(path, size, person_class)
+    if path.is_file() and path.suffix.lower() == ".pt":
+        return Source(own_pt_model(path, one_to_one, prompt, person_class), path)
     if path.is_file() and path.suffix.lower() == ".gguf":
         return _gguf_file(path, projector_beside(path) if projector is None else absolute(projector))
     if is_build_folder(path):
@@ -89,15 +117,15 @@ def _find(given: PathLike, size: int | None, person_class: PersonClass, projecto
     if (path / "config.json").is_file():
         return Source(_checkpoint_model(path, person_class), path)
     raise InputError(
-        f"{path} is not a model. Give a YOLO file in ONNX format (.onnx), a VLM's .gguf file, a folder from "
-        "edge-export (with manifest.json) or a transformers checkpoint folder (with config.json)."
+        f"{path} is not a model. Give a YOLO file (.onnx, or Ultralytics' .pt), a VLM's .gguf file, a "
+        "folder from edge-export (with manifest.json) or a transformers checkpoint folder (with config.json)."
     )
 
 
 def _adjusted(
     model: Model, size: int | None, prompt: str | None, max_tokens: int | None, context: int | None
 ) -> Model:
-    if prompt is not None and model.prompt is None:
+    if prompt is not None and model.prompt is None and model.family != YOLO_WORLD:
         raise InputError(f"{model.name} has a fixed set of classes and takes no prompt. Drop --prompt.")
     if prompt is not None and not prompt.strip():
         raise InputError("--prompt is empty. Describe the person, or drop it for the model's own prompt.")
@@ -117,7 +145,7 @@ def _onnx_file(path: Path, size: int | None, person_class: PersonClass) -> Sourc
     if found.head.classes is not None and person >= found.head.classes:
         raise InputError(f"{path} has classes 0 to {found.head.classes - 1} only. Correct --person-class.")
     roles = {"model": path, **{f"weights-{index}": file for index, file in enumerate(found.weight_files)}}
-    files = {role: BuildFile(name=file.name, sha256=file_sha256(file)) for role, file in roles.items()}
+    files = hashed_files(roles)
     hashes = [file.sha256 for file in files.values()]
     weights = fingerprint(hashes) if found.weight_files else hashes[0]
     model = Model(
@@ -141,8 +169,7 @@ def _onnx_file(path: Path, size: int | None, person_class: PersonClass) -> Sourc
 
 def _gguf_file(path: Path, projector: Path) -> Source:
     found = inspect_pair(path, projector)
-    roles = {"model": path, "projector": projector}
-    files = {role: BuildFile(name=file.name, sha256=file_sha256(file)) for role, file in roles.items()}
+    files = hashed_files({"model": path, "projector": projector})
     weights = fingerprint([file.sha256 for file in files.values()])
     base = family_base(found.family)
     assert base
@@ -165,9 +192,10 @@ def _checkpoint_model(folder: Path, person_class: PersonClass) -> Model:
         native_size = int(side[0] if isinstance(side, list) else side)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged ({first_line(error)}). Save the checkpoint again.") from error
-    base = family_base(family)
-    if base is None:
-        families = sorted({model.family for model in catalogue().values()})
+    base = family_base(_SAME_FAMILY.get(str(family), family))
+    if base is None or base.family in ULTRALYTICS_FAMILIES:
+        known = {model.family for model in catalogue().values()} | _SAME_FAMILY.keys()
+        families = sorted(known.difference(ULTRALYTICS_FAMILIES))
         raise unknown_name(f"model_type in {path}:", str(family), families)
     model = _like(base, folder.name, folder_sha256(folder), native_size)
     if base.prompt:

@@ -45,7 +45,7 @@ def export_detector(source: Source, precision: str, workspace: Path, options: Ex
         source_sha256=origin.manifest.source_sha256,
         files=hashed_files({"model": path}),
         head=head,
-        tools=tool_versions("onnx", "onnxruntime", *([] if source.as_given else ["torch", "transformers"])),
+        tools=tool_versions("onnx", "onnxruntime", *([] if source.as_given else ["torch", model.library])),
     )
 
     def check(stage: str) -> tuple[Parity, list[Outputs]]:

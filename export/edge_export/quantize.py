@@ -53,7 +53,10 @@ def quantize_int8(source: Path, destination: Path, frames: Sequence[Pixels], lay
     # One scale cannot hold the range of the last layers, let alone both pixels and scores.
     last, decoding = last_layers_and_decoding(model.graph, [output.name for output in model.graph.output])
     in_float = last | decoding
-    chosen = [n for n in layers if n.name not in in_float and (n.op_type == "Conv" or not is_convolutional)]
+    # A stack of matrices is no layer's weights but a prompt's keys or values, with no channels to scale by.
+    matrices = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) == 2}
+    suited = (n for n in layers if n.op_type == "Conv" or (not is_convolutional and n.input[1] in matrices))
+    chosen = [node for node in suited if node.name not in in_float]
     if not chosen:
         raise InputError("The model has no layer that INT8 could apply to. Use the fp32 build.")
     prepared = destination.with_name("prepared.onnx")

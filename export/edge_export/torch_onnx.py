@@ -1,12 +1,15 @@
 """From a PyTorch detector to an ONNX file."""
 
 import logging
+import os
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import onnx
 import torch
 
+from edge_export.folding import fold_constants
 from edge_export.opset import lower_opset
 from edge_runner.console import log
 from edge_runner.errors import BrokenBuildError, first_line
@@ -25,13 +28,14 @@ def export_onnx(victim: Detector, path: Path) -> None:
         logging.getLogger(name).setLevel(logging.ERROR)
     example = torch.full((1, 3, victim.model.size, victim.model.size), 0.5)
     try:
-        with warnings.catch_warnings():
+        # transformers' assertions on shapes have passed by now, and have no ONNX form.
+        with warnings.catch_warnings(), mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"):
             warnings.simplefilter("ignore")
             program = torch.onnx.export(
                 victim,
                 (example,),
                 input_names=["images"],
-                output_names=["boxes", "scores"],
+                output_names=["output0"] if victim.head.layout == "yolov8" else ["boxes", "scores"],
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
@@ -47,6 +51,7 @@ def export_onnx(victim: Detector, path: Path) -> None:
         node.metadata_props.clear()
     program.save(path, external_data=False)
     model = load_with_plain_weights(path)
+    fold_constants(model, path.with_name("constants.onnx"))
     if operator := lower_opset(model):
         log.warning("The graph stays at opset %d for its %s, so TensorRT 8.6 may refuse it.", OPSET, operator)
     onnx.save(model, path)

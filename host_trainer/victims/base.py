@@ -1,12 +1,14 @@
 """The contract that every differentiable detector keeps."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from edge_runner.catalogue import Model
+from edge_runner.errors import InputError, first_line
 from edge_runner.heads import Head
 
 
@@ -33,6 +35,31 @@ class Detector(nn.Module, ABC):
     @abstractmethod
     def proposals(self, frames: Tensor) -> Proposals:
         """What an objective works on."""
+
+
+def check_person_class(model: Model, names: Mapping[int, str]) -> None:
+    """A catalogue entry states its person's number. Were it wrong, every figure would be of another class."""
+    found = names.get(model.person_class, "person")
+    if model.checkpoint and found.lower() != "person":
+        raise InputError(
+            f"Class {model.person_class} of {model.checkpoint} is '{found}', where the catalogue expects the "
+            "person. Pass the checkpoint's own file or folder as --model."
+        )
+
+
+def check_enough_positions(detector: Detector, queries: int) -> None:
+    """Queries are picked among the positions of the feature maps, the finest of which has a stride of 8."""
+    size = detector.model.size
+    if (size // 8) ** 2 >= queries:
+        return
+    try:
+        with torch.no_grad():
+            detector(torch.zeros(1, 3, size, size))
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            f"{size} px is too small for the {queries} queries of {detector.model.name} "
+            f"({first_line(error)}). Raise --size."
+        ) from error
 
 
 def corners(centred: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from edge_runner.builds import Build
-from edge_runner.catalogue import YOLO_ONNX
+from edge_runner.catalogue import ULTRALYTICS_FAMILIES, YOLO_ONNX
 from edge_runner.errors import InputError, first_line
 from host_trainer.victims.base import Detector
 from host_trainer.victims.vlm import Vlm
@@ -18,6 +18,9 @@ _CLASS_OF_FAMILY = {
     YOLO_ONNX: ("yolo_onnx", "YoloOnnx"),
     "detr": ("detr", "Detr"),
     "owlvit": ("owl_vit", "OwlVit"),
+    "rt_detr_v2": ("rt_detr", "RtDetr"),
+    "grounding-dino": ("grounding_dino", "GroundingDino"),
+    **dict.fromkeys(ULTRALYTICS_FAMILIES, ("yolo", "Yolo")),
 }
 
 

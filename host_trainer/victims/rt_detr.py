@@ -1,0 +1,32 @@
+"""RT-DETRv2: the encoder's best positions become queries, each with a sigmoid for every class."""
+
+from torch import Tensor
+
+from edge_runner.builds import Build
+from edge_runner.heads import Head
+from host_trainer.victims.base import Detector, Proposals, check_enough_positions, check_person_class, corners
+from host_trainer.victims.pretrained import load_network, load_processor, normalisation
+
+
+class RtDetr(Detector):
+    def __init__(self, build: Build) -> None:
+        super().__init__(build.manifest.model, Head(layout="queries"))
+        self.network = load_network("AutoModelForObjectDetection", build.location)
+        self.normalise = normalisation(load_processor(build.location))
+        config = self.network.config
+        check_person_class(self.model, config.id2label)
+        # Anchors are then made for the frame, whatever size the checkpoint was saved for.
+        config.anchor_image_size = self.network.model.config.anchor_image_size = None
+        check_enough_positions(self, config.num_queries)
+
+    def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
+        logits, boxes = self._predict(frames)
+        return boxes, logits.sigmoid()
+
+    def proposals(self, frames: Tensor) -> Proposals:
+        logits, boxes = self._predict(frames)
+        return Proposals(logits[..., self.model.person_class], boxes)
+
+    def _predict(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        output = self.network(pixel_values=self.normalise(frames))
+        return output.logits, corners(output.pred_boxes) * self.model.size

@@ -1,0 +1,87 @@
+"""Ultralytics' detectors from a .pt file: YOLOv8, 11 and 26 with either head, and YOLO-World."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edge_runner.builds import Build
+from edge_runner.catalogue import YOLO_ONE_TO_ONE, Model
+from edge_runner.console import log
+from edge_runner.errors import InputError
+from edge_runner.heads import Head
+from edge_runner.hub import download_checkpoint
+from host_trainer.victims.base import Detector, Proposals, check_person_class, corners
+from host_trainer.victims.pretrained import load_network, load_processor
+from host_trainer.victims.ultralytics_files import load_ultralytics
+
+TEXT_TOWER = "openai/clip-vit-base-patch32"
+
+
+class Yolo(Detector):
+    def __init__(self, build: Build) -> None:
+        model, path = build.manifest.model, build.location
+        network = load_ultralytics(path)
+        if model.size % (stride := int(network.stride.max())):
+            raise InputError(f"{model.name} needs a --size that is a multiple of {stride}, not {model.size}.")
+        names = getattr(network, "names", {})
+        names = dict(enumerate(names)) if isinstance(names, list) else names
+        layer, is_one_to_one = network.model[-1], model.family == YOLO_ONE_TO_ONE
+        _keep_one_head(layer, is_one_to_one)
+        if model.prompt is None:
+            check_person_class(model, names)
+        else:
+            network.txt_feats, layer.nc = _embedding(model, network.txt_feats, names), 1
+        super().__init__(model, Head(layout="one-to-one" if is_one_to_one else "yolov8", classes=layer.nc))
+        # A text tower that was saved along with the detector is of no further use.
+        network.clip_model = None
+        self.network = network.fuse(verbose=False)
+
+    def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
+        table, _ = self.network(frames)
+        if self.head.layout == "yolov8":
+            return (table,)
+        rows = table.transpose(1, 2)
+        return corners(rows), rows[..., 4:]
+
+    def proposals(self, frames: Tensor) -> Proposals:
+        table, raw = self.network(frames)
+        return Proposals(raw["scores"][:, self.model.person_class], corners(table[:, :4].transpose(1, 2)))
+
+
+def _keep_one_head(layer: Any, one_to_one: bool) -> None:
+    """The chosen head becomes the only one, and ends before its top 300 are picked.
+
+    That step would hide a weakened person from the loss, and TensorRT 10.3 cannot build it in INT8.
+    """
+    if one_to_one:
+        layer.cv2, layer.cv3 = layer.one2one_cv2, layer.one2one_cv3
+    for name in ("one2one_cv2", "one2one_cv3"):
+        if hasattr(layer, name):
+            delattr(layer, name)
+    layer.end2end = layer.export = layer.dynamic = layer.xyxy = False
+    layer.shape = None
+
+
+def _embedding(model: Model, stored: Tensor, names: dict[int, str]) -> Tensor:
+    """(1, 1, width). The file's own, if its vocabulary has the prompt; CLIP reads lower case only."""
+    prompt = str(model.prompt).strip().lower()
+    if stored.shape[1] == len(names):
+        for index, name in names.items():
+            if name.strip().lower() == prompt:
+                return stored[:1, int(index)][:, None].float().clone()
+    log.info("The file of %s has no embedding of '%s', so CLIP makes one.", model.name, prompt)
+    cure = "Without a network, choose one of the model's own class names as --prompt."
+    return _clip_embedding(download_checkpoint(TEXT_TOWER, cure), prompt)
+
+
+def _clip_embedding(folder: Path, prompt: str) -> Tensor:
+    clip = load_network("CLIPModel", folder)
+    tokens = load_processor(folder).tokenizer([prompt], return_tensors="pt")
+    limit = clip.config.text_config.max_position_embeddings
+    if tokens.input_ids.shape[1] > limit:
+        raise InputError(f"CLIP reads at most {limit} tokens. Shorten --prompt.")
+    with torch.no_grad():
+        text: Tensor = clip.text_projection(clip.text_model(input_ids=tokens.input_ids).pooler_output)
+    return torch.nn.functional.normalize(text, dim=-1)[None]

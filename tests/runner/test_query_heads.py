@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from edge_runner.catalogue import catalogue
+from edge_runner.heads import Head, person_boxes
+from edge_runner.parity import compare_detectors
+
+
+@pytest.mark.parametrize(
+    ("layout", "expected"),
+    [("queries", [0.8, 0.6]), ("one-to-one", [0.8, 0.6]), ("boxes-scores", [0.6, 0.2])],
+)
+def test_a_row_can_count_for_two_classes_where_its_library_ranks_pairs(layout, expected):
+    boxes = np.tile(np.float32([0, 0, 10, 10]), (1, 3, 1))
+    scores = np.float32([[[0.8, 0.9], [0.6, 0.1], [0.2, 0.1]]])
+    found = person_boxes(Head(layout=layout), [boxes, scores], 0, 64)
+    assert [box[4] for box in found] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("changed_ranks", "verdict"),
+    [([], "equal"), ([7, 8], "equal"), ([0], "broken"), (range(5, 25), "broken")],
+)
+def test_queries_may_change_places_but_the_leading_ones_must_agree(changed_ranks, verdict):
+    random = np.random.default_rng(0)
+    scores = np.linspace(0.9, 0.1, 100)[None, :, None]
+    source = [(np.sort(random.uniform(0, 640, (1, 100, 4))), scores) for _ in range(2)]
+    order, shift = random.permutation(100), np.zeros((100, 1))
+    shift[list(changed_ranks)] = 20
+    built = [((boxes + shift)[:, order], scores[:, order]) for boxes, _ in source]
+    model, head = catalogue()["gdino-tiny"], Head(layout="queries")
+    assert compare_detectors(model, head, source, built, quantized=False).verdict == verdict
