@@ -70,6 +70,7 @@ class Baseline:
                 precision_rank(other.top.build.precision),
                 other.top.build != own.build,
                 other.top.conditions != own.conditions,
+                other.top.build.runtime != own.build.runtime,
                 -other.top.figures["images"],
             ),
             default="the baseline has other images, or another τ, scale or resizing. Measure both alike",

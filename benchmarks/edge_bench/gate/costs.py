@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from edge_bench.gate.limits import Limits
 from edge_bench.gate.verdicts import Check, Verdict, at_most, deciding, settling
 from edge_bench.report.intervals import quantile_interval, quantile_ranks
 from edge_bench.report.names import Names
-from edge_bench.report.results import Result
+from edge_bench.report.results import Result, grouped
 from edge_bench.report.standing import Standing, is_simulated
 from edge_runner.latency import MIN_SAMPLES
 from edge_runner.report.table import milliseconds
@@ -21,9 +23,9 @@ def cost_checks(build: Standing, limits: Limits, names: Names) -> Iterator[Check
     is_real = not any(map(is_simulated, build.results))
     if (limit := limits.max_p90_ms) is not None:
         # A run's datasets share their timings.
-        entries = {id(result.entry): result for result in build.timed}
-        if entries:
-            yield deciding([_latency(result, limit, names) for result in entries.values()])
+        once_each = {id(result.entry): result for result in build.timed}.values()
+        if by_patch := grouped(once_each, lambda result: result.patch):
+            yield deciding([_latency(results, limit, names) for results in by_patch.values()])
         else:
             yield Check("max-p90-ms", "undecided", _THROTTLED if is_real else _SIMULATED, limit=limit)
     if (limit := limits.max_memory_mb) is not None:
@@ -31,14 +33,22 @@ def cost_checks(build: Standing, limits: Limits, names: Names) -> Iterator[Check
             reason = "Not measured: the run ended before memory was read." if is_real else _SIMULATED
             yield Check("max-memory-mb", "undecided", reason, limit=limit)
         else:
-            reason = f"Peak memory {peak:,.1f} MiB; at most {limit:,g} MiB is asked."
+            device = build.top.entry["device"]
+            has_own_gpu = device.get("profile") != "cpu" and not device.get("board")
+            scope = ", without the GPU's own" if has_own_gpu else ""
+            reason = f"Peak memory {peak:,.1f} MiB{scope}; at most {limit:,g} MiB is asked."
             yield Check("max-memory-mb", at_most(peak, peak, limit), reason, value=peak, limit=limit)
 
 
-def _latency(result: Result, limit: float, names: Names) -> Check:
+def _frames(result: Result) -> list[float]:
+    """The times behind the summary's latency: of the controls and of one patch."""
     timings = result.run.graded[result.entry["build"]].timings
     treatments = [each for each in (CLEAN, GRAY, NOISE, ("patch", result.patch_label)) if each in timings]
-    frames: Sequence[float] = [total for each in treatments for total in timings[each].totals]
+    return [total for each in treatments for total in timings[each].totals]
+
+
+def _latency(results: Sequence[Result], limit: float, names: Names) -> Check:
+    frames = [total for result in results for total in _frames(result)]
     share_within = sum(total <= limit for total in frames) / len(frames)
 
     def verdict_at(growth: float) -> Verdict:
@@ -46,9 +56,10 @@ def _latency(result: Result, limit: float, names: Names) -> Check:
         verdict = at_most(*quantile_ranks(samples, _QUANTILE), round(share_within * samples))
         return "undecided" if verdict == "pass" and samples < MIN_SAMPLES["p90"] else verdict
 
-    p90, (low, high) = result.entry["latency_ms"]["p90"], quantile_interval(frames, _QUANTILE)
+    p90 = round(float(np.quantile(frames, _QUANTILE)), 3) if len(frames) >= MIN_SAMPLES["p90"] else None
+    low, high = quantile_interval(frames, _QUANTILE)
     verdict, more = verdict_at(1), None
-    patch = names.patch(result) if result.patch else None
+    patch = names.patch(results[0]) if results[0].patch else None
     found = f"p90 needs {MIN_SAMPLES['p90']} frames and has {len(frames)}"
     if p90 is not None:
         bounds = f"{milliseconds(low)} to {milliseconds(high)}"
@@ -57,6 +68,6 @@ def _latency(result: Result, limit: float, names: Names) -> Check:
         found = f"p90 is at least {milliseconds(low)} ms ({len(frames)} frames)"
     reason = f"{found}; at most {limit:g} ms is asked"
     if verdict == "undecided":
-        more, advice = settling(result.entry["images"], verdict_at)
+        more, advice = settling(sum(result.entry["images"] for result in results), verdict_at)
         reason += f"; {advice}"
     return Check("max-p90-ms", verdict, f"{reason}.", None, patch, p90, [low, high], limit, more)

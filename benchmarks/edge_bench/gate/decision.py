@@ -13,13 +13,21 @@ from edge_bench.gate.verdicts import BEST_FIRST, EXIT_CODES, Check, worst
 from edge_bench.report.loading import Runs, load_runs
 from edge_bench.report.merged import Merged
 from edge_bench.report.results import grouped
-from edge_bench.report.standing import DAMAGED, LIKE_NOISE, NO_PATCH, NOT_HELD_OUT, UNDEFINED, Standing
+from edge_bench.report.standing import (
+    DAMAGED,
+    LIKE_NOISE,
+    NO_PATCH,
+    NOT_HELD_OUT,
+    SPARED,
+    UNDEFINED,
+    Standing,
+)
 from edge_runner.errors import InputError
 from edge_runner.files import PathLike, absolute
 from edge_runner.stored import FORMAT
 
 # Not a transfer attack, which is all that a quantized build can face.
-_REFUSED_IF_STRICT = (NO_PATCH, UNDEFINED, LIKE_NOISE, NOT_HELD_OUT, DAMAGED)
+_REFUSED_IF_STRICT = (NO_PATCH, UNDEFINED, LIKE_NOISE, NOT_HELD_OUT, DAMAGED, SPARED)
 
 
 def gate_runs(
@@ -90,8 +98,8 @@ def _judge(
     doubts = [(doubt, standing) for standing in measured for doubt in merged.doubts(standing)]
     if whole.has_figures:
         checks += [*rate_checks(measured, limits, names), *cost_checks(whole, limits, names)]
-        for standing in measured if baseline else ():
-            assert baseline
+    if whole.has_figures and baseline:
+        for standing in measured:
             found, remarks = baseline.judge(standing, names)
             checks += found
             doubts += [(remark, standing) for remark in remarks]
@@ -101,6 +109,11 @@ def _judge(
         caveats.append(f"{doubt}." if len(part) == len(measured) else f"{doubt} (on {datasets}).")
         if strict and doubt in _REFUSED_IF_STRICT:
             checks.append(Check(f"strict: {doubt.split(',')[0]}", "undecided", caveats.pop()))
+    if any(
+        not r.is_main and names.plain_build(r.build) == names.plain_build(whole.top.build)
+        for r in merged.results
+    ):
+        caveats.append("Its runs at another scale or prompt were not judged.")
     verdict = worst(check.verdict for check in checks)
     needed = [check.more_images or 0 for check in checks if check.verdict == "undecided"]
     return {

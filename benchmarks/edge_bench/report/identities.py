@@ -49,12 +49,19 @@ def build_key(manifest: Manifest, entry: Entry) -> BuildKey:
     return BuildKey(
         model_key(manifest),
         manifest.build,
-        manifest.runtime,
+        _runtime_name(manifest, entry),
         entry["protocol"]["gamma"],
         manifest.model.prompt,
         manifest.model.max_tokens,
         fingerprint(sorted(file.sha256 for file in manifest.files.values())),
     )
+
+
+def _runtime_name(manifest: Manifest, entry: Entry) -> str:
+    """What really ran the build: one ONNX file can go through TensorRT or any provider."""
+    name, provider = entry["runtime"].get("name", manifest.runtime), entry["runtime"].get("provider", "CPU")
+    short = provider.removesuffix("ExecutionProvider").lower()
+    return str(name if short == "cpu" else f"{name}-{short}")
 
 
 def setting_of(entry: Entry, dataset_sha256: str) -> Setting:
@@ -70,11 +77,19 @@ def conditions_of(entry: Entry, siblings: Sequence[Entry]) -> dict[str, Any]:
     ran = entry if entry["images"] else next((other for other in siblings if other["images"]), entry)
     facts = {
         **ran["device"],
+        # Free memory varies, and a profile's settings choose the runtime, which is what one compares.
         "memory_mb": None,
+        "settings": None,
+        "gpu": None if ran["device"].get("board") else _gpu_name(ran["runtime"]),
         "clocks_pinned": (ran.get("telemetry") or {}).get("clocks_pinned"),
         "simulated": ran.get("simulated") or None,
     }
     return {name: value for name, value in facts.items() if value is not None}
+
+
+def _gpu_name(runtime: Mapping[str, Any]) -> Any:
+    name = runtime.get("gpu") or runtime.get("device")
+    return None if name == "cpu" else name
 
 
 def conditions_key(conditions: Mapping[str, Any]) -> str:

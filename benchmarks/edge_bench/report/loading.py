@@ -9,16 +9,15 @@ from typing import Any
 
 from pydantic import Field
 
+from edge_bench.report.answers import Answers, read_answers
 from edge_runner.console import log, progress
 from edge_runner.datasets.selection import as_paths
 from edge_runner.errors import InputError
 from edge_runner.files import PathLike, file_sha256, read_text
-from edge_runner.geometry import Box, scaled
 from edge_runner.protocol import Thresholds
-from edge_runner.records import read_records
 from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY, RunPlan, read_plan
 from edge_runner.stored import Data, Stored, parse_stored
-from edge_runner.summary import GradedBuild, ImageKey, grade_records, summarise
+from edge_runner.summary import GradedBuild, grade_records, summarise
 
 Runs = PathLike | Sequence[PathLike]
 
@@ -34,14 +33,8 @@ class LoadedRun:
     records_sha256: str | None
 
     @cached_property
-    def truths(self) -> dict[ImageKey, Box]:
-        """Each person's box as a share of the frame, which is the same for models of any input size."""
-        shares = {label: 1 / planned.manifest.model.size for label, planned in self.plan.builds.items()}
-        return {
-            (record.dataset, record.image): scaled(record.truth, shares[record.build], shares[record.build])
-            for record in read_records(self.folder / RECORDS, self.plan.id)
-            if record.condition == "gray"
-        }
+    def answers(self) -> Answers:
+        return read_answers(self.folder, self.plan)
 
 
 class _ScoredEntry(Data):
@@ -65,7 +58,7 @@ def load_runs(runs: Runs) -> list[LoadedRun]:
             except InputError as error:
                 # The runner's cures name its own flag, which `report` has too, with another meaning.
                 raise InputError(str(error).replace(" --overwrite", " edge-run --overwrite")) from error
-            first = loaded.setdefault((run.plan.id, run.records_sha256, run.thresholds), run)
+            first = loaded.setdefault((run.plan.model_dump_json(), run.records_sha256, run.thresholds), run)
             if first is not run:
                 log.info("%s is a copy of %s, and counts once.", folder, first.folder)
             advance(count, "")

@@ -7,7 +7,7 @@ from edge_bench.report.loading import LoadedRun
 from edge_bench.report.names import Names
 from edge_bench.report.pairing import can_be_paired
 from edge_bench.report.results import grouped, results_of
-from edge_bench.report.standing import DAMAGED, Standing, standings_of
+from edge_bench.report.standing import DAMAGED, SPARED, Standing, standings_of
 
 FULL_PRECISION = ("fp32", "f32", "torch")
 UNQUANTIZED = (*FULL_PRECISION, "bf16", "f16", "fp16")
@@ -36,7 +36,14 @@ class Merged:
         return {setting: settings[setting] for setting in sorted(settings, key=rank)}
 
     def doubts(self, standing: Standing) -> list[str]:
-        return standing.doubts() + [DAMAGED] * self.is_damaged(standing)
+        return (
+            standing.doubts() + [DAMAGED] * self.is_damaged(standing) + [SPARED] * self._is_spared(standing)
+        )
+
+    def is_sound(self, standing: Standing) -> bool:
+        """Whether its cASR may be ranked."""
+        is_attacked = standing.status == "measured" and standing.top.figures["casr"] is not None
+        return is_attacked and not (self.is_damaged(standing) or self._is_spared(standing))
 
     def is_damaged(self, standing: Standing) -> bool:
         """Whether it finds clearly fewer people than its reference, which makes its own G the easy images."""
@@ -44,6 +51,16 @@ class Merged:
         if reference is None:
             return False
         return bool(standing.top.figures["gray_rate_ci"][1] < reference.top.figures["gray_rate_ci"][0])
+
+    def _is_spared(self, standing: Standing) -> bool:
+        """Whether a patch that it never faced does more to another build of its model."""
+        own, faced = standing.top, {result.patch for result in standing.results}
+        return own.figures["casr"] is not None and any(
+            (other.top.build.model, other.top.setting) == (own.build.model, own.setting)
+            and other.top.patch not in faced
+            and (other.top.figures["casr"] or 0) > own.figures["casr"]
+            for other in self.measured
+        )
 
     def _reference(self, standing: Standing) -> Standing | None:
         """The same model's least quantized build on the same images, by preference on the same machine."""
@@ -65,6 +82,7 @@ class Merged:
                 patches.isdisjoint(result.patch for result in other.results),
                 precision_rank(other.top.build.precision),
                 other.top.conditions != own.conditions,
+                other.top.build.runtime != own.build.runtime,
                 -other.top.figures["images"],
             ),
             default=None,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from edge_bench.report.identities import BuildKey, Setting, conditions_names, distinct_labels
-from edge_bench.report.results import Result
+from edge_bench.report.results import Result, grouped
 from edge_runner.protocol import Staging, Thresholds
 
 
@@ -28,6 +28,8 @@ class Names:
         self.builds = distinct_labels({r.build: self._build_names(r.build) for r in ordered})
         # A prompt that only a sweep tries does not lengthen the names in the main figures.
         self.builds |= distinct_labels({r.build: self._build_names(r.build) for r in ordered if r.is_main})
+        alike = grouped(results, lambda result: (result.build, result.setting))
+        self._places = {key: {result.conditions for result in part} for key, part in alike.items()}
 
     def build(self, result: Result) -> str:
         return self.builds[result.build]
@@ -36,9 +38,13 @@ class Names:
         return f"{self.models[build.model]} {build.precision}"
 
     def placed_build(self, result: Result) -> str:
-        """With its machine, where there are several."""
-        machine = f" on {self.conditions[result.conditions]}" if len(self.conditions) > 1 else ""
-        return self.build(result) + machine
+        return self.build(result) + self.place(result)
+
+    def place(self, result: Result) -> str:
+        """The machine, where the build was measured alike on several."""
+        return f" on {self.conditions[result.conditions]}" * (
+            len(self._places[result.build, result.setting]) > 1
+        )
 
     def patch(self, result: Result) -> str:
         return self.patches[result.patch] if result.patch else "no patch"
@@ -53,7 +59,8 @@ class Names:
             setting.tau != Thresholds().tau and f"τ {setting.tau:g}",
             not setting.own_prompt and "another prompt",
         )
-        return ", ".join([self.datasets[setting.dataset], *(text for text in departures if text)])
+        remarks = ", ".join(text for text in departures if text)
+        return self.datasets[setting.dataset] + (f" ({remarks})" if remarks else "")
 
     def _build_names(self, build: BuildKey) -> list[str]:
         return [

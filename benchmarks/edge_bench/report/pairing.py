@@ -54,7 +54,7 @@ def _differ_only_in_limit(first: Result, second: Result) -> bool:
     return few.images.keys() <= many.images.keys() and all(
         abs(a - b) < _SAME_BOX
         for key in keys
-        for a, b in zip(few.run.truths[key], many.run.truths[key], strict=True)
+        for a, b in zip(few.run.answers.truths[key], many.run.answers.truths[key], strict=True)
     )
 
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
@@ -16,6 +16,8 @@ _BLUE = SERIES[0][0]
 _ROW_INCHES = 0.3
 _KEY_ROW_INCHES = 0.2
 _LOG_AXIS_FROM = 8
+_NUMBER_OFFSETS = ((10, 4), (-10, 4), (10, -7), (-10, -7), (9, 14), (-9, 14))
+_NUMBER_CLEARANCE = 10.5
 
 
 @dataclass(frozen=True)
@@ -36,22 +38,10 @@ def trade_off(points: Sequence[Estimate], cost: str) -> str:
         axes.step([x for x, _ in front], [y for _, y in front], where="post", color=_BLUE, lw=1, ls="--")
         keys = []
         for number, point in enumerate(points, start=1):
-            fill, edge, ink = (_BLUE, _BLUE, "white") if point.is_marked else ("white", SOFT, INK)
-            axes.vlines(point.x, *point.bounds, color=edge, linewidth=1.2)
-            layer = 3 + point.is_marked + number / (len(points) + 1)
-            look = {"marker": "o", "ls": "", "mfc": fill, "mec": edge}
-            axes.plot(point.x, point.value, ms=13, clip_on=False, zorder=layer, **look)
-            axes.text(
-                point.x,
-                point.value,
-                str(number),
-                color=ink,
-                size=8.5,
-                ha="center",
-                va="center_baseline",
-                zorder=layer,
-            )
-            keys.append(Line2D([], [], label=f"{number}  {_short(point.label, 50)}", **look))
+            fill, edge = (_BLUE, _BLUE) if point.is_marked else ("white", SOFT)
+            axes.vlines(point.x, point.bounds[0], point.bounds[1], color=edge, linewidth=1)
+            keys += axes.plot(point.x, point.value, "o", ms=7, mfc=fill, color=edge, clip_on=False, zorder=3)
+            keys[-1].set_label(f"{number}  {_short(point.label, 50)}")
         costs = [point.x for point in points]
         if min(costs) > 0 and max(costs) > _LOG_AXIS_FROM * min(costs):
             axes.set_xscale("log")
@@ -63,6 +53,7 @@ def trade_off(points: Sequence[Estimate], cost: str) -> str:
         else:
             axes.set_xlim(0, 1.15 * max(costs) or 1)
         _rate_axis(axes, cost)
+        _number(axes, points)
         canvas.legend(
             handles=keys,
             loc="outside lower left",
@@ -81,7 +72,7 @@ def failure_bars(bars: Sequence[tuple[Estimate, Mapping[str, float]]]) -> str:
         keys, lefts = [], [0.0] * len(bars)
         for (mode, colour), hatch in zip(MODE_COLOURS.items(), (None, "xxx", "///"), strict=True):
             widths = [rates[mode] for _, rates in bars]
-            look = {"facecolor": colour, "hatch": hatch, "edgecolor": "white", "linewidth": 0}
+            look: dict[str, Any] = {"facecolor": colour, "hatch": hatch, "edgecolor": "white", "linewidth": 0}
             axes.barh(range(len(bars)), widths, 0.7, lefts, **look)
             lefts = [left + width for left, width in zip(lefts, widths, strict=True)]
             keys.append(Patch(label=mode, **look))
@@ -132,6 +123,23 @@ def lines(series: Mapping[str, Sequence[Estimate]], x_label: str, ticks: Sequenc
         return to_svg(canvas)
 
 
+def _number(axes: Axes, points: Sequence[Estimate]) -> None:
+    """Put each number on the side of its point where there is most room."""
+    axes.get_xlim()  # Settles the limits, on which the positions depend.
+    places = axes.transData.transform([(point.x, point.value) for point in points]) * 72 / axes.figure.dpi
+    taken = [tuple(place) for place in places]
+    for number, (point, (x, y)) in enumerate(zip(points, places, strict=True), start=1):
+        room = {
+            (right, up): min(math.dist((x + right, y + up), other) for other in taken)
+            for right, up in _NUMBER_OFFSETS
+        }
+        offset = max(room, key=lambda each: min(room[each], _NUMBER_CLEARANCE))
+        taken.append((x + offset[0], y + offset[1]))
+        axes.annotate(
+            str(number), (point.x, point.value), offset, textcoords="offset points", ha="center", va="center"
+        )
+
+
 def _rate_axis(axes: Axes, x_label: str) -> None:
     axes.set(ylim=(0, 1), ylabel="cASR", xlabel=printable(x_label))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -140,9 +148,9 @@ def _rate_axis(axes: Axes, x_label: str) -> None:
 
 def _rows(axes: Axes, rows: Sequence[Estimate], marker: str) -> None:
     for index, row in enumerate(rows):
-        axes.hlines(index, *row.bounds, color=INK, linewidth=1.2)
+        axes.hlines(index, row.bounds[0], row.bounds[1], color=INK, linewidth=1.2)
         axes.plot(
-            row.value, index, marker=marker, mec=INK, mfc=INK if row.is_marked else "white", clip_on=False
+            row.value, index, marker=marker, color=INK, mfc=INK if row.is_marked else "white", clip_on=False
         )
     labels = ["\n".join(_short(line, 26) for line in row.label.split("\n", 1)) for row in rows]
     axes.set_yticks(range(len(rows)), labels)

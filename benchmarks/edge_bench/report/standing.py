@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from edge_bench.report.results import Result, grouped, strongest
@@ -14,8 +15,9 @@ TRANSFER_ONLY = "Only transfer attacks were tried, so cASR is a lower bound"
 NO_NOISE_CONTROL = "There is no noise control, so nothing shows that the attack beat chance"
 CALIBRATED_ON_SCORED = "The build was calibrated on scored images"
 CALIBRATED_ON_SAMPLES = "The build was calibrated on a few sample scenes, and is not fit to ship"
-UNCHECKED = "The build was not checked against its source"
+UNCHECKED = "What the build computes was not checked against its source"
 DAMAGED = "The build finds far fewer people than its unquantized one, so its cASR is of the easy images only"
+SPARED = "The strongest patch against this model was not tried on this build"
 FINDS_FEW = "Under half of the people are found under the gray control, and cASR is of those only"
 FEW_IMAGES = "cASR rests on fewer than 30 images"
 REPEATED_IMAGES = "Some images are copies of others, so the intervals are too narrow"
@@ -31,7 +33,7 @@ class Standing:
     results: Sequence[Result]
     """Of one build, set of conditions and setting."""
 
-    @property
+    @cached_property
     def top(self) -> Result:
         return strongest(self.results)
 
@@ -63,7 +65,10 @@ class Standing:
 
     @property
     def memory_mb(self) -> float | None:
-        peaks = (result.entry["peak_memory_mb"] for result in self.results if not is_simulated(result))
+        """The process's peak or, on a Jetson, the growth of the memory that it shares with the GPU."""
+        entries = [result.entry for result in self.results if not is_simulated(result)]
+        peaks = [entry["peak_memory_mb"] for entry in entries]
+        peaks += [(entry.get("telemetry") or {}).get("shared_memory_growth_mb") for entry in entries]
         return max((peak for peak in peaks if peak is not None), default=None)
 
     @property
@@ -82,6 +87,7 @@ class Standing:
         against_noise = {result.figures["beats_noise"] for result in scored}
         entries = [result.entry for result in self.results]
         manifest = entries[0]["manifest"]
+        parities = [manifest["parity"], *(entry.get("device_parity") for entry in entries)]
         found = {
             NO_PATCH: not attacks,
             UNDEFINED: not any(result.figures["gray_hits"] for result in self.results),
@@ -93,7 +99,7 @@ class Standing:
             FEW_IMAGES: bool(scored) and self.top.figures["gray_hits"] < _FEW_IMAGES,
             CALIBRATED_ON_SCORED: any(entry["scored_calibration_images"] for entry in entries),
             CALIBRATED_ON_SAMPLES: (manifest["calibration"] or {}).get("on_sample_scenes"),
-            UNCHECKED: (manifest["parity"] or {}).get("verdict") == "not checked",
+            UNCHECKED: any(parity and parity["verdict"] == "not checked" for parity in parities),
             REPEATED_IMAGES: any(entry["repeated_images"] for entry in entries),
             THROTTLED: any(map(is_throttled, self.results)),
             SIMULATED: any(map(is_simulated, self.results)),

@@ -36,7 +36,7 @@ def _matrix(merged: Merged, title: str, standings: Sequence[Standing]) -> Table:
         row: list[Cell] = [merged.names.patches[patch]]
         for column in by_patch:
             top = strongest(column[patch]) if patch in column else None
-            cell = top and rate_cell(top.figures, "casr", "misses", "gray_hits")
+            cell = rate_cell(top.figures, "casr", "misses", "gray_hits") if top else None
             is_direct = top is not None and top.entry["patch"]["attack"] == "direct"
             row.append(Noted(cell, "direct") if is_direct and not isinstance(cell, Noted) else cell)
         rows.append(row)

@@ -35,7 +35,7 @@ def _findings(merged: Merged) -> Iterator[str]:
         figures = standing.top.figures
         doubt = ", but no attack beat noise" if LIKE_NOISE in standing.doubts() else ""
         rate = f"{percent(figures['casr'])} ({interval(figures['casr_ci'])}{doubt})"
-        return f"{rate} for {merged.names.build(standing.top)}"
+        return f"{rate} for {merged.names.placed_build(standing.top)}"
 
     attacked = {
         setting: sorted(part, key=lambda standing: standing.top.figures["casr"])
@@ -45,7 +45,7 @@ def _findings(merged: Merged) -> Iterator[str]:
     if not attacked:
         yield "No attack was measured, so this report says nothing about robustness."
     for setting, part in list(attacked.items())[:_HEADLINE_SETTINGS]:
-        sound = [standing for standing in part if not merged.is_damaged(standing)] or part
+        sound = [standing for standing in part if merged.is_sound(standing)] or part
         low, high = described(sound[0]), described(part[-1])
         span = f"is {low}" if low == high else f"runs from {low} to {high}"
         yield f"On {merged.names.setting(setting)}, attack success (cASR) {span}."
@@ -53,7 +53,7 @@ def _findings(merged: Merged) -> Iterator[str]:
 
 def _quantization(merged: Merged, comparisons: Sequence[Paired]) -> Iterator[str]:
     if worse := [merged.names.build(each.after) for each in comparisons if each.test["worse"] == "second"]:
-        yield f"Worse than before quantization, on the same images: {_listed(worse)}."
+        yield f"Quantization does harm in {len(worse)} of {len(comparisons)} paired tests: {_listed(worse)}."
     elif comparisons:
         most = 100 * max(each.bounds()[1] for each in comparisons)
         yield f"No harm from quantization is shown, but up to {most:.0f} points more failures are possible."

@@ -15,7 +15,11 @@ _NOTE = (
     "The change is in percentage points, with Tango's 95% interval. p is McNemar's exact test, or sign flips "
     "by segment, and is not corrected for the number of tests."
 )
-_VERDICTS = {"second": Noted("worse", tone="bad"), "first": Noted("better", tone="good"), None: "cannot tell"}
+_VERDICTS: dict[str | None, Cell] = {
+    "second": Noted("worse", tone="bad"),
+    "first": Noted("better", tone="good"),
+    None: "cannot tell",
+}
 
 
 def compare_with_references(merged: Merged) -> list[Paired]:
@@ -54,7 +58,7 @@ def quantization(merged: Merged, comparisons: Sequence[Paired]) -> Section:
             "Verdict",
         )
         rows_of_tests = [_test_row(merged, each) for each in comparisons]
-        blocks.append(Table("Paired tests", columns, rows_of_tests, _NOTE, folded=len(comparisons) > 12))
+        blocks.append(Table("Paired tests", columns, rows_of_tests, _NOTE, folded=len(comparisons) > 8))
     flips = [
         [
             names.placed_build(each.after),
@@ -84,7 +88,8 @@ def _most_telling(comparisons: Sequence[Paired]) -> list[Paired]:
 
 
 def _estimate(merged: Merged, paired: Paired) -> Estimate:
-    label = f"{merged.names.placed_build(paired.after)}\n{_shown(merged, paired)}"
+    label = f"{merged.names.build(paired.after)}\n{_shown(merged, paired)}"
+    label += merged.names.place(paired.after)
     return Estimate(label, paired.change, paired.bounds(), is_marked=paired.test["worse"] is not None)
 
 
@@ -103,7 +108,7 @@ def _test_row(merged: Merged, paired: Paired) -> list[Cell]:
         *(Rate(count / test["images"], count, test["images"]) for count in fails),
         test["only_second"],
         test["only_first"],
-        Noted(round(100 * paired.change, 1), f"{low:.1f} to {high:.1f}"),
+        Noted(round(100 * paired.change, 1), f"{low:+.1f} to {high:+.1f}".replace("-", "−")),
         test["p_value"],
         _VERDICTS[test["worse"]],
     ]

@@ -49,7 +49,7 @@ def sensitivity(merged: Merged) -> Section:
 
 def _by_height(result: Result) -> Iterator[Point]:
     def height_class(name: str) -> int:
-        _, top, _, bottom = result.run.truths[result.figures["name"], name]
+        _, top, _, bottom = result.run.answers.truths[result.figures["name"], name]
         return bisect_right(_HEIGHT_EDGES, round(bottom - top, 6))
 
     for index, names in sorted(grouped(result.images, height_class).items()):

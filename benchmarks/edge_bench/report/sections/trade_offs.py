@@ -36,8 +36,7 @@ def _unbeaten(merged: Merged, costs: Mapping[Standing, float]) -> list[Standing]
     points = {
         standing: (cost, standing.top.figures["casr"])
         for standing, cost in costs.items()
-        if standing.status == "measured" and standing.top.figures["casr"] is not None
-        if not merged.is_damaged(standing)
+        if merged.is_sound(standing)
     }
     return [
         standing
@@ -51,7 +50,7 @@ def _figures(merged: Merged, place: str, standings: Sequence[Standing]) -> Itera
     if latencies := _latencies(standings):
         yield _trade_off(merged, "latency", place, latencies, "Median latency, ms")
     bars = [
-        (_estimate(merged, s), {mode: s.top.figures[f"{mode}_rate"] for mode in FAILURE_MODES})
+        (_estimate(merged, s), {str(mode): s.top.figures[f"{mode}_rate"] for mode in FAILURE_MODES})
         for s in standings
     ]
     yield Figure(f"How builds fail: {place}", plots.failure_bars(bars), _FAILURES_NOTE, "failure-modes")
@@ -63,7 +62,9 @@ def _figures(merged: Merged, place: str, standings: Sequence[Standing]) -> Itera
 def _trade_off(merged: Merged, kind: str, place: str, costs: Mapping[Standing, float], axis: str) -> Figure:
     best = _unbeaten(merged, costs)
     points = [_estimate(merged, standing, cost, standing in best) for standing, cost in costs.items()]
-    note = "Lower and further left is better. Filled: no sound build beats it on both. Bars: 95% intervals."
+    note = "Lower and further left is better. Bars: 95% intervals."
+    if best:
+        note += " Filled: a best trade-off, which no sound build beats on both."
     if any(LIKE_NOISE in standing.doubts() for standing in costs):
         note += " †: no attack beat noise."
     return Figure(
