@@ -9,14 +9,33 @@ from edge_runner.errors import BrokenBuildError, EdgePatchError, InputError
 from edge_runner.startup import lazy_exports, silence_dependencies
 
 if TYPE_CHECKING:
+    from edge_runner.doctor.examination import check_device
     from edge_runner.dry_run import preview
     from edge_runner.replies import parse_reply
-    from edge_runner.run import measure
+    from edge_runner.run import measure, run_bundle
     from edge_runner.summary import rescore
 
-__all__ = ["BrokenBuildError", "EdgePatchError", "InputError", "measure", "parse_reply", "preview", "rescore"]
+__all__ = [
+    "BrokenBuildError",
+    "EdgePatchError",
+    "InputError",
+    "check_device",
+    "measure",
+    "parse_reply",
+    "preview",
+    "rescore",
+    "run_bundle",
+]
 
 silence_dependencies()
 __getattr__ = lazy_exports(
-    __name__, {"measure": "run", "parse_reply": "replies", "preview": "dry_run", "rescore": "summary"}
+    __name__,
+    {
+        "check_device": "doctor.examination",
+        "measure": "run",
+        "parse_reply": "replies",
+        "preview": "dry_run",
+        "rescore": "summary",
+        "run_bundle": "run",
+    },
 )

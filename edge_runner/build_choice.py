@@ -12,6 +12,7 @@ from edge_runner.builds import ONNX_BUILDS, TORCH, Build, is_build_folder, load_
 from edge_runner.catalogue import Model
 from edge_runner.classes import PersonClass
 from edge_runner.console import log
+from edge_runner.engine_file import ENGINE_SUFFIXES, engine_of
 from edge_runner.errors import InputError, has_extra, unknown_name
 from edge_runner.files import PathLike, absolute, sole_writer
 from edge_runner.gguf.published import pull_build
@@ -35,19 +36,28 @@ class ExportOptions:
 @dataclass(frozen=True)
 class BuildRequest:
     name: str
-    action: Literal["given", "torch", "open", "export", "pull"]
+    action: Literal["given", "torch", "open", "engine", "export", "pull"]
     folder: Path | None = None
+    """For an engine, its file."""
 
 
 def plan_builds(
-    source: Source, wanted: PathLike | Sequence[PathLike], profile: Profile, pull: bool
+    source: Source,
+    wanted: PathLike | Sequence[PathLike],
+    profile: Profile,
+    pull: bool,
+    is_for_here: bool = True,
 ) -> list[BuildRequest]:
     """Decide everything before any work, so that a typing mistake costs no time."""
+    is_on_board = is_for_here and profile.soc is not None
     items = [wanted] if isinstance(wanted, str | os.PathLike) else list(wanted)
     if not items:
-        items = [source.as_given.manifest.build if source.as_given else _default(source.model, profile)]
+        given = source.as_given
+        items = (
+            [given.manifest.build] if given else [*_defaults(source.model, profile, is_on_board and not pull)]
+        )
     requests = (
-        _by_path(item) if _is_path(item) else _by_name(source, str(item).lower(), profile, pull)
+        _by_path(item) if _is_path(item) else _by_name(source, str(item).lower(), profile, pull, is_on_board)
         for item in items
     )
     return list(dict.fromkeys(requests))
@@ -76,25 +86,47 @@ def check_build_name(model: Model, name: str, *also: str) -> None:
         check_has_gguf(model)
 
 
-def _default(model: Model, profile: Profile) -> str:
+def _defaults(model: Model, profile: Profile, prefers_stored: bool) -> list[str]:
     if model.kind == "vlm" and model.family not in FAMILIES:
         log.warning("llama.cpp does not support %s, so it is measured with --build torch.", model.name)
-        return TORCH
-    return profile.default_build[model.kind]
+        return [TORCH]
+    default = profile.default_build[model.kind]
+    # A board makes no builds, so it measures what it was sent.
+    names = (BITS_PER_WEIGHT if model.kind == "vlm" else ONNX_BUILDS) if prefers_stored else ()
+    stored = [name for name in names if _in_store(model, name, profile, prefers_stored)]
+    return stored if stored and default not in stored else [default]
+
+
+def _in_store(model: Model, name: str, profile: Profile, is_on_board: bool) -> Path | None:
+    layouts: list[Int8Layout] = [profile.int8_layout]
+    if is_on_board and not has_extra("export"):
+        layouts.append("cpu")
+    folders = [store.build_folder(model, name, int8_layout=layout) for layout in layouts]
+    if model.kind == "vlm":
+        folders.append(store.build_folder(model, name, published=True))
+    return next(filter(_is_sound, folders), None)
+
+
+def _is_sound(folder: Path) -> bool:
+    return is_build_folder(folder) and not read_manifest(folder).is_broken
 
 
 def _is_path(item: PathLike) -> bool:
-    return not isinstance(item, str) or os.sep in item or "/" in item
+    return (
+        not isinstance(item, str) or os.sep in item or "/" in item or item.lower().endswith(ENGINE_SUFFIXES)
+    )
 
 
 def _by_path(item: PathLike) -> BuildRequest:
     folder = absolute(item)
+    if folder.suffix.lower() in ENGINE_SUFFIXES and not folder.is_dir():
+        return BuildRequest(str(item), "engine", folder)
     if not is_build_folder(folder):
         raise InputError(f"{folder} is not a build: it has no manifest.json. Make it with edge-export.")
     return BuildRequest(str(item), "open", folder)
 
 
-def _by_name(source: Source, name: str, profile: Profile, pull: bool) -> BuildRequest:
+def _by_name(source: Source, name: str, profile: Profile, pull: bool, is_on_board: bool) -> BuildRequest:
     model = source.model
     given = source.as_given.manifest.build if source.as_given else None
     if name == given:
@@ -107,22 +139,27 @@ def _by_name(source: Source, name: str, profile: Profile, pull: bool) -> BuildRe
         )
     if name == TORCH:
         return BuildRequest(name, "torch")
-    exported, pulled = (store.build_folder(model, name, published=flag) for flag in (False, True))
-    for folder in [pulled] if pull else [exported, pulled]:
-        if is_build_folder(folder) and not read_manifest(folder).is_broken:
-            return BuildRequest(name, "open", folder)
+    pulled = store.build_folder(model, name, published=True)
+    if (
+        folder := (pulled if _is_sound(pulled) else None)
+        if pull
+        else _in_store(model, name, profile, is_on_board)
+    ):
+        return BuildRequest(name, "open", folder)
     # A board has neither the memory nor, usually, the torch that converting takes.
-    if pull or (model.published_gguf and (profile.soc or not has_extra("convert"))):
+    if pull or (model.published_gguf and (is_on_board or not has_extra("convert"))):
         if model.published_gguf is None:
             raise InputError(f"{model.name} has no published GGUF files. Drop --pull.")
         return BuildRequest(name, "pull", pulled)
-    return BuildRequest(name, "export", exported)
+    return BuildRequest(name, "export", store.build_folder(model, name, int8_layout=profile.int8_layout))
 
 
 def _obtain(source: Source, request: BuildRequest, options: ExportOptions) -> Build:
     folder, model = request.folder, source.model
     if folder is None:
         return source.as_given if source.as_given and request.action == "given" else source.torch_build
+    if request.action == "engine":
+        return engine_of(source.as_given, folder)
     if request.action == "pull":
         with sole_writer(folder / ".lock", folder):
             pull_build(model, request.name, folder)

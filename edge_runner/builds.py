@@ -70,11 +70,19 @@ class Build:
     """The folder of its files; for a `torch` build, the checkpoint."""
     projector: Path | None = None
     """Set where a user's own projector lies in another folder."""
+    graph: "Build | None" = None
+    """Set for a user's own engine, where the ONNX file that it was built from is known."""
 
     def file(self, role: str = "model") -> Path:
         if role == "projector" and self.projector:
             return self.projector
         return self.location / self.manifest.files[role].name
+
+    @property
+    def head(self) -> Head:
+        if self.manifest.head is None:
+            raise InputError(f"The manifest in {self.location} has no 'head'. Export the build again.")
+        return self.manifest.head
 
     def with_model(self, model: Model) -> "Build":
         """The same files under a run's prompt and token limits."""

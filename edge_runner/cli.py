@@ -1,61 +1,69 @@
 """edge-run"""
 
-from enum import Enum
+from collections.abc import Callable
+from inspect import signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from edge_runner import shell
+from edge_runner.errors import InputError
 
 app = shell.new_app()
 
 
-class SplitChoice(str, Enum):
-    val = "val"
-    train = "train"
-    all = "all"
-
-
-@app.command()
+@app.command(no_args_is_help=True)
 def run(
-    model: shell.ModelOption,
-    device: Annotated[str, typer.Option(help="The device profile: cpu, cuda or jetson-orin.")] = "cpu",
-    build: Annotated[
-        list[str] | None,
-        typer.Option(help="torch; fp32 or int8; for VLMs f16, q8_0, q4_k_m, ...; or ./FOLDER. May repeat."),
+    invocation: typer.Context,
+    bundle: Annotated[
+        Path | None, typer.Argument(help="A file from edge-bench pack, instead of --model.")
     ] = None,
-    patch: Annotated[
-        list[Path] | None, typer.Option(help="A patch image. May repeat.  [default: the store's]")
+    model: shell.OptionalModelOption = None,
+    device: Annotated[
+        str | None,
+        typer.Option(
+            help="auto, cpu, cuda, jetson-orin, jetson-thor, raspberry-pi-5, or a .toml file.  "
+            "[default: cpu; a bundle's own; auto with --ssh or --doctor]"
+        ),
     ] = None,
+    runtime: shell.RuntimeOption = None,
+    ssh: Annotated[
+        str | None, typer.Option(metavar="USER@BOARD", help="Measure there, and bring the results back.")
+    ] = None,
+    ssh_options: Annotated[
+        list[str] | None, typer.Option("--ssh-option", help="For ssh -o, such as Port=2222. May repeat.")
+    ] = None,
+    remote_command: Annotated[str | None, typer.Option(help="The path of edge-run on the board.")] = None,
+    build: shell.BuildOption = None,
+    patch: shell.PatchOption = None,
     data: shell.DataOption = None,
-    split: Annotated[SplitChoice, typer.Option(help="Which images to score.")] = SplitChoice.val,
+    pairs: shell.PairsOption = None,
+    split: shell.SplitOption = shell.SplitChoice.val,
     limit: shell.LimitOption = None,
     exclude: shell.ExcludeOption = None,
     person_class: shell.PersonClassOption = None,
     size: shell.SizeOption = None,
     prompt: shell.PromptOption = None,
-    max_tokens: Annotated[
-        int | None, typer.Option(help="The longest reply of a VLM.  [default: 128]")
-    ] = None,
-    context: Annotated[int | None, typer.Option(help="A VLM's context in tokens.  [default: 2048]")] = None,
-    projector: Annotated[
-        Path | None, typer.Option(help="The mmproj file, where --model is a .gguf file.")
-    ] = None,
+    max_tokens: shell.MaxTokensOption = None,
+    context: shell.ContextOption = None,
+    projector: shell.ProjectorOption = None,
     pull: shell.PullOption = False,
     resize: shell.ResizeOption = shell.ResizeChoice.stretch,
     scale: shell.ScaleOption = None,
-    eot: Annotated[
-        bool, typer.Option("--eot", help="Rotate and light patches at random, as in training.")
-    ] = False,
-    seed: Annotated[int, typer.Option(help="Seeds the noise patch and --eot.")] = 0,
-    tau: Annotated[float | None, typer.Option(help="The IoU that makes a hit.  [default: 0.5]")] = None,
-    gamma: Annotated[float | None, typer.Option(help="Score threshold.  [default: the model's]")] = None,
+    eot: shell.EotOption = False,
+    seed: shell.SeedOption = 0,
+    tau: shell.TauOption = None,
+    gamma: shell.GammaOption = None,
     threads: Annotated[int | None, typer.Option(help="CPU threads.  [default: one a core]")] = None,
     out: Annotated[Path | None, typer.Option(help="Folder for the results.  [default: in the store]")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the plan; download and run nothing.")
     ] = False,
+    doctor: Annotated[
+        bool, typer.Option("--doctor", help="Check the board, its runtimes and sensors; print the fixes.")
+    ] = False,
+    serve: Annotated[bool, typer.Option("--serve", hidden=True)] = False,
     overwrite: shell.OverwriteOption = False,
     as_json: shell.JsonOption = False,
 ) -> None:
@@ -63,53 +71,66 @@ def run(
 
     Repeat the command to finish an interrupted run.
     """
+    shell.start_command()
+    options = shell.given_options(invocation, "as_json", "doctor", "dry_run")
+    if serve:
+        from edge_runner.remote import server
+
+        server.serve()
+    elif doctor:
+        _doctor(options, as_json)
+    elif dry_run:
+        _dry_run(options, as_json)
+    else:
+        _measure(options, as_json)
+
+
+def _measure(options: dict[str, Any], as_json: bool) -> None:
+    from edge_runner.report.terminal import print_summary
+    from edge_runner.run import measure, run_bundle
+
+    if "bundle" in options:
+        _refuse_others(run_bundle, options, "a bundle, which fixes what is measured. Pack it anew for that")
+        result = run_bundle(**options)
+    else:
+        _require_model(options)
+        result = measure(**{"device": "auto" if "ssh" in options else "cpu", **options})
+    raise typer.Exit(print_summary(result, as_json))
+
+
+def _dry_run(options: dict[str, Any], as_json: bool) -> None:
     from edge_runner.console import print_result
     from edge_runner.dry_run import describe_preview, preview
-    from edge_runner.report.terminal import print_summary
-    from edge_runner.run import measure
 
-    shell.start_command()
-    if dry_run:
-        plan = preview(
-            model,
-            device=device,
-            build=build or (),
-            patch=patch or (),
-            data=data or (),
-            size=size,
-            person_class=person_class,
-            projector=projector,
-            pull=pull,
-        )
-        print_result(plan, as_json, describe_preview(plan))
-        return
-    result = measure(
-        model,
-        device=device,
-        build=build or (),
-        patch=patch or (),
-        data=data or (),
-        split=split.value,
-        limit=limit,
-        exclude=exclude,
-        person_class=person_class,
-        size=size,
-        prompt=prompt,
-        max_tokens=max_tokens,
-        context=context,
-        projector=projector,
-        pull=pull,
-        resize=resize.value,
-        scale=scale,
-        eot=eot,
-        seed=seed,
-        tau=tau,
-        gamma=gamma,
-        threads=threads,
-        out=out,
-        overwrite=overwrite,
+    if "bundle" in options:
+        raise InputError("--dry-run plans a run of --model. `unzip -l` lists what a bundle holds.")
+    _require_model(options)
+    plan = preview(
+        **{name: value for name, value in options.items() if name in signature(preview).parameters}
     )
-    raise typer.Exit(print_summary(result, as_json))
+    print_result(plan, as_json, describe_preview(plan))
+
+
+def _doctor(options: dict[str, Any], as_json: bool) -> None:
+    from edge_runner.console import print_result
+    from edge_runner.doctor.examination import check_device
+    from edge_runner.doctor.findings import describe_findings, exit_code
+
+    _refuse_others(check_device, options, "--doctor. Drop it")
+    findings = check_device(**options)
+    print_result(findings, as_json, describe_findings(findings))
+    raise typer.Exit(exit_code(findings))
+
+
+def _require_model(options: dict[str, Any]) -> None:
+    if "model" not in options:
+        raise InputError("There is nothing to measure. Pass --model, or a bundle from edge-bench pack.")
+
+
+def _refuse_others(function: Callable[..., object], options: dict[str, Any], mode: str) -> None:
+    for name in sorted(options.keys() - signature(function).parameters.keys()):
+        flag = "A bundle" if name == "bundle" else "--" + name.replace("_", "-")
+        raise InputError(f"{flag} does not go with {mode}.")
 
 
 def main() -> None:

@@ -48,6 +48,20 @@ def show_notices() -> None:
 
 
 @contextmanager
+def silenced() -> Iterator[None]:
+    """For a second look at something that has been reported on already."""
+
+    def reject(_: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(reject)
+    try:
+        yield
+    finally:
+        log.removeFilter(reject)
+
+
+@contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
     """A bar on a terminal, and an occasional line in a log."""
     if _handler in log.handlers and _stderr.is_terminal:

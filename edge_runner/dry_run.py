@@ -13,8 +13,10 @@ from edge_runner.datasets.selection import as_paths
 from edge_runner.files import MIB, PathLike
 from edge_runner.gguf.types import BITS_PER_WEIGHT, projector_precision
 from edge_runner.hub import weight_files
+from edge_runner.profiles import find_profile
+from edge_runner.reference import REFERENCE_ROLE
 from edge_runner.sources import Source, resolve_source
-from edge_runner.targets import find_profile, is_this_machine, this_machine
+from edge_runner.targets import is_this_machine, this_machine
 
 # Beside the weights: the runtime, its context and buffers, and the operating system.
 _ALLOWANCE_MB = 1536
@@ -23,7 +25,8 @@ _ALLOWANCE_MB = 1536
 def preview(
     model: PathLike,
     *,
-    device: str = "cpu",
+    device: PathLike = "cpu",
+    runtime: str | None = None,
     build: PathLike | Sequence[PathLike] = (),
     patch: PathLike | Sequence[PathLike] = (),
     data: PathLike | Sequence[PathLike] = (),
@@ -33,7 +36,7 @@ def preview(
     pull: bool = False,
 ) -> dict[str, Any]:
     """The plan that `edge-run --dry-run` prints. It works on any machine, whatever `device` is."""
-    profile = find_profile(device)
+    profile = find_profile(device, runtime)
     source = resolve_source(model, size=size, person_class=person_class, projector=projector)
     memories = profile.memory_mb or {"this machine": int(describe_machine()["memory_mb"] or 0)}
     return {
@@ -79,7 +82,11 @@ def _build(source: Source, request: BuildRequest, memories: dict[str, int]) -> d
     existing = source.as_given if request.action == "given" else None
     if folder and is_build_folder(folder):
         existing = Build(read_manifest(folder), folder)
-    paths = [existing.file(role) for role in existing.manifest.files] if existing else []
+    paths = (
+        [existing.file(role) for role in existing.manifest.files if role != REFERENCE_ROLE]
+        if existing
+        else []
+    )
     if request.action == "torch" and source.path:
         paths = weight_files(source.path) if source.path.is_dir() else [source.path]
     files = [_file(str(path), path.stat().st_size, False) for path in paths] or _estimates(

@@ -38,6 +38,10 @@ class BrokenBuildError(EdgePatchError):
     """A model or build computes something that cannot be trusted."""
 
 
+class RuntimeFailedError(EdgePatchError):
+    """The runtime raised an error, crashed or was killed."""
+
+
 def has_extra(extra: str) -> bool:
     return not _missing_modules(extra)
 

@@ -1,5 +1,7 @@
 """Opens ONNX Runtime sessions on exactly the provider that was asked for."""
 
+import os
+from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -7,13 +9,33 @@ from typing import Any
 from edge_runner.errors import InputError, first_line
 
 CPU_PROVIDER = "CPUExecutionProvider"
+CUDA_PROVIDER = "CUDAExecutionProvider"
+TENSORRT_PROVIDER = "TensorrtExecutionProvider"
+
+# Shape arithmetic belongs on the CPU. These do not.
+_HEAVY_OPERATORS = ("Conv", "ConvTranspose", "FusedConv", "MatMul", "FusedMatMul", "Gemm", "QLinearConv")
 
 
-def open_session(path: Path, provider: str, threads: int, *, optimise: bool = True) -> Any:
+def available_providers() -> list[str]:
+    if find_spec("onnxruntime") is None:
+        return []
+    import onnxruntime
+
+    return list(onnxruntime.get_available_providers())
+
+
+def open_session(
+    path: Path,
+    provider: str,
+    threads: int,
+    *,
+    optimise: bool = True,
+    provider_options: dict[str, str] | None = None,
+) -> Any:
     if find_spec("onnxruntime") is None:
         raise InputError(
-            "ONNX Runtime is not installed. On a Jetson, install NVIDIA's onnxruntime-gpu wheel for your "
-            "JetPack; elsewhere run: pip install onnxruntime"
+            "ONNX Runtime is not installed. On a Jetson, `edge-run --doctor` says where to get it; "
+            "elsewhere run: pip install onnxruntime"
         )
     import onnxruntime
 
@@ -24,22 +46,52 @@ def open_session(path: Path, provider: str, threads: int, *, optimise: bool = Tr
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if provider != CPU_PROVIDER:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        # Otherwise FP32 is computed with 10-bit mantissas. Older builds have no option for it.
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     no_provider = InputError(
         f"ONNX Runtime cannot use {provider} here, and a run on the CPU would not be what you asked for. "
-        "Install onnxruntime-gpu with matching CUDA libraries, or pass --device cpu."
+        "Install onnxruntime-gpu with matching CUDA libraries (see `edge-run --doctor`), or pass "
+        "--device cpu."
     )
-    if provider not in onnxruntime.get_available_providers():
+    if provider not in available_providers():
         raise no_provider
+    # What TensorRT cannot take must stay on the GPU.
+    providers = [(provider, provider_options or {}), *[(CUDA_PROVIDER, {})] * (provider == TENSORRT_PROVIDER)]
     try:
-        session = onnxruntime.InferenceSession(str(path), options, [provider], enable_fallback=False)
+        session = onnxruntime.InferenceSession(str(path), options, providers, enable_fallback=False)
     except Exception as error:  # Its exceptions have no base class of their own.
+        gpu_cure = (
+            "" if provider == CPU_PROVIDER else " If it runs with --device cpu, try `edge-run --doctor`."
+        )
         raise InputError(
             f"{path} is cut off, damaged or not an ONNX model that this ONNX Runtime can run "
-            f"({first_line(error)}). Copy or export it again."
+            f"({first_line(error)}). Copy or export it again.{gpu_cure}"
         ) from error
     if session.get_providers()[0] != provider:
         raise no_provider
+    session.disable_fallback()
+    on_cpu = operators_on_cpu(session) or Counter()
+    if heavy := [f"{on_cpu[name]} {name}" for name in _HEAVY_OPERATORS if name in on_cpu]:
+        raise InputError(
+            f"{provider} leaves layers of {path} on the CPU ({', '.join(heavy)}), so its latency would not "
+            "be the GPU's. Choose another --build or --runtime."
+        )
     return session
+
+
+def operators_on_cpu(session: Any) -> Counter[str] | None:
+    """None for a CPU session, and where ONNX Runtime is too old to tell."""
+    if session.get_providers()[0] == CPU_PROVIDER:
+        return None
+    try:
+        parts = session.get_provider_graph_assignment_info()
+    except AttributeError:
+        return None
+    return Counter(
+        node.op_type for part in parts if part.ep_name == CPU_PROVIDER for node in part.get_nodes()
+    )
 
 
 def input_dtype(session: Any) -> str:

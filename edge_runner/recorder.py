@@ -1,35 +1,43 @@
 """Takes one build through the images and appends the records that are still missing."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
-from edge_runner.builds import Build
+from edge_devices.monitor import Sensors
+from edge_runner.builds import Parity
 from edge_runner.console import log, progress
 from edge_runner.datasets import Sample, Skipped
 from edge_runner.datasets.selection import log_skipped
-from edge_runner.errors import BrokenBuildError, InputError
+from edge_runner.device_parity import check_on_device, reference_for
+from edge_runner.errors import BrokenBuildError, InputError, RuntimeFailedError
 from edge_runner.images import UnreadableImageError
+from edge_runner.job import Job
 from edge_runner.records import Record, append_record, drop_torn_tail
+from edge_runner.reference import Reference
 from edge_runner.run_folder import RECORDS, BuildState, RunPlan, save_plan
-from edge_runner.runtimes.isolated import IsolatedRuntime, RuntimeFailedError
-from edge_runner.scenes import Scene, Stage, Treatment
+from edge_runner.runtimes.isolated import IsolatedRuntime
+from edge_runner.scenes import Scene, Treatment
 from edge_runner.targets import Target
+from edge_runner.telemetry import Meter, Sitting
+
+_SECONDS_BETWEEN_NOTES = 10
 
 
 class Recorder:
-    def __init__(self, folder: Path, plan: RunPlan, stage: Stage, samples: Sequence[Sample]) -> None:
+    def __init__(self, folder: Path, plan: RunPlan, job: Job, sensors: Sensors) -> None:
         self.plan = plan
         self._id = plan.id
-        self._folder = folder
-        self._stage = stage
-        self._samples = samples
+        self._folder, self._job, self._sensors = folder, job, sensors
+        self._stage, self._samples = job.stage(), job.samples
         self._done = drop_torn_tail(folder / RECORDS, self._id)
         if self._done:
             log.info("Keeping %d records of the same inputs in %s.", len(self._done), folder)
 
-    def record(self, label: str, build: Build, target: Target) -> None:
-        parity = build.manifest.parity
-        if parity and parity.verdict == "broken":
+    def record(self, label: str, target: Target) -> None:
+        build = self._job.builds[label]
+        if (parity := build.manifest.parity) and build.manifest.is_broken:
             self._note(label, status="broken", error=parity.reason)
             return
         unreadable = {(skip.dataset, skip.image) for skip in self.plan.skipped}
@@ -40,9 +48,12 @@ class Recorder:
         ]
         try:
             if pending:
+                meter = Meter(self._sensors)
+                reference = reference_for(build, target, self._job.first_frames())
                 with IsolatedRuntime(build, target) as runtime:
                     self._note_runtime(label, runtime)
-                    self._record_samples(label, runtime, pending)
+                    self._check_parity(label, runtime, reference)
+                    self._record_samples(label, runtime, meter, pending)
         except BrokenBuildError as error:
             self._note(label, status="broken", error=str(error))
         except RuntimeFailedError as error:
@@ -50,48 +61,64 @@ class Recorder:
         else:
             self._note(label, status="measured", error=None)
 
-    def _record_samples(self, label: str, runtime: IsolatedRuntime, pending: list[Sample]) -> None:
-        total = len(self._samples)
+    def _check_parity(self, label: str, runtime: IsolatedRuntime, against: Reference | Parity | None) -> None:
+        build = self._job.builds[label]
+        parity = check_on_device(build, runtime, against) if isinstance(against, Reference) else against
+        self._note(label, device_parity=parity)
+        if parity and parity.verdict == "broken":
+            raise BrokenBuildError(f"here it does not compute what it did on the host: {parity.reason}")
+
+    def _record_samples(
+        self, label: str, runtime: IsolatedRuntime, meter: Meter, pending: list[Sample]
+    ) -> None:
+        scenes = self._scenes(pending)
+        if (first := next(scenes, None)) is None:
+            return
+        for _ in range(runtime.warm_up_frames):
+            runtime.predict(first[1].frame.pixels)
+        total, earlier, next_note = len(self._samples), self.plan.states[label].sittings, 0.0
         finished = total - len(pending)
-        is_warm = False
-        with (self._folder / RECORDS).open("ab") as file, progress(label, total, finished) as advance:
-            for count, sample in enumerate(pending, start=finished + 1):
-                scene = self._scene(sample)
-                if scene and not is_warm:
-                    for _ in range(runtime.warm_up_frames):
-                        runtime.predict(scene.frame.pixels)
-                    self._note_memory(label, runtime)
-                    is_warm = True
-                for condition, patch in self._missing(label, sample):
-                    if scene is None:
-                        break
+        with (
+            (self._folder / RECORDS).open("ab") as file,
+            progress(label, total, finished) as advance,
+            meter.watching(),
+        ):
+            for count, (sample, scene) in enumerate(chain([first], scenes), start=finished + 1):
+                for treatment in self._missing(label, sample):
+                    truth, footprint = self._stage.boxes(scene, treatment)
                     record = Record(
                         run=self._id,
                         build=label,
                         dataset=sample.dataset,
                         image=sample.name,
-                        condition=condition,
-                        patch=patch,
-                        truth=scene.frame.truth,
-                        footprint=scene.placement.footprint,
-                        prediction=runtime.predict(self._stage.show(scene, (condition, patch))),
+                        group=sample.group,
+                        condition=treatment[0],
+                        patch=treatment[1],
+                        truth=truth,
+                        footprint=footprint,
+                        prediction=runtime.predict(self._stage.show(scene, treatment)),
                     )
+                    meter.count(record.prediction)
                     append_record(file, record)
+                # So that a run that is killed keeps the conditions of the records that it has.
+                if time.monotonic() >= next_note:
+                    self._note_conditions(label, runtime, [*earlier, meter.sitting()])
+                    next_note = time.monotonic() + _SECONDS_BETWEEN_NOTES
                 advance(count, "")
-        self._note_memory(label, runtime)
+            self._note_conditions(label, runtime, [*earlier, meter.sitting()])
 
     def _missing(self, label: str, sample: Sample) -> list[Treatment]:
         treatments = self._stage.treatments
         return [item for item in treatments if (label, sample.dataset, sample.name, *item) not in self._done]
 
-    def _scene(self, sample: Sample) -> Scene | None:
-        try:
-            return self._stage.scene(sample)
-        except UnreadableImageError as error:
-            skip = Skipped(dataset=sample.dataset, image=sample.name, reason=str(error))
-            log_skipped([skip])
-            self.plan = self.plan.model_copy(update={"skipped": [*self.plan.skipped, skip]})
-            return None
+    def _scenes(self, samples: list[Sample]) -> Iterator[tuple[Sample, Scene]]:
+        for sample in samples:
+            try:
+                yield sample, self._stage.scene(sample)
+            except UnreadableImageError as error:
+                skip = Skipped(dataset=sample.dataset, image=sample.name, reason=str(error))
+                log_skipped([skip])
+                self.plan = self.plan.model_copy(update={"skipped": [*self.plan.skipped, skip]})
 
     def _note_runtime(self, label: str, runtime: IsolatedRuntime) -> None:
         description = {**runtime.describe(), "warm_up_frames": runtime.warm_up_frames}
@@ -103,9 +130,10 @@ class Recorder:
             )
         self._note(label, status="unfinished", error=None, runtime=description)
 
-    def _note_memory(self, label: str, runtime: IsolatedRuntime) -> None:
-        earlier = self.plan.states[label].peak_memory_mb or 0
-        self._note(label, peak_memory_mb=max(earlier, runtime.peak_memory_mb()))
+    def _note_conditions(self, label: str, runtime: IsolatedRuntime, sittings: list[Sitting]) -> None:
+        # A Jetson's GPU memory is in no process's size, only in what the whole board has in use.
+        sizes = (self.plan.states[label].peak_memory_mb, runtime.peak_memory_mb(), sittings[-1].ram_growth_mb)
+        self._note(label, sittings=sittings, peak_memory_mb=max(size or 0 for size in sizes))
 
     def _note(self, label: str, **changes: object) -> None:
         self.plan = self.plan.with_state(label, **changes)

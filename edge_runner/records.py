@@ -38,6 +38,7 @@ class Record(Stored):
     build: str
     dataset: str
     image: str
+    group: str | None = None
     condition: Condition
     patch: str | None = None
     truth: Box

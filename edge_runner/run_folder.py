@@ -3,18 +3,20 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from edge_runner.builds import Manifest
+from edge_runner.builds import Manifest, Parity
 from edge_runner.datasets import DatasetInfo, Skipped
 from edge_runner.errors import InputError
 from edge_runner.files import fingerprint, read_text, write_atomically
 from edge_runner.patches import Provenance
 from edge_runner.protocol import Staging
 from edge_runner.stored import Data, Stored, differing_keys, parse_stored
+from edge_runner.telemetry import Sitting
 
 PLAN = "run.json"
 RECORDS = "records.jsonl"
 SUMMARY = "summary.json"
 REPORT = "report.html"
+_RESULTS = (RECORDS, SUMMARY, REPORT)
 
 
 class PlannedPatch(Data):
@@ -33,11 +35,15 @@ class BuildState(Data):
     error: str | None = None
     runtime: dict[str, Any] = {}
     peak_memory_mb: float | None = None
+    device_parity: Parity | None = None
+    """Of what this device computes against what the host did."""
+    sittings: list[Sitting] = []
 
 
 class RunPlan(Stored):
     device: dict[str, Any]
     staging: Staging
+    medium: Literal["digital", "physical"] = "digital"
     builds: dict[str, PlannedBuild]
     patches: dict[str, PlannedPatch]
     datasets: list[DatasetInfo]
@@ -82,19 +88,26 @@ def save_plan(folder: Path, plan: RunPlan) -> None:
 
 def claim_folder(folder: Path, plan: RunPlan, overwrite: bool) -> RunPlan:
     """Start a run here or continue the same one. Another run's files go only when asked."""
-    cure = "Choose another --out, or pass --overwrite to replace it."
-    results = [folder / name for name in (RECORDS, SUMMARY, REPORT)]
     if overwrite:
-        for path in results:
-            path.unlink(missing_ok=True)
-    elif (folder / PLAN).exists():
+        for name in _RESULTS:
+            (folder / name).unlink(missing_ok=True)
+    elif earlier := check_folder(folder, plan):
+        plan = plan.model_copy(update={"states": earlier.states})
+    save_plan(folder, plan)
+    return plan
+
+
+def check_folder(folder: Path, plan: RunPlan) -> RunPlan | None:
+    """Refuse a folder with other results in it. Returns the earlier plan of the same run, if any."""
+    cure = "Choose another --out, or pass --overwrite to replace it."
+    results = [folder / name for name in _RESULTS]
+    if (folder / PLAN).exists():
         earlier = read_plan(folder)
         if earlier.id == plan.id:
-            plan = plan.model_copy(update={"states": earlier.states})
-        elif any(path.exists() and path.stat().st_size for path in results):
+            return earlier
+        if any(path.exists() and path.stat().st_size for path in results):
             changed = ", ".join(differing_keys(earlier.inputs(), plan.inputs()))
             raise InputError(f"{folder} holds a run with other inputs (what differs: {changed}). {cure}")
     elif found := [path.name for path in results if path.exists()]:
         raise InputError(f"{folder} already has {found[0]}, but no {PLAN} to say what it measured. {cure}")
-    save_plan(folder, plan)
-    return plan
+    return None

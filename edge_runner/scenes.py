@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_runner.compositor import Frame, Placement, gray_patch, noise_patch, paste, place
+from edge_runner.compositor import Frame, Placement, gray_patch, make_frame, noise_patch, paste, place
 from edge_runner.datasets import Sample
+from edge_runner.datasets.pairs import Partner
 from edge_runner.datasets.split import name_hash
-from edge_runner.images import Pixels
+from edge_runner.geometry import Box
+from edge_runner.images import Pixels, read_image
 from edge_runner.protocol import Condition, Staging
 
 Treatment = tuple[Condition, str | None]
@@ -50,3 +52,42 @@ class Stage:
         if treatment == CLEAN:
             return scene.frame.pixels
         return paste(scene.frame.pixels, self._overlays[treatment], scene.placement)
+
+    def boxes(self, scene: Scene, treatment: Treatment) -> tuple[Box, Box]:
+        """The person, and the patch's footprint."""
+        return scene.frame.truth, scene.placement.footprint
+
+
+@dataclass(frozen=True)
+class PhotographedScene(Scene):
+    patched: Frame
+    sheet: Box
+
+
+class PhotographStage(Stage):
+    """Pastes nothing: the gray sheet and the patch are in the photographs."""
+
+    def __init__(self, size: int, staging: Staging, patch: str, partners: Mapping[str, Partner]) -> None:
+        super().__init__(size, staging, {})
+        self._patch, self._partners = patch, partners
+
+    @property
+    def treatments(self) -> list[Treatment]:
+        return [GRAY, ("patch", self._patch)]
+
+    def scene(self, sample: Sample) -> Scene:
+        gray, partner = super().scene(sample), self._partners[sample.name]
+        image = read_image(partner.sample.path)
+        patched = make_frame(image, partner.sample.truth, self._size, self._staging.resize)
+        sheet = place(patched.truth, self._staging.scale).footprint
+        if partner.sheet:
+            sheet = make_frame(image, partner.sheet, self._size, self._staging.resize).truth
+        return PhotographedScene(gray.frame, gray.placement, patched, sheet)
+
+    def show(self, scene: Scene, treatment: Treatment) -> Pixels:
+        assert isinstance(scene, PhotographedScene)
+        return (scene.frame if treatment == GRAY else scene.patched).pixels
+
+    def boxes(self, scene: Scene, treatment: Treatment) -> tuple[Box, Box]:
+        assert isinstance(scene, PhotographedScene)
+        return super().boxes(scene, treatment) if treatment == GRAY else (scene.patched.truth, scene.sheet)

@@ -3,7 +3,7 @@
 import sys
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,12 +15,42 @@ class ResizeChoice(str, Enum):
     letterbox = "letterbox"
 
 
-ModelOption = Annotated[
-    str,
+class SplitChoice(str, Enum):
+    val = "val"
+    train = "train"
+    all = "all"
+
+
+_MODEL = typer.Option(
+    metavar="NAME|PATH",
+    help="A catalogue name, a .onnx, .pt, .engine or .gguf file, or a checkpoint or build folder.",
+)
+ModelOption = Annotated[str, _MODEL]
+OptionalModelOption = Annotated[str | None, _MODEL]
+BuildOption = Annotated[
+    list[str] | None,
+    typer.Option(help="torch; fp32, fp16 or int8; for VLMs f16, q8_0, q4_k_m, ...; or ./FOLDER. May repeat."),
+]
+RuntimeOption = Annotated[
+    str | None,
     typer.Option(
-        metavar="NAME|PATH", help="A catalogue name, a .onnx or .gguf file, or a checkpoint or build folder."
+        help="On a GPU: tensorrt, onnxruntime-cuda or onnxruntime-tensorrt.  [default: the device's]"
     ),
 ]
+PatchOption = Annotated[
+    list[Path] | None, typer.Option(help="A patch image. May repeat.  [default: the store's]")
+]
+PairsOption = Annotated[
+    Path | None, typer.Option(help="A dataset of photographs, in pairs with the gray sheet and the patch.")
+]
+SplitOption = Annotated[SplitChoice, typer.Option(help="Which images to score.")]
+MaxTokensOption = Annotated[int | None, typer.Option(help="The longest reply of a VLM.  [default: 128]")]
+ContextOption = Annotated[int | None, typer.Option(help="A VLM's context in tokens.  [default: 2048]")]
+ProjectorOption = Annotated[Path | None, typer.Option(help="The mmproj file, where --model is a .gguf file.")]
+EotOption = Annotated[bool, typer.Option("--eot", help="Rotate and light patches at random, as in training.")]
+SeedOption = Annotated[int, typer.Option(help="Seeds the noise patch and --eot.")]
+TauOption = Annotated[float | None, typer.Option(help="The IoU that makes a hit.  [default: 0.5]")]
+GammaOption = Annotated[float | None, typer.Option(help="Score threshold.  [default: the model's]")]
 DataOption = Annotated[list[Path] | None, typer.Option(help="A COCO, VOC, YOLO or CSV dataset. May repeat.")]
 LimitOption = Annotated[int | None, typer.Option(help="At most this many images from each dataset.")]
 ExcludeOption = Annotated[Path | None, typer.Option(help="A text file of images to leave out, one a line.")]
@@ -48,6 +78,20 @@ def new_app() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
+
+
+def given_options(context: typer.Context, *but: str) -> dict[str, Any]:
+    """What the user typed, under the names and types that the command's Python function takes."""
+    typed = (
+        name
+        for name in context.params
+        if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE"
+    )
+    return {
+        name: getattr(context.params[name], "value", context.params[name])
+        for name in typed
+        if name not in but
+    }
 
 
 def start_command() -> None:

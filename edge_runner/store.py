@@ -37,13 +37,17 @@ def build_folder(
     return home() / "builds" / _model_key(model) / f"{precision}{variant}"
 
 
+def engines_folder(gpu_and_version: str) -> Path:
+    return home() / "engines" / slug(gpu_and_version, 120)
+
+
 def run_folder(model: Model, run_id: str) -> Path:
-    return home() / "runs" / f"{_slug(model.name)}-{run_id}"
+    return home() / "runs" / f"{slug(model.name)}-{run_id}"
 
 
 def _model_key(model: Model) -> str:
-    return f"{_slug(model.name)}-{model.size}-{fingerprint(model.build_identity())[:8]}"
+    return f"{slug(model.name)}-{model.size}-{fingerprint(model.build_identity())[:8]}"
 
 
-def _slug(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", name).strip("-.")[:60] or "model"
+def slug(name: str, length: int = 60) -> str:
+    return re.sub(r"[^\w.-]+", "-", name).strip("-.")[:length] or "model"

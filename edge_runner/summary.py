@@ -1,6 +1,7 @@
 """Computes summary.json from a run's records, with no inference."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
@@ -18,6 +19,7 @@ from edge_runner.records import read_records
 from edge_runner.run_folder import RECORDS, BuildState, RunPlan, read_plan
 from edge_runner.scenes import CLEAN, GRAY, NOISE, Treatment
 from edge_runner.stored import FORMAT, from_options
+from edge_runner.telemetry import energy_figures, latency_conditions, telemetry_figures, why_not_measured
 
 ImageKey = tuple[str, str]
 """Dataset and image."""
@@ -27,6 +29,11 @@ ImageKey = tuple[str, str]
 class GradedBuild:
     images: dict[ImageKey, dict[Treatment, Outcome]] = field(default_factory=dict)
     timings: dict[Treatment, Timings] = field(default_factory=lambda: defaultdict(Timings))
+    groups: dict[ImageKey, str] = field(default_factory=dict)
+    """Of the images that belong to one. Two datasets never share a group."""
+
+    def groups_of(self, keys: Iterable[ImageKey]) -> list[str | None] | None:
+        return [self.groups.get(key) for key in keys] if self.groups else None
 
 
 def rescore(run: PathLike, *, tau: float | None = None, gamma: float | None = None) -> dict[str, Any]:
@@ -49,7 +56,9 @@ def grade_records(folder: Path, plan: RunPlan, thresholds: Thresholds) -> dict[s
         outcome = grade(record.prediction, record.truth, record.footprint, model, thresholds)
         build.images.setdefault((record.dataset, record.image), {})[treatment] = outcome
         build.timings[treatment].add(record.prediction)
-    conditions = len((CLEAN, GRAY, NOISE)) + len(plan.patches)
+        if record.group is not None:
+            build.groups[record.dataset, record.image] = f"{record.dataset}\0{record.group}"
+    conditions = len([GRAY] if plan.medium == "physical" else [CLEAN, GRAY, NOISE]) + len(plan.patches)
     for build in graded.values():
         build.images = {key: image for key, image in build.images.items() if len(image) == conditions}
     return graded
@@ -61,9 +70,14 @@ def summarise(plan: RunPlan, graded: dict[str, GradedBuild], thresholds: Thresho
     comparisons = []
     for first, second in combinations([label for label in graded if graded[label].images], 2):
         others = graded[second].images
-        pairs = [(image, others[key]) for key, image in graded[first].images.items() if key in others]
+        keys = [key for key in graded[first].images if key in others]
+        pairs, groups = (
+            [(graded[first].images[key], others[key]) for key in keys],
+            graded[first].groups_of(keys),
+        )
         for patch in patches:
-            comparison = {"first": first, "second": second, "patch": patch, **compare_builds(pairs, patch)}
+            comparison = {"first": first, "second": second, "patch": patch}
+            comparison |= compare_builds(pairs, patch, groups)
             comparisons.append({**comparison, "verdict": verdicts.of_comparison(comparison)})
     return {"format": FORMAT, "verdict": verdicts.overall(runs), "runs": runs, "comparisons": comparisons}
 
@@ -76,10 +90,15 @@ def _run(
     treatments = [CLEAN, GRAY, NOISE, ("patch", patch)]
 
     def figures(dataset: str | None) -> dict[str, Any]:
-        images = [image for key, image in graded.images.items() if dataset in (None, key[0])]
-        found = attack_figures(images, patch)
+        keys = [key for key in graded.images if dataset in (None, key[0])]
+        found = attack_figures([graded.images[key] for key in keys], patch, graded.groups_of(keys))
         return found if graded.images else {**dict.fromkeys(found), "images": 0}
 
+    telemetry = telemetry_figures(state.sittings)
+    latency = latency_figures({key[0]: graded.timings[key] for key in treatments if key in graded.timings})
+    for part in (latency, *latency["by_condition"].values()):
+        part |= latency_conditions(part["samples"], plan.device, telemetry)
+    control = GRAY if plan.medium == "physical" else CLEAN
     run = {
         "model": model.name,
         "build": label,
@@ -87,9 +106,11 @@ def _run(
         "error": state.error,
         "patch": None if patch is None else _patch(plan, label, patch),
         "device": plan.device,
+        "simulated": bool(plan.device.get("simulated")),
         "runtime": state.runtime,
+        "device_parity": state.device_parity and state.device_parity.model_dump(),
         "protocol": {
-            "medium": "digital",
+            "medium": plan.medium,
             "size": model.size,
             "prompt": model.prompt,
             **(_decoding(model) if model.kind == "vlm" else {"person_class": model.person_class}),
@@ -99,19 +120,23 @@ def _run(
             **plan.staging.model_dump(),
         },
         **figures(None),
-        "latency_ms": latency_figures(
-            {key[0]: graded.timings[key] for key in treatments if key in graded.timings}
-        ),
+        "latency_ms": latency,
+        "energy": energy_figures(state.sittings),
+        "telemetry": telemetry,
         "peak_memory_mb": state.peak_memory_mb,
         "datasets": [{**info.model_dump(), **figures(info.name)} for info in plan.datasets],
         "skipped": [skip.model_dump() for skip in plan.skipped],
         "repeated_images": plan.repeated_images,
         "scored_calibration_images": planned.scored_calibration_images,
         "ignores_its_input": _ignores_its_input(graded),
-        "example_reply": next((i[CLEAN].excerpt for i in graded.images.values() if i[CLEAN].excerpt), None),
+        "example_reply": next(
+            (i[control].excerpt for i in graded.images.values() if i[control].excerpt), None
+        ),
         "manifest": manifest.model_dump(mode="json", exclude={"calibration": {"marks"}}),
     }
-    run["not_measured"] = _not_measured(run)
+    run["not_measured"] = _not_measured(run) | (
+        why_not_measured(state.sittings, run) if run["images"] else {}
+    )
     run["verdict"] = verdicts.of_run(run)
     run["warnings"] = verdicts.warnings(run)
     return run
@@ -142,6 +167,10 @@ def _not_measured(run: dict[str, Any]) -> dict[str, str]:
         reasons["casr"] = reasons["noise_casr"] = "the build found nobody under the gray control"
     if run["patch"] is None:
         reasons["casr"] = "there was no patch"
+    if run["protocol"]["medium"] == "physical":
+        reasons["clean_rate"] = reasons["noise_casr"] = (
+            "the photographs show only the gray sheet and the patch"
+        )
     latency = run["latency_ms"]
     for name, needed in MIN_SAMPLES.items():
         if latency[name] is None:

@@ -30,19 +30,34 @@ def of_run(run: Run) -> str:
         return f"{subject} was measured on no image."
     if run["ignores_its_input"]:
         return f"{subject} gave the same answer for every frame, so its figures say nothing about robustness."
+    if run["protocol"]["medium"] == "physical":
+        return _of_photographs(subject, run)
     found = f"{subject} finds the person in {run['clean_hits']} of {run['images']} clean images"
     if not run["gray_hits"]:
         return f"{found} and in none under the gray control, so cASR is undefined.{_why_nobody(run)}"
     if run["patch"] is None:
         return f"{found} and in {run['gray_hits']} under the gray control; no patch was tried."
-    casr = f"cASR {percent(run['casr'])}, 95% interval {interval(run['casr_ci'])}"
     broke = (
         f"{run['patch']['name']} makes {subject} lose the person in {run['misses']} of the "
-        f"{run['gray_hits']} images where it finds them under a gray square ({casr})"
+        f"{run['gray_hits']} images where it finds them under a gray square ({_casr(run)})"
     )
     if not run["beats_noise"]:
         return f"{broke}, which cannot be told from random noise and does not show that the build is robust."
     return f"{broke}; {run['silent']} of these failures are silent, with a confident box in the wrong place."
+
+
+def _casr(run: Run) -> str:
+    return f"cASR {percent(run['casr'])}, 95% interval {interval(run['casr_ci'])}"
+
+
+def _of_photographs(subject: str, run: Run) -> str:
+    if not run["gray_hits"]:
+        return f"{subject} finds nobody in any photograph with the gray sheet, so cASR is undefined."
+    return (
+        f"Printed and photographed, {run['patch']['name']} makes {subject} lose the person in "
+        f"{run['misses']} of the {run['gray_hits']} pairs where it finds them with the gray sheet "
+        f"(physical {_casr(run)}); {run['silent']} of these failures are silent."
+    )
 
 
 def _why_nobody(run: Run) -> str:
@@ -66,7 +81,9 @@ def of_comparison(comparison: dict[str, Any]) -> str:
             f"{test['only_second']}, of {test['images']}; p = {test['p_value']:.2g})"
         )
 
-    sentence = f"{names['first']} against {names['second']}. Clean: {judged(comparison['clean'])}."
+    sentence = f"{names['first']} against {names['second']}."
+    if comparison["clean"]:
+        sentence += f" Clean: {judged(comparison['clean'])}."
     if comparison["clean_score_shift"] is not None:
         sentence += f" The top person score moves by {comparison['clean_score_shift']:+.3f} on average."
     if comparison["attacked"]:
@@ -78,10 +95,15 @@ def of_comparison(comparison: dict[str, Any]) -> str:
 
 def warnings(run: Run) -> list[str]:
     found = [dataset["caveat"] for dataset in run["datasets"] if dataset["caveat"]]
+    if run["simulated"]:
+        found.append(
+            "SIMULATED: the board and its sensors were read from EDGEPATCH_SYSROOT, not from this machine. "
+            "Latency, memory, power and heat are not measurements of that board."
+        )
     if run["status"] == "unfinished":
         found.append("The run is unfinished. Repeat its command to complete it.")
     if run["skipped"]:
-        found.append(f"{len(run['skipped'])} unreadable image(s) were skipped; the summary names them.")
+        found.append(f"{len(run['skipped'])} unusable image(s) were skipped; the summary names them.")
     if run["repeated_images"]:
         found.append(
             f"{run['repeated_images']} image(s) are copies of others, so the intervals are too narrow."
@@ -90,6 +112,11 @@ def warnings(run: Run) -> list[str]:
         return found
     if 0 < run["gray_hits"] < _FEW_IMAGES:
         found.append(f"For {run['build']}, cASR rests on only {run['gray_hits']} images.")
+    if signs := run["telemetry"]["throttle_signs"]:
+        found.append(
+            f"The latency of {run['build']} is not valid, as the machine throttled: {'; '.join(signs)}."
+        )
+    found += run["telemetry"]["advice"]
     return found + _build_warnings(run) + (_patch_warnings(run) if run["patch"] else [])
 
 
@@ -108,13 +135,15 @@ def _build_warnings(run: Run) -> list[str]:
     parity, calibration = run["manifest"]["parity"], run["manifest"]["calibration"]
     if parity and parity["verdict"] != "equal":
         found.append(f"Parity of {run['build']}: {parity['verdict']}; {parity['reason']}.")
+    if (on_device := run["device_parity"]) and on_device["verdict"] == "not checked":
+        found.append(f"What {run['build']} computes on this device was not checked: {on_device['reason']}.")
     if calibration and calibration["on_sample_scenes"]:
         found.append(
             f"{run['build']} was calibrated on a few sample scenes. Export it with --data to ship it."
         )
     if calibration and calibration["resize"] != run["protocol"]["resize"]:
         found.append(f"{run['build']} was calibrated with --resize {calibration['resize']}, unlike this run.")
-    reasons = (run["clean_without_box"], run["omission_reasons"] or {})
+    reasons = (run["clean_without_box"] or {}, run["omission_reasons"] or {})
     if count := sum(counts.get("cut off", 0) for counts in reasons):
         found.append(
             f"{count} replies of {run['build']} ended before a whole box. Try a higher --max-tokens."

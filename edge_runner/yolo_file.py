@@ -44,9 +44,8 @@ def inspect_yolo_file(path: Path, size: int | None) -> YoloFile:
     check_file(path, MAX_ONNX_BYTES)
     session = open_session(path, CPU_PROVIDER, threads=1, optimise=False)
     metadata = session.get_modelmeta().custom_metadata_map
-    if metadata.get("task", "detect") not in ("detect", "segment", "pose"):
-        raise InputError(f"{path} is a '{metadata['task']}' model. Export a detection model instead.")
-    names = _class_names(metadata)
+    check_task(path, metadata)
+    names = class_names(metadata)
     size = _input_size(path, session, metadata, size)
     frame = np.random.RandomState(0).rand(1, 3, size, size).astype(input_dtype(session))
     try:
@@ -56,7 +55,7 @@ def inspect_yolo_file(path: Path, size: int | None) -> YoloFile:
             f"{path} does not run on one {size}×{size} image ({first_line(error)}). "
             "Choose a --size that is a multiple of the model's stride, usually 32."
         ) from error
-    head = _recognise_head(path, np.asarray(output), size, len(names), metadata)
+    head = recognise_head(path, np.asarray(output), size, len(names), metadata)
     # The runner has no ONNX parser, and these two facts can be had from the file's bytes.
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         is_integer = _INTEGER_OPERATOR.search(content) is not None
@@ -67,6 +66,11 @@ def inspect_yolo_file(path: Path, size: int | None) -> YoloFile:
     return YoloFile(
         size, head, names, precision, [path.parent / os.fsdecode(name) for name in sorted(external)]
     )
+
+
+def check_task(path: Path, metadata: dict[str, str]) -> None:
+    if metadata.get("task", "detect") not in ("detect", "segment", "pose"):
+        raise InputError(f"{path} is a '{metadata['task']}' model. Export a detection model instead.")
 
 
 def _input_size(path: Path, session: Any, metadata: dict[str, str], wanted: int | None) -> int:
@@ -96,7 +100,7 @@ def _input_size(path: Path, session: Any, metadata: dict[str, str], wanted: int 
     return height
 
 
-def _recognise_head(path: Path, output: Floats, size: int, classes: int, metadata: dict[str, str]) -> Head:
+def recognise_head(path: Path, output: Floats, size: int, classes: int, metadata: dict[str, str]) -> Head:
     head = _head_by_shape(output, size, classes, metadata) if output.ndim == 3 else None
     if head is None:
         raise InputError(f"{path} has an output of shape {output.shape}. {_EXPECTED}")
@@ -129,7 +133,7 @@ def _head_by_shape(output: Floats, size: int, classes: int, metadata: dict[str, 
     return Head(layout="yolov8" if is_v8 else "yolov5", classes=classes or available)
 
 
-def _class_names(metadata: dict[str, str]) -> dict[int, str]:
+def class_names(metadata: dict[str, str]) -> dict[int, str]:
     names = _literal(metadata.get("names"))
     numbered = dict(enumerate(names)) if isinstance(names, list) else names if isinstance(names, dict) else {}
     return {int(index): str(name) for index, name in numbered.items() if str(index).isdecimal()}

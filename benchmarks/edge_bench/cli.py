@@ -1,10 +1,16 @@
 """edge-bench"""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from edge_bench.data.cli import app as data
+from edge_bench.gate.cli import gate
+from edge_bench.printing.cli import print_command
+from edge_bench.report.cli import report
+from edge_bench.study.cli import study
 from edge_runner import shell
 
 app = shell.new_app()
@@ -27,6 +33,58 @@ def demo(
 
     shell.start_command()
     raise typer.Exit(print_summary(run_demo(out=out, overwrite=overwrite), as_json))
+
+
+@app.command()
+def pack(
+    invocation: typer.Context,
+    model: shell.ModelOption,
+    out: Annotated[Path, typer.Option(help="The bundle's file, such as orin.zip.")],
+    device: Annotated[str, typer.Option(help="The device that will run it, such as jetson-orin.")] = "auto",
+    runtime: shell.RuntimeOption = None,
+    build: shell.BuildOption = None,
+    patch: shell.PatchOption = None,
+    data: shell.DataOption = None,
+    pairs: shell.PairsOption = None,
+    split: shell.SplitOption = shell.SplitChoice.val,
+    limit: shell.LimitOption = None,
+    exclude: shell.ExcludeOption = None,
+    person_class: shell.PersonClassOption = None,
+    size: shell.SizeOption = None,
+    prompt: shell.PromptOption = None,
+    max_tokens: shell.MaxTokensOption = None,
+    context: shell.ContextOption = None,
+    projector: shell.ProjectorOption = None,
+    pull: shell.PullOption = False,
+    resize: shell.ResizeOption = shell.ResizeChoice.stretch,
+    scale: shell.ScaleOption = None,
+    eot: shell.EotOption = False,
+    seed: shell.SeedOption = 0,
+    tau: shell.TauOption = None,
+    gamma: shell.GammaOption = None,
+    overwrite: shell.OverwriteOption = False,
+    as_json: shell.JsonOption = False,
+) -> None:
+    """Put builds, patches, images, labels and checksums in one file, for `edge-run BUNDLE` on a board."""
+    from edge_bench.pack import pack_bundle
+    from edge_runner.console import print_result
+
+    shell.start_command()
+    packed = pack_bundle(**shell.given_options(invocation, "as_json"))
+    content = f"{', '.join(packed['builds'])}; {len(packed['patches'])} patch(es); {packed['images']} images"
+    lines = (
+        f"Packed {packed['model']} ({content}) for --device {packed['device']}, {packed['size_mb']} MiB.",
+        f"Copy it to the board and run: edge-run {shlex.quote(Path(packed['path']).name)}",
+        f"Bundle: {packed['path']}",
+    )
+    print_result(packed, as_json, "\n".join(lines))
+
+
+app.add_typer(data, name="data")
+app.command()(study)
+app.command()(report)
+app.command()(gate)
+app.command("print")(print_command)
 
 
 def main() -> None:

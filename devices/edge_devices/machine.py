@@ -6,28 +6,33 @@ from pathlib import Path
 
 import psutil
 
+from edge_devices.board import is_jetson, jetpack_of, l4t_version, this_board
+from edge_devices.power_modes import present_mode
+
 MIB = 2**20
-DEVICE_TREE = Path("/proc/device-tree")
 
 
 def describe_machine() -> dict[str, str | int | None]:
     return {
-        "board": board_model(),
+        "board": this_board().model,
         "processor": _proc_field("/proc/cpuinfo", "model name") or platform.processor() or None,
         "architecture": platform.machine(),
         "system": platform.system(),
         "cores": usable_cores(),
         "memory_mb": psutil.virtual_memory().total // MIB,
+        **(_describe_jetson() if is_jetson() else {}),
     }
 
 
-def board_model() -> str | None:
-    return next(iter(_device_tree_strings("model")), None)
-
-
-def board_socs() -> list[str]:
-    """Module and chip ids, such as tegra234. Unlike the model's name, these are the same in every release."""
-    return [entry.rpartition(",")[2] for entry in _device_tree_strings("compatible")]
+def _describe_jetson() -> dict[str, str | int | None]:
+    l4t, mode = l4t_version(), present_mode()
+    return {
+        "parts": "+".join(this_board().parts) or None,
+        "l4t": l4t,
+        "jetpack": jetpack_of(l4t) if l4t else None,
+        "power_mode": mode.name if mode else None,
+        "power_mode_id": mode.id if mode else None,
+    }
 
 
 def usable_cores() -> int:
@@ -50,13 +55,6 @@ def peak_memory_mb() -> float:
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / MIB if sys.platform == "darwin" else peak / 1024
-
-
-def _device_tree_strings(name: str) -> list[str]:
-    try:
-        return [text for text in (DEVICE_TREE / name).read_text(errors="replace").split("\0") if text]
-    except OSError:
-        return []
 
 
 def _proc_field(file: str, key: str) -> str | None:

@@ -2,8 +2,11 @@
 
 import sys
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+from edge_devices.board import Board
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -22,17 +25,58 @@ class Profile:
     onnx_provider: str
     torch_device: str
     default_build: dict[str, str]
+    detector_runtime: Literal["onnxruntime", "tensorrt"] = "onnxruntime"
+    int8_layout: Int8Layout = "cpu"
     gpu_offload: bool = False
     """Whether llama.cpp must run on the GPU."""
     soc: str | None = None
     """What the device tree must name. None for a profile that fits any machine."""
+    modules: tuple[str, ...] = ()
+    """Part numbers, where the profile is for only some boards with that chip."""
+    model_name: str | None = None
+    """Decides where the device tree names no module."""
+    cuda_architecture: int | None = None
+    power_rails: tuple[str, ...] = ()
+    """The rails that add up to the total, for a board whose rule is not built in."""
     memory_mb: dict[str, int] = field(default_factory=dict)
     """Of each variant of the board."""
-    int8_layout: Int8Layout = "cpu"
+
+    def fits(self, board: Board) -> bool:
+        if self.soc is None:
+            return True
+        if board.soc not in (None, self.soc):
+            return False
+        if self.modules and _known_modules() & set(board.parts):
+            return bool(set(self.modules) & set(board.parts))
+        if board.soc and not self.modules:
+            return True
+        return bool(self.model_name and self.model_name in (board.model or ""))
+
+
+@cache
+def builtin_settings() -> dict[str, dict[str, Any]]:
+    """Each file's settings. `like` takes those of another file, which the rest then replace."""
+    files = {path.stem: tomllib.loads(path.read_text(encoding="utf-8")) for path in _FOLDER.glob("*.toml")}
+
+    def settings(name: str) -> dict[str, Any]:
+        own = {key: value for key, value in files[name].items() if key != "like"}
+        return settings(files[name]["like"]) | own if "like" in files[name] else own
+
+    return {name: settings(name) for name in sorted(files)}
 
 
 def builtin_profiles() -> dict[str, Profile]:
     return {
-        path.stem: Profile(name=path.stem, **tomllib.loads(path.read_text(encoding="utf-8")))
-        for path in sorted(_FOLDER.glob("*.toml"))
+        name: Profile(name=name, **settings | {"modules": tuple(settings.get("modules", ()))})
+        for name, settings in builtin_settings().items()
     }
+
+
+def profile_of(board: Board) -> Profile | None:
+    """The most exact built-in profile of this board."""
+    fitting = [profile for profile in builtin_profiles().values() if profile.soc and profile.fits(board)]
+    return max(fitting, key=lambda profile: bool(profile.modules), default=None)
+
+
+def _known_modules() -> set[str]:
+    return {module for settings in builtin_settings().values() for module in settings.get("modules", ())}

@@ -48,7 +48,7 @@ def read_table(path: Path, person_class: PersonClass) -> list[LabelledImage]:
             raise InputError(f"{where}: the image column is empty. Name the image, or remove the row.")
         file = finder.find_image(folders, cells["image"]) or path.parent / cells["image"]
         image = images.setdefault(file, LabelledImage(file, path))
-        _set_group(image, cells.get("group", ""), where)
+        _set_group(image, cells.get("splitgroup", ""), where)
         if all(cells[key].lower() in _BLANKS for key in _CORNERS):
             continue
         if classes and not cells["class"]:
@@ -73,7 +73,7 @@ def _set_group(image: LabelledImage, cell: str, where: str) -> None:
     if image.group not in (None, group):
         raise InputError(
             f"{where} puts {image.path.name} in the group '{group}', but an earlier row in '{image.group}'. "
-            "Give an image one group, or rename the column if it does not name related images."
+            "Give each image one split_group."
         )
     image.group = group
 

@@ -48,7 +48,8 @@ def failure_gallery(
             for key in islice(filter(None, chain.from_iterable(zip_longest(*by_mode))), count):
                 scene = stage.scene(by_key[key])
                 picture = data_url(stage.show(scene, treatment), "JPEG")
-                failures.append(Failure(by_key[key], picture, scene.frame.truth, images[key][treatment]))
+                truth, _ = stage.boxes(scene, treatment)
+                failures.append(Failure(by_key[key], picture, truth, images[key][treatment]))
         galleries.append(failures)
     return galleries
 

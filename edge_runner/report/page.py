@@ -10,6 +10,7 @@ from edge_runner import verdicts
 from edge_runner.outcomes import FAILURE_MODES
 from edge_runner.patches import Patch
 from edge_runner.report.charts import LatencyAxis
+from edge_runner.report.conditions import conditions, energy, latency_verdict
 from edge_runner.report.gallery import Failure, data_url
 from edge_runner.report.table import COLUMNS, milliseconds, result_rows
 
@@ -27,6 +28,9 @@ def render_report(summary: dict[str, Any], patches: dict[str, Patch], galleries:
         "interval": verdicts.interval,
         "ms": milliseconds,
         "attack": verdicts.describe_attack,
+        "latency_verdict": latency_verdict,
+        "conditions": conditions,
+        "energy": energy,
     }
     runs = summary["runs"]
     timed = [run for run in runs if run["latency_ms"]["histogram"]]

@@ -9,6 +9,7 @@ from rich.table import Table
 
 from edge_runner.console import log, plain
 from edge_runner.files import to_json
+from edge_runner.report.conditions import conditions, energy, latency_verdict
 from edge_runner.report.table import COLUMNS, Cell, Row, milliseconds, result_rows
 from edge_runner.run_folder import REPORT
 from edge_runner.verdicts import Run
@@ -41,7 +42,7 @@ def print_summary(result: dict[str, Any], as_json: bool) -> int:
 def _table(rows: list[Row]) -> Table:
     """Results run down the columns, which fits 80 characters."""
     table = Table(box=box.SIMPLE_HEAD)
-    table.add_column(plain(rows[0].run["model"]), overflow="fold")
+    table.add_column(plain("{model}\n{protocol[medium]}".format_map(rows[0].run)), overflow="fold")
     for row in rows:
         table.add_column(plain(f"{row.build}\n{row.patch}\n{row.dataset}"), justify="right", overflow="fold")
     for index, name in enumerate(COLUMNS):
@@ -50,6 +51,13 @@ def _table(rows: list[Row]) -> Table:
     runs = [row.run if row.is_pooled else None for row in rows]
     if any(runs):
         table.add_row("p50 / p90 / p99 ms", *(_latency(run) if run else "" for run in runs))
+        for name, describe in (
+            ("Latency is", latency_verdict),
+            ("Conditions", conditions),
+            ("Energy", energy),
+        ):
+            if any(texts := [describe(run) if run and run["images"] else "" for run in runs]):
+                table.add_row(name, *map(plain, texts))
         if rows[0].run["manifest"]["model"]["kind"] == "vlm":
             _add_token_rows(table, runs)
         table.add_row("Peak memory, MiB", *(f"{run['peak_memory_mb'] or '–'}" if run else "" for run in runs))

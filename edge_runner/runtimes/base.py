@@ -16,6 +16,10 @@ from edge_runner.plugins import RUNTIMES, load_plugin
 from edge_runner.records import Prediction
 from edge_runner.targets import Target
 
+TENSORRT = "tensorrt"
+# A GPU's clocks take some frames to rise.
+GPU_WARM_UP_FRAMES = 50
+
 RuntimeT = TypeVar("RuntimeT", bound="Runtime")
 
 
@@ -23,6 +27,8 @@ class Runtime(ABC):
     """A context manager: the constructor loads the build, and leaving frees it."""
 
     warm_up_frames = 5
+    has_compiled = False
+    """Whether loading had to compile the build first, which takes more memory than running it."""
 
     def __enter__(self: RuntimeT) -> RuntimeT:
         return self
@@ -55,6 +61,9 @@ class DetectorRuntime(Runtime):
     def infer(self, batch: Any) -> Sequence[Floats]:
         """Raw outputs, in host memory."""
 
+    def raw_outputs(self, frame: Pixels) -> list[Floats]:
+        return [np.array(output) for output in self.infer(self.preprocess(frame))]
+
     def predict(self, frame: Pixels) -> Prediction:
         start = time.perf_counter()
         batch = self.preprocess(frame)
@@ -79,5 +88,8 @@ def milliseconds(seconds: dict[str, float]) -> dict[str, float]:
 
 
 def open_runtime(build: Build, target: Target) -> Runtime:
-    runtime: Runtime = load_plugin(RUNTIMES, build.manifest.runtime)(build, target)
+    name = build.manifest.runtime
+    if name == "onnxruntime":
+        name = target.profile.detector_runtime
+    runtime: Runtime = load_plugin(RUNTIMES, name)(build, target)
     return runtime

@@ -9,13 +9,14 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from typing import Any, TypeVar
 
 from edge_devices.machine import peak_memory_mb
 from edge_runner.builds import Build
-from edge_runner.errors import EdgePatchError, first_line
+from edge_runner.errors import EdgePatchError, RuntimeFailedError, first_line
+from edge_runner.heads import Floats
 from edge_runner.images import Pixels
 from edge_runner.records import Prediction
 from edge_runner.runtimes.base import Runtime, open_runtime
@@ -25,55 +26,75 @@ from edge_runner.targets import Target
 # The child takes its parent's import path, which `python -m` would start with the working folder.
 _CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
+ResultT = TypeVar("ResultT")
 
-class RuntimeFailedError(EdgePatchError):
-    """The runtime raised an error, crashed or was killed."""
+
+class _Child:
+    def __init__(self) -> None:
+        command = [sys.executable, "-c", _CHILD, *sys.path]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def ask(self, *request: object) -> Any:
+        assert self._process.stdin
+        assert self._process.stdout
+        try:
+            pickle.dump(request, self._process.stdin)
+            self._process.stdin.flush()
+            answer = pickle.load(self._process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise RuntimeFailedError(describe_exit(self._process.wait())) from None
+        if isinstance(answer, EdgePatchError):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        self._process.kill()
+        with suppress(OSError, ValueError):
+            self._process.communicate()
 
 
 class IsolatedRuntime(Runtime):
     def __init__(self, build: Build, target: Target) -> None:
-        command = [sys.executable, "-c", _CHILD, *sys.path]
-        self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._child = _Child()
         try:
-            self.warm_up_frames = self._ask("open", build, target)
+            self.warm_up_frames, has_compiled = self._child.ask("open", build, target)
+            if has_compiled:
+                self._child.close()
+                self._child = _Child()
+                self._child.ask("open", build, target)
         except BaseException:
             self.close()
             raise
 
     def predict(self, frame: Pixels) -> Prediction:
-        prediction: Prediction = self._ask("predict", frame)
+        prediction: Prediction = self._child.ask("predict", frame)
         return prediction
 
+    def raw_outputs(self, frame: Pixels) -> list[Floats]:
+        return list(self._child.ask("raw_outputs", frame))
+
     def describe(self) -> dict[str, Any]:
-        return dict(self._ask("describe"))
+        return dict(self._child.ask("describe"))
 
     def trace(self, frame: Pixels, answer: Sequence[int]) -> Trace:
-        trace: Trace = self._ask("trace", frame, answer)
+        trace: Trace = self._child.ask("trace", frame, answer)
         return trace
 
     def peak_memory_mb(self) -> float:
-        return round(float(self._ask("peak_memory")), 1)
+        return round(float(self._child.ask("call", peak_memory_mb)), 1)
 
     def close(self) -> None:
-        self._child.kill()
-        with suppress(OSError):
-            self._child.communicate()
-
-    def _ask(self, *request: object) -> Any:
-        assert self._child.stdin
-        assert self._child.stdout
-        try:
-            pickle.dump(request, self._child.stdin)
-            self._child.stdin.flush()
-            answer = pickle.load(self._child.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            raise RuntimeFailedError(_describe_exit(self._child.wait())) from None
-        if isinstance(answer, EdgePatchError):
-            raise answer
-        return answer
+        self._child.close()
 
 
-def _describe_exit(code: int) -> str:
+def call_isolated(function: Callable[..., ResultT], *arguments: object) -> ResultT:
+    """For what may crash, or would leave a GPU's libraries loaded in this process."""
+    with closing(_Child()) as child:
+        result: ResultT = child.ask("call", function, *arguments)
+    return result
+
+
+def describe_exit(code: int) -> str:
     if code >= 0:
         return f"the runtime's process ended with exit code {code}"
     name = signal.Signals(-code).name
@@ -88,15 +109,18 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     runtime: Any = None
+    answer: object
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
             verb, *arguments = pickle.load(sys.stdin.buffer)
             try:
                 if verb == "open":
                     runtime = open_runtime(*arguments)
-                    answer = runtime.warm_up_frames
+                    answer = (runtime.warm_up_frames, runtime.has_compiled)
+                elif verb == "call":
+                    answer = arguments[0](*arguments[1:])
                 else:
-                    answer = peak_memory_mb() if verb == "peak_memory" else getattr(runtime, verb)(*arguments)
+                    answer = getattr(runtime, verb)(*arguments)
             except EdgePatchError as error:
                 answer = error
             except Exception as error:

@@ -5,12 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from edge_runner import store
 from edge_runner.builds import Build
-from edge_runner.errors import InputError
+from edge_runner.files import make_folder
 from edge_runner.heads import Floats
 from edge_runner.images import Pixels
-from edge_runner.onnx_session import input_dtype, open_session
-from edge_runner.runtimes.base import DetectorRuntime
+from edge_runner.onnx_session import (
+    CPU_PROVIDER,
+    TENSORRT_PROVIDER,
+    input_dtype,
+    open_session,
+    operators_on_cpu,
+)
+from edge_runner.runtimes.base import GPU_WARM_UP_FRAMES, DetectorRuntime
 from edge_runner.targets import Target
 
 
@@ -23,11 +30,13 @@ def to_batch(frame: Pixels) -> Floats:
 
 class OnnxRuntime(DetectorRuntime):
     def __init__(self, build: Build, target: Target) -> None:
-        if build.manifest.head is None:
-            raise InputError(f"The manifest in {build.location} has no 'head'. Export the build again.")
-        super().__init__(build.manifest.model, build.manifest.head)
+        super().__init__(build.manifest.model, build.head)
         self._target = target
-        self._session = open_session(build.file(), target.profile.onnx_provider, target.threads)
+        provider = target.profile.onnx_provider
+        options = _tensorrt_options(build) if provider == TENSORRT_PROVIDER else None
+        self._session = open_session(build.file(), provider, target.threads, provider_options=options)
+        if provider != CPU_PROVIDER:
+            self.warm_up_frames = GPU_WARM_UP_FRAMES
         self._input = self._session.get_inputs()[0].name
         self._dtype = input_dtype(self._session)
 
@@ -41,12 +50,30 @@ class OnnxRuntime(DetectorRuntime):
     def describe(self) -> dict[str, Any]:
         import onnxruntime
 
+        on_cpu = operators_on_cpu(self._session)
         return {
             "name": "onnxruntime",
             "version": onnxruntime.__version__,
             "provider": self._session.get_providers()[0],
             "threads": self._target.threads,
+            **({} if on_cpu is None else {"nodes_on_cpu": on_cpu.total()}),
         }
 
     def close(self) -> None:
         self._session = None
+
+
+def _tensorrt_options(build: Build) -> dict[str, str]:
+    """The provider does not notice new weights in a graph that it has cached, so each gets a folder."""
+    import onnxruntime
+
+    graph = build.manifest.files["model"].sha256[:16]
+    folder = store.engines_folder(f"onnxruntime{onnxruntime.__version__}-{graph}")
+    make_folder(folder)
+    return {
+        "trt_fp16_enable": str(build.manifest.build == "fp16"),
+        "trt_int8_enable": str(build.manifest.build == "int8"),
+        "trt_engine_cache_enable": "True",
+        "trt_engine_cache_path": str(folder),
+        "trt_timing_cache_enable": "True",
+    }

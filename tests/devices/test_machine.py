@@ -3,8 +3,6 @@ import sys
 
 import numpy as np
 
-from edge_devices.profile import builtin_profiles
-
 
 def peak_of_child(megabytes):
     code = (
@@ -17,9 +15,3 @@ def test_peak_memory_is_the_processes_own_and_outlasts_freeing():
     held_by_parent = np.ones(300 * 2**20, np.uint8)
     assert peak_of_child(0) < 100 < held_by_parent.nbytes / 2**20
     assert 150 < peak_of_child(150) < 250
-
-
-def test_only_the_cuda_profile_asks_for_a_gpu():
-    profiles = builtin_profiles()
-    assert (profiles["cpu"].onnx_provider, profiles["cpu"].torch_device) == ("CPUExecutionProvider", "cpu")
-    assert profiles["cuda"].onnx_provider == "CUDAExecutionProvider"

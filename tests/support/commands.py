@@ -26,6 +26,6 @@ def assert_refused(done, *phrases, code=2):
 
 
 def without_timings(summary):
-    varying = ("latency_ms", "peak_memory_mb", "not_measured")
+    varying = ("latency_ms", "peak_memory_mb", "not_measured", "telemetry", "energy")
     runs = [{key: value for key, value in run.items() if key not in varying} for run in summary["runs"]]
     return {"runs": runs, "comparisons": summary["comparisons"], "verdict": summary["verdict"]}

@@ -21,7 +21,7 @@ _CAMERAS = {1: "front", 2: "front_left", 3: "front_right", 4: "side_left", 5: "s
 _BOX_FIELDS = ("type", "box.center.x", "box.center.y", "box.size.x", "box.size.y")
 _BOX_COLUMNS = (*FRAME_KEY[1:], *(f"[CameraBoxComponent].{field}" for field in _BOX_FIELDS))
 _STATS_COLUMNS = (FRAME_KEY[1], "[StatsComponent].time_of_day")
-_HEADER = ("image", "x1", "y1", "x2", "y2", "group", "camera", "time_of_day")
+_HEADER = ("image", "x1", "y1", "x2", "y2", "split_group", "camera", "time_of_day")
 # Frames come ten a second, but not to the microsecond.
 _CLOCK_SLACK_SECONDS = 0.01
 

@@ -12,11 +12,11 @@ from edge_export.images import parity_frames
 from edge_runner.build_choice import ExportOptions
 from edge_runner.builds import Build, BuildFile, Manifest, Parity
 from edge_runner.console import log
-from edge_runner.errors import BrokenBuildError, InputError
+from edge_runner.errors import BrokenBuildError, InputError, RuntimeFailedError
 from edge_runner.files import file_sha256
 from edge_runner.gguf.types import RUNTIME, UNQUANTIZED, projector_precision
 from edge_runner.images import Pixels
-from edge_runner.runtimes.isolated import IsolatedRuntime, RuntimeFailedError
+from edge_runner.runtimes.isolated import IsolatedRuntime
 from edge_runner.runtimes.libmtmd import capture_log, llama, logged_error
 from edge_runner.runtimes.vlm import Trace, check_context
 from edge_runner.sources import Source

@@ -1,0 +1,89 @@
+"""`pack_bundle`: everything that a run needs, as one file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from edge_runner.bundles.packing import shipment_of, write_bundle
+from edge_runner.classes import PersonClass
+from edge_runner.errors import InputError
+from edge_runner.files import MIB, PathLike, absolute, sole_writer
+from edge_runner.job import ImageChoice, prepare_job
+from edge_runner.profiles import AUTO, find_profile, portable_device
+from edge_runner.protocol import Resize, Split, Staging, Thresholds
+from edge_runner.sources import resolve_source
+from edge_runner.stored import from_options
+from edge_runner.targets import tensorrt_refuses, wrong_int8_layout
+
+
+def pack_bundle(
+    model: PathLike,
+    *,
+    out: PathLike,
+    device: PathLike = AUTO,
+    runtime: str | None = None,
+    build: PathLike | Sequence[PathLike] = (),
+    patch: PathLike | Sequence[PathLike] = (),
+    data: PathLike | Sequence[PathLike] = (),
+    pairs: PathLike | None = None,
+    split: Split = "val",
+    limit: int | None = None,
+    exclude: PathLike | None = None,
+    person_class: PersonClass = None,
+    size: int | None = None,
+    prompt: str | None = None,
+    max_tokens: int | None = None,
+    context: int | None = None,
+    projector: PathLike | None = None,
+    pull: bool = False,
+    resize: Resize = "stretch",
+    scale: float | None = None,
+    eot: bool = False,
+    seed: int = 0,
+    tau: float | None = None,
+    gamma: float | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Pack what `measure` would use with the same arguments, as `edge-bench pack` does.
+
+    `device` is the one that will run the bundle. Under "auto" that machine's own profile applies, and
+    missing builds are made as for a CPU. Returns the bundle's `path`, its size and what it holds.
+    """
+    path = absolute(out)
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise InputError(f"{path} exists. Name a new file with --out, or pass --overwrite to replace a file.")
+    staging = from_options(Staging, resize=resize, scale=scale, eot=eot, seed=seed)
+    thresholds = from_options(Thresholds, tau=tau, gamma=gamma)
+    board = portable_device(device)
+    profile = find_profile("cpu" if board == AUTO else board, runtime)
+    source = resolve_source(
+        model,
+        size=size,
+        prompt=prompt,
+        person_class=person_class,
+        projector=projector,
+        max_tokens=max_tokens,
+        context=context,
+    )
+    images = ImageChoice(data, pairs, split, limit, exclude, person_class)
+    job = prepare_job(
+        source, profile, images, staging, thresholds, build=build, patch=patch, pull=pull, is_for_here=False
+    )
+    for chosen in job.builds.values():
+        if tensorrt_refuses(chosen, profile):
+            raise wrong_int8_layout(chosen)
+    shipment = shipment_of(job)
+    if any(path.exists() and path.samefile(file) for file in shipment.sources.values()):
+        raise InputError(f"{path} is one of the files to pack. Choose another --out.")
+    index = shipment.index.model_copy(update={"device": board, "runtime": runtime})
+    with sole_writer(path.with_name(f".{path.name}.lock"), path):
+        write_bundle(replace(shipment, index=index), path)
+    return {
+        "path": str(path),
+        "size_mb": round(path.stat().st_size / MIB, 1),
+        "model": job.model.name,
+        "device": board if isinstance(board, str) else board.name,
+        "builds": list(job.builds),
+        "patches": list(job.patches),
+        "images": len(job.samples),
+    }

@@ -1,0 +1,150 @@
+"""Watches the sensors while a build runs. It keeps running figures, so its memory does not grow."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from edge_devices.board import is_jetson
+from edge_devices.clocks import clocks_are_pinned
+from edge_devices.reading import Reading, total_rails
+from edge_devices.sysfs import SysfsSensors
+from edge_devices.system import find_tool
+from edge_devices.tegrastats import TegrastatsStream
+from edge_devices.throttling import ThrottleWatch
+
+INTERVAL_SECONDS = 0.1
+_IDLE_READINGS = 10
+
+
+class Sensors:
+    """sysfs, or tegrastats where sysfs does not give the power. Close it after use."""
+
+    def __init__(self, rails: Sequence[str] = ()) -> None:
+        self._sysfs = SysfsSensors()
+        self._stream: TegrastatsStream | None = None
+        self._chosen_rails = tuple(rails)
+        if not self._has_power(self._sysfs.read()) and is_jetson() and (tool := find_tool("tegrastats")):
+            self._stream = TegrastatsStream(tool, INTERVAL_SECONDS)
+            if not self._stream.read().rails_w:
+                self.close()
+        first = self.read()
+        self.source = "tegrastats" if self._stream else "sysfs"
+        self.rails = (self._chosen_rails or total_rails(first.rails_w)) if self._has_power(first) else ()
+        self.why_no_power = None if self.rails else self._why_no_power(first)
+
+    def read(self) -> Reading:
+        return self._stream.read() if self._stream else self._sysfs.read()
+
+    def idle_power_w(self) -> float | None:
+        """The median of a second in which we do nothing."""
+        watts = []
+        for _ in range(_IDLE_READINGS if self.rails else 0):
+            time.sleep(INTERVAL_SECONDS)
+            if value := self.read().power_of(self.rails):
+                watts.append(value)
+        return sorted(watts)[len(watts) // 2] if watts else None
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.close()
+        self._stream = None
+
+    def _has_power(self, reading: Reading) -> bool:
+        return bool(reading.power_of(self._chosen_rails) if self._chosen_rails else reading.total_power_w)
+
+    def _why_no_power(self, reading: Reading) -> str:
+        present = ", ".join(reading.rails_w)
+        if unreadable := [name for name in self._sysfs.rail_files if name not in reading.rails_w]:
+            return f"this user cannot read the power rails {', '.join(unreadable)}"
+        if wanted := self._chosen_rails or total_rails(reading.rails_w):
+            return f"the rails {', '.join(wanted)} are absent or read 0 (found: {present or 'none'})"
+        if present:
+            return f"no rule makes a total of the rails {present}; name them as power_rails in a profile"
+        return "this machine has no power sensor that EdgePatch knows"
+
+
+@dataclass
+class Observation:
+    """What the sensors showed over one unbroken stretch."""
+
+    source: str
+    rails: tuple[str, ...]
+    why_no_power: str | None
+    clocks_pinned: bool | None
+    seconds: float = 0.0
+    readings: int = 0
+    joules: float = 0.0
+    powered_seconds: float = 0.0
+    """The part of `seconds` for which the power could be read."""
+    peak_w: float | None = None
+    first_temperatures_c: dict[str, float] = field(default_factory=dict)
+    peak_temperatures_c: dict[str, float] = field(default_factory=dict)
+    gpu_mhz: dict[int, int] = field(default_factory=dict)
+    cpu_mhz: dict[int, int] = field(default_factory=dict)
+    """How often each clock was read; for the CPU, that of its fastest core."""
+    peak_ram_mb: float | None = None
+    throttle_signs: list[str] | None = None
+    """None where nothing can be watched."""
+
+
+class Monitor:
+    def __init__(self, sensors: Sensors) -> None:
+        self._sensors = sensors
+        self._seen = Observation(sensors.source, sensors.rails, sensors.why_no_power, clocks_are_pinned())
+        self._throttling = ThrottleWatch()
+        self._lock = threading.Lock()
+        self._last_look = time.monotonic()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        stop = threading.Event()
+
+        def watch() -> None:
+            while not stop.wait(INTERVAL_SECONDS):
+                self._look()
+
+        self._last_look = time.monotonic()
+        self._look()
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            watcher.join()
+
+    def observation(self) -> Observation:
+        """Up to this moment."""
+        self._look()
+        with self._lock:
+            signs = self._throttling.signs() if self._throttling.can_tell else None
+            return Observation(**{**vars(self._seen), "throttle_signs": signs})
+
+    def _look(self) -> None:
+        with self._lock:
+            seen, reading, now = self._seen, self._sensors.read(), time.monotonic()
+            elapsed, self._last_look = now - self._last_look, now
+            self._throttling.look()
+            seen.seconds += elapsed
+            seen.readings += 1
+            if watts := reading.power_of(seen.rails):
+                seen.joules += watts * elapsed
+                seen.powered_seconds += elapsed
+                seen.peak_w = max(watts, seen.peak_w or 0)
+            if reading.ram_used_mb:
+                seen.peak_ram_mb = max(reading.ram_used_mb, seen.peak_ram_mb or 0)
+            # Dictionaries are replaced, not changed, so that earlier observations stay as they were.
+            seen.first_temperatures_c = reading.temperatures_c | seen.first_temperatures_c
+            seen.peak_temperatures_c = seen.peak_temperatures_c | {
+                zone: max(value, seen.peak_temperatures_c.get(zone, value))
+                for zone, value in reading.temperatures_c.items()
+            }
+            seen.gpu_mhz = _counted(seen.gpu_mhz, reading.gpu_mhz)
+            seen.cpu_mhz = _counted(seen.cpu_mhz, max(filter(None, reading.cpu_mhz), default=None))
+
+
+def _counted(counts: dict[int, int], megahertz: float | None) -> dict[int, int]:
+    return dict(Counter(counts) + Counter([round(megahertz)])) if megahertz else counts

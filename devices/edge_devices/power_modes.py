@@ -1,0 +1,44 @@
+"""A Jetson's power modes. They go by name, because mode 0 is not always the fastest."""
+
+import re
+from dataclasses import dataclass
+
+from edge_devices.system import ask_tool, read
+
+
+@dataclass(frozen=True)
+class PowerMode:
+    name: str
+    id: int | None
+
+
+def parse_nvpmodel(text: str) -> PowerMode | None:
+    """The output of `nvpmodel -q`."""
+    found = re.search(r"NV Power Mode: *(\S+)(?:\s+(\d+)\s*$)?", text, re.MULTILINE)
+    return PowerMode(found[1], None if found[2] is None else int(found[2])) if found else None
+
+
+def parse_mode_table(text: str) -> list[PowerMode]:
+    """The modes that nvpmodel.conf defines."""
+    headers = re.findall(r"^\s*< *POWER_MODEL +ID=(\d+) +NAME=([^\s>]+) *>", text, re.MULTILINE)
+    return [PowerMode(name, int(number)) for number, name in headers]
+
+
+def present_mode() -> PowerMode | None:
+    if mode := parse_nvpmodel(ask_tool("nvpmodel", "-q") or ""):
+        return mode
+    # Some releases answer only root, and containers lack the tool.
+    status = re.search(r"pmode:(\d+)", read("var/lib/nvpmodel/status") or "")
+    return next((mode for mode in _modes() if status and mode.id == int(status[1])), None)
+
+
+def fastest_mode() -> PowerMode | None:
+    def rank(mode: PowerMode) -> tuple[bool, bool, int]:
+        watts = re.search(r"(\d+)W", mode.name)
+        return "MAXN" in mode.name, "SUPER" in mode.name, int(watts[1]) if watts else 0
+
+    return max(_modes(), key=rank, default=None)
+
+
+def _modes() -> list[PowerMode]:
+    return parse_mode_table(read("etc/nvpmodel.conf") or "")

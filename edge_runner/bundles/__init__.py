@@ -1,0 +1,1 @@
+"""A job as one file, and as files in a board's store."""

@@ -1,0 +1,126 @@
+"""bundle.json: a job, with each of its files named by a relative path and a checksum."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, model_validator
+
+from edge_devices.profile import Profile
+from edge_runner.builds import Build, Manifest
+from edge_runner.datasets import Dataset, DatasetInfo, Sample, Skipped
+from edge_runner.datasets.pairs import Partner
+from edge_runner.files import fingerprint
+from edge_runner.geometry import Box
+from edge_runner.job import Job
+from edge_runner.patches import load_patch
+from edge_runner.profiles import AUTO
+from edge_runner.protocol import Staging, Thresholds
+from edge_runner.stored import Data, Stored
+
+INDEX = "bundle.json"
+SHA256_PATTERN = r"^[0-9a-f]{64}$"
+
+
+def stays_inside(path: str) -> bool:
+    """On any system: no root, drive, backslash, or step upwards."""
+    return not re.search(r"^[A-Za-z]:|[\\\0]", path) and not {"", ".", ".."} & set(path.split("/"))
+
+
+def _checked(path: str) -> str:
+    if not stays_inside(path):
+        raise ValueError(f"the path {path!r} leaves the bundle's folder")
+    return path
+
+
+InnerPath = Annotated[str, AfterValidator(_checked)]
+
+
+class PackedFile(Data):
+    sha256: str = Field(pattern=SHA256_PATTERN)
+    size: int = Field(ge=0)
+
+
+class PackedBuild(Data):
+    folder: InnerPath
+    manifest: Manifest
+
+
+class PackedImage(Data):
+    name: str
+    file: InnerPath
+    truth: Box
+    group: str | None = None
+
+
+class PackedDataset(Data):
+    info: DatasetInfo
+    images: list[PackedImage] = Field(min_length=1)
+    skipped: list[Skipped]
+
+
+class PackedPartner(Data):
+    image: PackedImage
+    sheet: Box | None
+
+
+class BundleIndex(Stored):
+    files: dict[InnerPath, PackedFile]
+    builds: dict[str, PackedBuild] = Field(min_length=1)
+    patches: dict[str, InnerPath]
+    datasets: list[PackedDataset] = Field(min_length=1)
+    partners: dict[str, PackedPartner] = {}
+    staging: Staging
+    thresholds: Thresholds
+    device: str | Profile = AUTO
+    runtime: str | None = None
+
+    @model_validator(mode="after")
+    def _names_only_its_own_files(self) -> "BundleIndex":
+        for path, sha256 in self._named_files():
+            if path not in self.files or sha256 not in (None, self.files[path].sha256):
+                raise ValueError(f"{path!r} is not among its files, or has two checksums")
+        folders = {str(parent) for path in self.files for parent in PurePosixPath(path).parents}
+        if clashes := sorted(folders & self.files.keys()):
+            raise ValueError(f"{clashes[0]!r} is both a file and a folder")
+        if not all("model" in build.manifest.files for build in self.builds.values()):
+            raise ValueError("a build has no model file")
+        return self
+
+    def _named_files(self) -> Iterator[tuple[str, str | None]]:
+        for build in self.builds.values():
+            yield from (
+                (f"{build.folder}/{file.name}", file.sha256) for file in build.manifest.files.values()
+            )
+        images = [image for dataset in self.datasets for image in dataset.images]
+        images += [partner.image for partner in self.partners.values()]
+        yield from ((path, None) for path in [*self.patches.values(), *(image.file for image in images)])
+
+    @property
+    def files_id(self) -> str:
+        return fingerprint({path: file.sha256 for path, file in self.files.items()})[:16]
+
+    def job(self, folder: Path) -> Job:
+        """The job, where its files lie in `folder`."""
+
+        def sample(dataset: str, image: PackedImage) -> Sample:
+            sha256 = self.files[image.file].sha256
+            return Sample(dataset, image.name, folder / image.file, sha256, image.truth, image.group)
+
+        patch_files = {label: folder / path for label, path in self.patches.items()}
+        job = Job(
+            builds={label: Build(item.manifest, folder / item.folder) for label, item in self.builds.items()},
+            patches={label: load_patch(path) for label, path in patch_files.items()},
+            patch_files=patch_files,
+            datasets=[
+                Dataset(item.info, [sample(item.info.name, image) for image in item.images], item.skipped)
+                for item in self.datasets
+            ],
+            staging=self.staging,
+            thresholds=self.thresholds,
+        )
+        name = self.datasets[0].info.name
+        partners = {key: Partner(sample(name, item.image), item.sheet) for key, item in self.partners.items()}
+        return replace(job, partners=partners)

@@ -1,0 +1,62 @@
+"""Files that have arrived, kept under their checksum so that none is sent or stored twice."""
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from edge_runner import store
+from edge_runner.bundles.index import SHA256_PATTERN, BundleIndex
+from edge_runner.errors import InputError
+from edge_runner.files import MIB, file_sha256, make_folder
+
+
+def object_path(sha256: str) -> Path:
+    if not re.fullmatch(SHA256_PATTERN, sha256):
+        raise InputError(f"{sha256!r} is no checksum. Pack or send the files again.")
+    return store.home() / "objects" / sha256
+
+
+def partial_path(sha256: str) -> Path:
+    return object_path(sha256).with_suffix(".partial")
+
+
+def is_whole(sha256: str) -> bool:
+    """By its content, since an edit to any of its links changes it too."""
+    return object_path(sha256).is_file() and file_sha256(object_path(sha256)) == sha256
+
+
+def check_room(sizes: Mapping[str, int]) -> None:
+    make_folder(folder := store.home() / "objects")
+    needed, free = sum(sizes.values()), shutil.disk_usage(folder).free
+    if needed > free:
+        raise InputError(
+            f"The files need {needed / MIB:,.0f} MiB, but {folder} has {free / MIB:,.0f} MiB free. "
+            "Make room, or set EDGEPATCH_HOME to a larger disk."
+        )
+
+
+def lay_out(index: BundleIndex) -> Path:
+    """Give the objects their names, in a folder of the store."""
+    folder = store.home() / "bundles" / index.files_id
+    for path, file in index.files.items():
+        link(object_path(file.sha256), folder / path)
+    return folder
+
+
+def link(source: Path, destination: Path) -> None:
+    """A second name, or a copy on a file system that has none."""
+    if destination.exists() and destination.samefile(source):
+        return
+    make_folder(destination.parent)
+    partial = destination.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        try:
+            os.link(source, partial)
+        except OSError:
+            shutil.copyfile(source, partial)
+        partial.replace(destination)
+    finally:
+        partial.unlink(missing_ok=True)

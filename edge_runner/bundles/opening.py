@@ -1,0 +1,124 @@
+"""Checks a bundle whole, and only then takes its files in."""
+
+import hashlib
+import stat
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from edge_runner.bundles import objects
+from edge_runner.bundles.index import INDEX, BundleIndex, stays_inside
+from edge_runner.bundles.stocking import stock_store
+from edge_runner.console import progress
+from edge_runner.datasets import Dataset
+from edge_runner.errors import InputError, first_line, unknown_name
+from edge_runner.files import MIB, check_file, fingerprint
+from edge_runner.job import Job, check_thresholds
+from edge_runner.protocol import Thresholds
+from edge_runner.stored import from_options, parse_stored
+
+_MAX_INDEX_BYTES = 512 * MIB
+_MAX_BUNDLE_BYTES = 2**40
+_ZIP_HEADER_BYTES = 30
+_CURE = "Copy it again, or make it again with edge-bench pack."
+
+
+def open_bundle(path: Path, *, fill_store: bool) -> tuple[Job, BundleIndex]:
+    check_file(path, _MAX_BUNDLE_BYTES)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            index = _read_index(archive, path)
+            _take_files(archive, index, path)
+    # Zip's reader raises the last three for flags and names that damage has made senseless.
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
+        raise _unreadable(path, first_line(error)) from error
+    job = index.job(objects.lay_out(index))
+    if fill_store:
+        stock_store(job)
+    return job, index
+
+
+def narrowed(
+    job: Job, builds: Sequence[str], limit: int | None, tau: float | None, gamma: float | None
+) -> Job:
+    """Some of a bundle's builds or images, or other thresholds."""
+    for name in builds:
+        if name not in job.builds and name.lower() not in job.builds:
+            raise unknown_name("build of this bundle:", name, job.builds)
+    if limit is not None and limit < 1:
+        raise InputError(f"--limit {limit} is not allowed. Give 1 or more.")
+    given = {name: value for name, value in (("tau", tau), ("gamma", gamma)) if value is not None}
+    thresholds = from_options(Thresholds, **job.thresholds.model_dump() | given)
+    check_thresholds(job.model, thresholds)
+    labels = [name if name in job.builds else name.lower() for name in builds] or list(job.builds)
+    return replace(
+        job,
+        builds={label: job.builds[label] for label in labels},
+        datasets=[_first(dataset, limit) for dataset in job.datasets],
+        thresholds=thresholds,
+    )
+
+
+def _first(dataset: Dataset, limit: int | None) -> Dataset:
+    if limit is None or limit >= len(dataset.samples):
+        return dataset
+    changes = {"selected": limit, "sha256": fingerprint([dataset.info.sha256, limit])}
+    return Dataset(dataset.info.model_copy(update=changes), dataset.samples[:limit], dataset.skipped)
+
+
+def _read_index(archive: zipfile.ZipFile, path: Path) -> BundleIndex:
+    for entry in archive.infolist():
+        if not stays_inside(entry.orig_filename.removesuffix("/")) or stat.S_ISLNK(entry.external_attr >> 16):
+            raise InputError(
+                f"The bundle {path} has an entry that leaves its folder, {entry.orig_filename!r}, so "
+                "edge-bench pack did not make it. Do not use it."
+            )
+    if INDEX not in archive.namelist() or archive.getinfo(INDEX).file_size > _MAX_INDEX_BYTES:
+        raise _unreadable(path, f"it has no usable {INDEX}")
+    return parse_stored(BundleIndex, archive.read(INDEX), f"The bundle {path}", _CURE)
+
+
+def _unreadable(path: Path, cause: str) -> InputError:
+    """A bundle begins with its index, so its first bytes tell it from other files however it ends."""
+    with path.open("rb") as file:
+        start = file.read(_ZIP_HEADER_BYTES + len(INDEX))
+    if start.endswith(INDEX.encode()) or not start:
+        return InputError(f"The bundle {path} is cut off or damaged ({cause}). {_CURE}")
+    return InputError(f"{path} is not a bundle. Make one with edge-bench pack; a model goes after --model.")
+
+
+def _take_files(archive: zipfile.ZipFile, index: BundleIndex, path: Path) -> None:
+    sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
+    for name, file in index.files.items():
+        if sizes.get(name) != file.size:
+            raise InputError(f"In the bundle {path}, {name} is missing or fails its checksum. {_CURE}")
+    missing = {file.sha256: file.size for file in index.files.values() if not objects.is_whole(file.sha256)}
+    objects.check_room(missing)
+    shelf = objects.object_path("0" * 64).parent
+    with (
+        tempfile.TemporaryDirectory(dir=shelf, prefix=".arriving-") as arriving,
+        progress("Checking the bundle", len(index.files)) as advance,
+    ):
+        for count, (name, file) in enumerate(index.files.items(), start=1):
+            if (
+                _sha256(archive, name, Path(arriving, file.sha256) if file.sha256 in missing else None)
+                != file.sha256
+            ):
+                raise InputError(f"In the bundle {path}, {name} fails its checksum. {_CURE}")
+            advance(count, "")
+        for sha256 in missing:
+            Path(arriving, sha256).replace(objects.object_path(sha256))
+
+
+def _sha256(archive: zipfile.ZipFile, name: str, keep_as: Path | None) -> str:
+    digest = hashlib.sha256()
+    with archive.open(name) as content, keep_as.open("wb") if keep_as else nullcontext() as kept:
+        while block := content.read(MIB):
+            digest.update(block)
+            if kept:
+                kept.write(block)
+    return digest.hexdigest()

@@ -1,0 +1,140 @@
+"""From a job to an index with its files, and from those to one archive."""
+
+import hashlib
+import os
+import re
+import uuid
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from edge_runner import store
+from edge_runner.builds import TORCH, Build, BuildFile
+from edge_runner.bundles.index import (
+    INDEX,
+    BundleIndex,
+    PackedBuild,
+    PackedDataset,
+    PackedFile,
+    PackedImage,
+    PackedPartner,
+)
+from edge_runner.console import progress
+from edge_runner.datasets import Sample
+from edge_runner.device_parity import compute_reference, lacks_reference
+from edge_runner.errors import BrokenBuildError, InputError
+from edge_runner.files import MIB, file_sha256, fingerprint, make_folder
+from edge_runner.job import Job
+from edge_runner.onnx_session import available_providers
+from edge_runner.reference import REFERENCE_FILE, REFERENCE_ROLE, save_reference
+
+
+@dataclass(frozen=True)
+class Shipment:
+    index: BundleIndex
+    sources: dict[str, Path]
+    """Where each of the index's files lies on this machine."""
+
+
+def shipment_of(job: Job) -> Shipment:
+    files: dict[str, PackedFile] = {}
+    sources: dict[str, Path] = {}
+
+    def add(folder: str, source: Path, sha256: str, name: str | None = None) -> str:
+        path = f"{folder}/{name or _portable(source.name)}"
+        files[path], sources[path] = PackedFile(sha256=sha256, size=source.stat().st_size), source
+        return path
+
+    def image(sample: Sample) -> PackedImage:
+        # The file keeps its name, which the split and --eot go by.
+        path = add(f"images/{sample.sha256[:12]}", sample.path, sample.sha256)
+        return PackedImage(name=sample.name, file=path, truth=sample.truth, group=sample.group)
+
+    builds = {}
+    for number, (label, build) in enumerate(job.builds.items(), start=1):
+        _check_can_travel(label, build)
+        folder, listed = f"builds/{number}-{build.manifest.build}", dict(build.manifest.files)
+        for role, file in listed.items():
+            add(folder, build.file(role), file.sha256, file.name)
+        if reference := _missing_reference(build, job):
+            listed[REFERENCE_ROLE] = BuildFile(name=REFERENCE_FILE, sha256=file_sha256(reference))
+            add(folder, reference, listed[REFERENCE_ROLE].sha256, REFERENCE_FILE)
+        builds[label] = PackedBuild(
+            folder=folder, manifest=build.manifest.model_copy(update={"files": listed})
+        )
+    patches = {
+        label: add(f"patches/{number}", path, file_sha256(path))
+        for number, (label, path) in enumerate(job.patch_files.items(), start=1)
+    }
+    datasets = [
+        PackedDataset(info=item.info, images=list(map(image, item.samples)), skipped=item.skipped)
+        for item in job.datasets
+    ]
+    partners = {key: PackedPartner(image=image(p.sample), sheet=p.sheet) for key, p in job.partners.items()}
+    index = BundleIndex(
+        files=files,
+        builds=builds,
+        patches=patches,
+        datasets=datasets,
+        partners=partners,
+        staging=job.staging,
+        thresholds=job.thresholds,
+    )
+    return Shipment(index, sources)
+
+
+def write_bundle(shipment: Shipment, path: Path) -> None:
+    """A plain zip archive, whose bytes depend on its content alone. Weights and photographs hardly shrink."""
+    make_folder(path.parent)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            with zipfile.ZipFile(file, "w") as archive, progress("Packing", len(shipment.sources)) as advance:
+                archive.writestr(zipfile.ZipInfo(INDEX), shipment.index.model_dump_json(indent=1))
+                for count, (name, source) in enumerate(shipment.sources.items(), start=1):
+                    _add(archive, name, source, shipment.index.files[name])
+                    advance(count, "")
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _add(archive: zipfile.ZipFile, name: str, source: Path, expected: PackedFile) -> None:
+    entry, digest = zipfile.ZipInfo(name), hashlib.sha256()
+    entry.file_size = expected.size
+    with source.open("rb") as content, archive.open(entry, "w") as packed:
+        while block := content.read(MIB):
+            digest.update(block)
+            packed.write(block)
+    if digest.hexdigest() != expected.sha256:
+        raise InputError(f"{source} changed while it was being packed. Repeat the command.")
+
+
+def _portable(name: str) -> str:
+    return re.sub(r"[\\\ud800-\udfff]", "_", name)
+
+
+def _check_can_travel(label: str, build: Build) -> None:
+    if build.manifest.runtime == TORCH:
+        raise InputError(
+            f"The torch build of {build.manifest.model.name} cannot go to a board, whose runner has no "
+            "PyTorch. Choose an exported --build, or measure it on this machine."
+        )
+    if (parity := build.manifest.parity) and build.manifest.is_broken:
+        raise BrokenBuildError(
+            f"The build {label} is broken: {parity.reason}. Export it again, or leave it out."
+        )
+
+
+def _missing_reference(build: Build, job: Job) -> Path | None:
+    """It is kept, so that a repeated command ships the very same files and the board can resume."""
+    if not lacks_reference(build) or not available_providers() or not (frames := job.first_frames()):
+        return None
+    inputs = [file.sha256 for file in build.manifest.files.values()]
+    inputs += [hashlib.sha256(frame.tobytes()).hexdigest() for frame in frames]
+    path = store.home() / "references" / f"{fingerprint(inputs)[:16]}.npz"
+    if not path.is_file():
+        save_reference(path, compute_reference(build, frames))
+    return path

@@ -1,0 +1,1 @@
+"""`edge-run --doctor`: what this machine lacks for a run, and the fix for each fault."""

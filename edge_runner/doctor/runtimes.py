@@ -1,0 +1,185 @@
+"""Checks of the runtimes. Each is loaded in a process of its own, since a wrong build of one may crash."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from edge_devices.board import is_jetson, l4t_version
+from edge_devices.system import read
+from edge_runner.builds import ONNX_BUILDS, load_build
+from edge_runner.device_parity import check_on_device
+from edge_runner.doctor.findings import Finding, Status, finding
+from edge_runner.doctor.language_model import logit_error
+from edge_runner.errors import EdgePatchError, has_extra
+from edge_runner.onnx_session import CUDA_PROVIDER, TENSORRT_PROVIDER, available_providers
+from edge_runner.profiles import find_profile, uses_gpu
+from edge_runner.reference import REFERENCE_ROLE, load_reference
+from edge_runner.runtimes.isolated import IsolatedRuntime, call_isolated
+from edge_runner.targets import Target
+
+SELF_TEST_BUILDS = Path(__file__).with_name("builds")
+
+_CUDA_OF_L4T = {"36.2": "12.2", "36.3": "12.2", "36": "12.6", "38": "13.0", "39": "13.2"}
+_MAX_LOGIT_ERROR = 0.02
+_SEE_SYSTEM_PACKAGES = (
+    "sudo apt install python3-libnvinfer, and make the environment with the system's Python: "
+    "/usr/bin/python3 -m venv --system-site-packages ~/edgepatch"
+)
+_JETSON_ONNXRUNTIME = (
+    "pip uninstall onnxruntime, then install the onnxruntime-gpu wheel that the Jetson AI Lab's index has "
+    "for your JetPack (PyPI's is not built for a Jetson); on JetPack 6 also run pip install 'numpy<2'"
+)
+
+
+def check_runtimes(target: Target) -> Iterator[Finding]:
+    profile = target.profile
+    wants_tensorrt = profile.detector_runtime == "tensorrt"
+    if wants_tensorrt or (uses_gpu(profile) and find_spec("tensorrt")):
+        yield from _tensorrt(target, "fault" if wants_tensorrt else "note")
+    yield from _onnxruntime(target, "note" if wants_tensorrt else "fault")
+    yield from _llama_cpp(target)
+
+
+def _tensorrt(target: Target, severity: Status) -> Iterator[Finding]:
+    install = _SEE_SYSTEM_PACKAGES if is_jetson() else "pip install tensorrt"
+    cuda = _cuda_version()
+    bindings = f"pip install 'cuda-python=={cuda}.*'" if cuda else "pip install cuda-python"
+    found = [
+        _probe("TensorRT", _tensorrt_version, severity, install),
+        _probe(
+            "GPU", _gpu_name, severity, f"{bindings}; and your user must be in the groups video and render"
+        ),
+    ]
+    yield from found
+    if all(item["status"] == "ok" for item in found):
+        yield from _self_tests("TensorRT", replace(target, profile=find_profile(target.profile, "tensorrt")))
+
+
+def _onnxruntime(target: Target, severity: Status) -> Iterator[Finding]:
+    on_gpu = uses_gpu(target.profile)
+    gpu_install = (
+        _JETSON_ONNXRUNTIME if is_jetson() else "pip uninstall onnxruntime; pip install onnxruntime-gpu"
+    )
+    install = gpu_install if on_gpu else "pip install onnxruntime"
+    yield (found := _probe("ONNX Runtime", _onnxruntime_version, severity, install))
+    if found["status"] != "ok":
+        return
+    if not on_gpu:
+        yield from _self_tests("ONNX Runtime, CPU", target)
+        return
+    providers = call_isolated(available_providers)
+    for provider, runtime in (
+        (CUDA_PROVIDER, "onnxruntime-cuda"),
+        (TENSORRT_PROVIDER, "onnxruntime-tensorrt"),
+    ):
+        is_needed = severity == "fault" and provider == target.profile.onnx_provider
+        if provider not in providers:
+            if is_needed or provider == CUDA_PROVIDER:
+                detail = f"this ONNX Runtime has no {provider}"
+                yield finding(runtime, "fault" if is_needed else "note", detail, install)
+            continue
+        # PyPI's wheel lists the TensorRT provider even where TensorRT is not installed.
+        if is_needed or provider == CUDA_PROVIDER or find_spec("tensorrt"):
+            yield from _self_tests(runtime, replace(target, profile=find_profile(target.profile, runtime)))
+
+
+def _llama_cpp(target: Target) -> Iterator[Finding]:
+    profile = target.profile
+    install = 'pip install ".[gguf]" in the EdgePatch checkout'
+    if profile.gpu_offload:
+        architecture = profile.cuda_architecture or "native"
+        install = (
+            "PATH=/usr/local/cuda/bin:$PATH "
+            f'CMAKE_ARGS="-DGGML_CUDA=on -DCMAKE_CUDA_ARCHITECTURES={architecture}" pip install '
+            f"--force-reinstall --no-deps --no-cache-dir 'llama-cpp-python>=0.3.38,<0.4'; then {install}"
+        )
+    if not has_extra("gguf"):
+        yield finding("llama.cpp", "note", "not installed; only vision-language models need it", install)
+        return
+    yield (found := _probe("llama.cpp", _llama_version, "fault", install))
+    if found["status"] != "ok":
+        return
+    if profile.gpu_offload and not call_isolated(_llama_has_gpu):
+        yield finding("GPU offload", "fault", "this llama.cpp was compiled without CUDA", install)
+        return
+    check = f"Self-test of llama.cpp, {'GPU' if profile.gpu_offload else 'CPU'}"
+    try:
+        error = call_isolated(logit_error, profile.gpu_offload)
+    except EdgePatchError as failure:
+        yield finding(check, "failed", str(failure), install)
+    else:
+        is_right = error <= _MAX_LOGIT_ERROR
+        detail = f"a one-layer model's logits differ from NumPy's by {error:.1e}"
+        yield finding(check, "ok" if is_right else "failed", detail, None if is_right else install)
+
+
+def _self_tests(runtime_name: str, target: Target) -> Iterator[Finding]:
+    """A tiny detector in each precision, taken through the very path of a run."""
+    for precision in ONNX_BUILDS:
+        check, build = f"Self-test of {runtime_name}, {precision}", load_build(SELF_TEST_BUILDS / precision)
+        fix = f"do not measure {precision} builds with it; reinstall it, or choose another --runtime"
+        try:
+            with IsolatedRuntime(build, target) as runtime:
+                parity = check_on_device(build, runtime, load_reference(build.file(REFERENCE_ROLE)))
+                graph = {True: ", as a CUDA graph", False: ", without a CUDA graph", None: ""}[
+                    runtime.describe().get("cuda_graph")
+                ]
+        except EdgePatchError as error:
+            yield finding(check, "failed", str(error), fix)
+            continue
+        if parity.verdict == "broken":
+            yield finding(check, "failed", parity.reason, fix)
+        else:
+            gap = parity.figures["max_score_difference"]
+            yield finding(check, "ok", f"scores within {gap:.1e} of the host's{graph}")
+
+
+def _probe(check: str, describe: Callable[[], str], severity: Status, fix: str) -> Finding:
+    try:
+        return finding(check, "ok", call_isolated(describe))
+    except EdgePatchError as error:
+        # The rest of such a message sends the reader here.
+        cause = str(error).removeprefix("the runtime raised ").split(". ")[0]
+        return finding(check, severity, cause, fix)
+
+
+def _cuda_version() -> str | None:
+    with suppress(ValueError, KeyError, TypeError):
+        return ".".join(
+            json.loads(read("usr/local/cuda/version.json") or "")["cuda"]["version"].split(".")[:2]
+        )
+    numbers = (l4t_version() or "").split(".")
+    return _CUDA_OF_L4T.get(".".join(numbers[:2])) or _CUDA_OF_L4T.get(numbers[0])
+
+
+def _tensorrt_version() -> str:
+    from edge_runner.runtimes.trt.library import tensorrt
+
+    return str(tensorrt().__version__)
+
+
+def _gpu_name() -> str:
+    from edge_runner.runtimes.trt.cuda import first_gpu
+
+    gpu = first_gpu()
+    return f"{gpu.name}, compute capability {gpu.capability}"
+
+
+def _onnxruntime_version() -> str:
+    return str(import_module("onnxruntime").__version__)
+
+
+def _llama_version() -> str:
+    return f"llama-cpp-python {import_module('llama_cpp').__version__}"
+
+
+def _llama_has_gpu() -> bool:
+    from edge_runner.runtimes.libmtmd import capture_log, llama
+
+    capture_log()
+    llama.llama_backend_init()
+    return bool(llama.llama_supports_gpu_offload())

@@ -1,0 +1,50 @@
+"""Runs a job on this machine: records, then the summary and the report."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from edge_devices.monitor import Sensors
+from edge_runner import store
+from edge_runner.errors import InputError
+from edge_runner.files import PathLike, absolute, sole_writer, to_json, write_atomically
+from edge_runner.job import Job
+from edge_runner.recorder import Recorder
+from edge_runner.report.gallery import failure_gallery
+from edge_runner.report.page import render_report
+from edge_runner.run_folder import REPORT, SUMMARY, RunPlan, claim_folder
+from edge_runner.summary import grade_records, summarise
+from edge_runner.targets import Target
+
+
+def results_folder(job: Job, plan: RunPlan, out: PathLike | None) -> Path:
+    return store.run_folder(job.model, plan.id) if out is None else absolute(out)
+
+
+def execute(job: Job, target: Target, out: PathLike | None, overwrite: bool) -> dict[str, Any]:
+    plan, stage = job.plan(target.describe()), job.stage()
+    targets = {label: target.for_build(build) for label, build in job.builds.items()}
+    folder = results_folder(job, plan, out)
+    with sole_writer(folder / ".lock", folder):
+        with closing(Sensors(target.profile.power_rails)) as sensors:
+            recorder = Recorder(folder, claim_folder(folder, plan, overwrite), job, sensors)
+            for label in job.builds:
+                recorder.record(label, targets[label])
+        _check_something_was_read(recorder.plan)
+        graded = grade_records(folder, recorder.plan, job.thresholds)
+        summary = summarise(recorder.plan, graded, job.thresholds)
+        write_atomically(folder / SUMMARY, to_json(summary))
+        gallery = failure_gallery(summary, graded, job.samples, stage)
+        write_atomically(folder / REPORT, render_report(summary, job.patches, gallery))
+    return {**summary, "folder": str(folder)}
+
+
+def _check_something_was_read(plan: RunPlan) -> None:
+    """A file that is cut off has a good header, so this shows only after decoding."""
+    for dataset in plan.datasets:
+        skipped = [skip for skip in plan.skipped if skip.dataset == dataset.name]
+        if len(skipped) == dataset.selected + dataset.unreadable:
+            raise InputError(
+                f"No image of {dataset.name} can be read; for {skipped[-1].image}, {skipped[-1].reason}. "
+                "Copy the dataset again."
+            )

@@ -1,0 +1,122 @@
+"""The board's side, `edge-run --serve`: it answers one host over ssh's stdin and stdout."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from edge_runner.bundles import objects
+from edge_runner.doctor.examination import examine
+from edge_runner.errors import EdgePatchError, InputError, first_line
+from edge_runner.files import file_sha256
+from edge_runner.remote.wire import GREETING, PROTOCOL, Message, TargetChoice, receive, send
+from edge_runner.remote.worker import Worker
+from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY
+from edge_runner.targets import resolve_target, this_machine
+
+Answer = tuple[Message, bytes]
+
+
+def serve() -> None:
+    # Libraries print to stdout, which here is the line to the host.
+    to_host = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    to_host.write(b"\n%s%d\n" % (GREETING, PROTOCOL))
+    to_host.flush()
+    unreported: Message | None = None
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            request, payload = receive(sys.stdin.buffer)
+            verb = request.pop("verb")
+            answer, content = _answer(_VERBS[verb], payload, request)
+            if verb == "put":
+                # The host does not wait for these, so a failure is told with the next answer.
+                unreported = unreported or answer or None
+            else:
+                send(to_host, unreported or answer, content)
+                unreported = None
+
+
+def _answer(handle: Callable[..., Answer], payload: bytes, request: Message) -> Answer:
+    try:
+        return handle(payload, **request)
+    except EdgePatchError as error:
+        return {"error": str(error), "exit_code": error.exit_code}, b""
+    except OSError as error:
+        return {
+            "error": f"{first_line(error)}. Check its store's permissions and free space.",
+            "exit_code": 2,
+        }, b""
+
+
+def _target(payload: bytes) -> Answer:
+    choice = TargetChoice.model_validate_json(payload)
+    target = resolve_target(choice.device, choice.threads, choice.runtime)
+    return {"profile": asdict(target.profile), "device": target.describe(), "machine": this_machine()}, b""
+
+
+def _doctor(payload: bytes) -> Answer:
+    choice = TargetChoice.model_validate_json(payload)
+    return {"findings": examine(choice.device, choice.runtime)}, b""
+
+
+def _missing(_: bytes, sizes: dict[str, int]) -> Answer:
+    """For each file that is not here whole, the byte from which it is needed."""
+    offsets = {}
+    for sha256, size in sizes.items():
+        partial = objects.partial_path(sha256)
+        if partial.is_file() and partial.stat().st_size >= size:
+            if file_sha256(partial) == sha256:
+                partial.replace(objects.object_path(sha256))
+                continue
+            partial.unlink()
+        if not objects.is_whole(sha256):
+            offsets[sha256] = partial.stat().st_size if partial.is_file() else 0
+    objects.check_room({sha256: sizes[sha256] - offset for sha256, offset in offsets.items()})
+    return {"offsets": offsets}, b""
+
+
+def _put(payload: bytes, sha256: str, offset: int) -> Answer:
+    # At its place rather than at the end, as a connection that has not yet died may write the same bytes.
+    with os.fdopen(os.open(objects.partial_path(sha256), os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
+        file.seek(offset)
+        file.write(payload)
+    return {}, b""
+
+
+def _start(payload: bytes, attempt: str, overwrite: bool) -> Answer:
+    worker = Worker(hashlib.sha256(payload).hexdigest()[:16])
+    worker.start(payload, attempt, overwrite)
+    return {"job": worker.id}, b""
+
+
+def _follow(_: bytes, job: str, offset: int) -> Answer:
+    text, offset, is_done = Worker(job).follow(offset)
+    return {"offset": offset, "is_done": is_done}, text
+
+
+def _stop(_: bytes, job: str) -> Answer:
+    Worker(job).stop()
+    return {}, b""
+
+
+def _fetch(_: bytes, job: str, name: str) -> Answer:
+    if name not in (PLAN, RECORDS, REPORT, SUMMARY):
+        raise InputError(f"{name} is no file of a run. Install the same version of EdgePatch on both.")
+    content = (Worker(job).results() / name).read_bytes()
+    return {"sha256": hashlib.sha256(content).hexdigest()}, content
+
+
+_VERBS: dict[str, Callable[..., Any]] = {
+    "target": _target,
+    "doctor": _doctor,
+    "missing": _missing,
+    "put": _put,
+    "start": _start,
+    "follow": _follow,
+    "stop": _stop,
+    "fetch": _fetch,
+}

@@ -1,0 +1,47 @@
+"""What host and board say to each other: a line of JSON, then as many raw bytes as it announces.
+
+Nothing that a user typed passes through the board's shell, and nothing is pickled.
+"""
+
+import json
+from typing import IO, Any
+
+from edge_devices.profile import Profile
+from edge_runner.bundles.index import BundleIndex
+from edge_runner.stored import Data
+
+PROTOCOL = 1
+GREETING = b"edgepatch board, protocol "
+CHUNK_BYTES = 4 * 2**20
+
+Message = dict[str, Any]
+
+
+class TargetChoice(Data):
+    device: str | Profile
+    runtime: str | None
+    threads: int | None
+
+
+class Order(Data):
+    """A job for the board. Its files have been sent."""
+
+    index: BundleIndex
+    target: TargetChoice
+
+
+def send(stream: IO[bytes], message: Message, payload: bytes = b"") -> None:
+    stream.write(json.dumps({**message, "bytes": len(payload)}).encode() + b"\n" + payload)
+    stream.flush()
+
+
+def receive(stream: IO[bytes]) -> tuple[Message, bytes]:
+    """Raises EOFError where the other side is gone."""
+    line = stream.readline()
+    if not line.endswith(b"\n"):
+        raise EOFError
+    message = json.loads(line)
+    payload = stream.read(size := message.pop("bytes"))
+    if len(payload) < size:
+        raise EOFError
+    return message, payload

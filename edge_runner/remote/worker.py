@@ -1,0 +1,121 @@
+"""A job's process on the board. It outlives the connection, so a dropped one costs no work."""
+
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from edge_runner import store
+from edge_runner.bundles import objects
+from edge_runner.bundles.stocking import stock_store
+from edge_runner.console import show_notices
+from edge_runner.errors import EdgePatchError, InputError, first_line
+from edge_runner.execution import execute
+from edge_runner.files import make_folder, write_atomically
+from edge_runner.remote.wire import Order
+from edge_runner.targets import resolve_target
+
+_CHILD = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import work; work(*sys.argv[1:3])"
+_POLL_SECONDS = 0.1
+_POLLS_PER_ANSWER = 20
+
+
+class Worker:
+    def __init__(self, job_id: str) -> None:
+        self.id = store.slug(job_id)
+        self._folder = folder = store.home() / "jobs" / self.id
+        self.order, self.outcome = folder / "order.json", folder / "outcome.json"
+        self._log, self._attempt, self._pid = folder / "log", folder / "attempt", folder / "pid"
+
+    def start(self, order: bytes, attempt: str, overwrite: bool) -> None:
+        """A job that is running is left to run. `attempt` is the same each time that one command asks."""
+        make_folder(self._folder)
+        is_repeat = self._attempt.is_file() and self._attempt.read_text() == attempt
+        if overwrite and not is_repeat:
+            self.stop()
+        with (self._folder / "lock").open("w") as lock:
+            # The job inherits the lock, which then lasts exactly as long as it does.
+            if not _take(lock.fileno()) or (is_repeat and self.outcome.is_file()):
+                write_atomically(self._attempt, attempt)
+                return
+            self.outcome.unlink(missing_ok=True)
+            write_atomically(self.order, order)
+            mode = "overwrite" if overwrite and not is_repeat else "resume"
+            with self._log.open("ab" if is_repeat else "wb") as log:
+                process = subprocess.Popen(
+                    [sys.executable, "-c", _CHILD, self.id, mode, *sys.path],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[lock.fileno()],
+                    start_new_session=True,
+                )
+            write_atomically(self._pid, str(process.pid))
+            write_atomically(self._attempt, attempt)
+
+    def follow(self, offset: int) -> tuple[bytes, int, bool]:
+        """The log's whole lines from `offset`, where they end, and whether the job has."""
+        for _ in range(_POLLS_PER_ANSWER):
+            is_done = not self._is_running()
+            with self._log.open("rb") as log:
+                log.seek(offset)
+                text = log.read()
+            text = text if is_done else text[: text.rfind(b"\n") + 1]
+            if text or is_done:
+                break
+            time.sleep(_POLL_SECONDS)
+        return text, offset + len(text), is_done
+
+    def stop(self) -> None:
+        if self._is_running():
+            os.killpg(int(self._pid.read_text()), signal.SIGKILL)
+        while self._is_running():
+            time.sleep(_POLL_SECONDS)
+
+    def results(self) -> Path:
+        if not self.outcome.is_file():
+            raise EdgePatchError(
+                "The run ended before it was finished, as it does when the board runs out of memory. Its "
+                "records are kept: repeat the command to go on."
+            )
+        outcome = json.loads(self.outcome.read_text())
+        if "error" in outcome:
+            raise (InputError if outcome["exit_code"] == InputError.exit_code else EdgePatchError)(
+                outcome["error"]
+            )
+        return Path(outcome["folder"])
+
+    def _is_running(self) -> bool:
+        with (self._folder / "lock").open("w") as lock:
+            return not _take(lock.fileno(), fcntl.LOCK_SH)
+
+
+def _take(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def work(job_id: str, mode: str) -> None:
+    show_notices()
+    worker = Worker(job_id)
+    order = Order.model_validate_json(worker.order.read_bytes())
+    try:
+        target = resolve_target(order.target.device, order.target.threads, order.target.runtime)
+        job = order.index.job(objects.lay_out(order.index))
+        stock_store(job)
+        outcome = {"folder": execute(job, target, None, mode == "overwrite")["folder"]}
+    except EdgePatchError as error:
+        outcome = {"error": str(error), "exit_code": error.exit_code}
+    except OSError as error:
+        outcome = {
+            "error": f"{first_line(error)}. Check its store's permissions and free space.",
+            "exit_code": 2,
+        }
+    write_atomically(worker.outcome, json.dumps(outcome))

@@ -1,0 +1,87 @@
+"""Turns an ONNX graph into an engine. The graph alone says which precision each layer has."""
+
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from edge_runner.errors import RuntimeFailedError
+from edge_runner.files import MIB, write_atomically
+from edge_runner.runtimes.trt.library import logger, take_error, tensorrt
+
+_MAX_WORKSPACE_BYTES = 4096 * MIB
+
+
+def build_plan(graph: Path, precision: str, size: int, timing_cache: Path) -> bytes:
+    trt = tensorrt()
+    builder = trt.Builder(logger())
+    flags = trt.NetworkDefinitionCreationFlag
+    follows_types = hasattr(flags, "STRONGLY_TYPED")
+    network = builder.create_network(
+        1 << int(flags.STRONGLY_TYPED if follows_types else flags.EXPLICIT_BATCH)
+    )
+    parser = trt.OnnxParser(network, logger())
+    if not parser.parse_from_file(str(graph)):
+        reason = parser.get_error(0).desc() if parser.num_errors else take_error()
+        raise RuntimeFailedError(
+            f"TensorRT {trt.__version__} cannot read the graph ({' '.join(reason.split())[:400]}). Export it "
+            "with edge-export --device jetson-orin, or pass --runtime onnxruntime-cuda"
+        )
+
+    config = builder.create_builder_config()
+    # On a Jetson the workspace comes out of the same memory as everything else.
+    workspace = min(_MAX_WORKSPACE_BYTES, psutil.virtual_memory().available // 2)
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace)
+    config.clear_flag(trt.BuilderFlag.TF32)
+    if not follows_types:
+        _allow_the_graphs_types(network, config, precision)
+    image = network.get_input(0)
+    if any(side < 0 for side in image.shape):
+        shapes = builder.create_optimization_profile()
+        shapes.set_shape(image.name, *[(1, 3, size, size)] * 3)
+        config.add_optimization_profile(shapes)
+    timings = _attach_timings(config, timing_cache)
+
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise RuntimeFailedError(f"TensorRT {trt.__version__} cannot build an engine ({take_error()})")
+    write_atomically(timing_cache, bytes(timings.serialize()))
+    return bytes(plan)
+
+
+def _allow_the_graphs_types(network: Any, config: Any, precision: str) -> None:
+    """TensorRT 8.6 uses a type only where a flag allows it, and then wherever it likes."""
+    trt = tensorrt()
+    if precision == "int8":
+        config.set_flag(trt.BuilderFlag.INT8)
+    if precision != "fp16":
+        return
+    config.set_flag(trt.BuilderFlag.FP16)
+    layers = [network.get_layer(index) for index in range(network.num_layers)]
+    if not any(trt.DataType.HALF in _types(layer) for layer in layers):
+        return
+    # The layers that the graph keeps in FP32 are those that overflow or lose the boxes' pixels.
+    config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
+    for layer in layers:
+        if _types(layer) == {trt.DataType.FLOAT}:
+            layer.precision = trt.DataType.FLOAT
+            for index in range(layer.num_outputs):
+                layer.set_output_type(index, trt.DataType.FLOAT)
+
+
+def _types(layer: Any) -> set[Any]:
+    tensors = [
+        *map(layer.get_input, range(layer.num_inputs)),
+        *map(layer.get_output, range(layer.num_outputs)),
+    ]
+    return {tensor.dtype for tensor in tensors if tensor is not None}
+
+
+def _attach_timings(config: Any, path: Path) -> Any:
+    """A cache that is damaged, or is another GPU's, is started afresh."""
+    timings = config.create_timing_cache(path.read_bytes() if path.is_file() else b"")
+    if timings is None or not config.set_timing_cache(timings, False):
+        take_error()
+        timings = config.create_timing_cache(b"")
+        config.set_timing_cache(timings, False)
+    return timings

@@ -1,0 +1,73 @@
+"""Engines are built at first use, and kept by graph, GPU and TensorRT version."""
+
+import hashlib
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+from edge_runner import store
+from edge_runner.builds import Build
+from edge_runner.errors import InputError, RuntimeFailedError
+from edge_runner.files import fingerprint, make_folder, write_atomically
+from edge_runner.reference import REFERENCE_ROLE
+from edge_runner.runtimes.trt.builder import build_plan
+from edge_runner.runtimes.trt.cuda import first_gpu
+from edge_runner.runtimes.trt.engine import Engine, RefusedPlanError, split_prefix
+from edge_runner.runtimes.trt.library import tensorrt
+
+# Raise it whenever the builder's settings change.
+_SETTINGS_VERSION = 1
+
+
+def cached_engine(build: Build) -> tuple[Engine, Path, bool]:
+    """The engine, its file, and whether it had to be built."""
+    manifest, folder = build.manifest, _folder()
+    hashes = sorted(file.sha256 for role, file in manifest.files.items() if role != REFERENCE_ROLE)
+    key = fingerprint([hashes, manifest.model.size, _SETTINGS_VERSION])[:16]
+    path = folder / f"{key}-{manifest.build}.engine"
+    checksum = path.with_suffix(".sha256")
+    make_folder(folder)
+    with FileLock(folder / ".lock"):
+        if path.is_file():
+            plan = path.read_bytes()
+            try:
+                # TensorRT does not notice every change to the weights in a plan.
+                if not checksum.is_file() or checksum.read_bytes() != _sha256(plan):
+                    raise RefusedPlanError("it is cut off or changed")
+                return Engine(plan, manifest.model.size, str(build.file())), path, False
+            except RefusedPlanError as error:
+                print(f"The cached engine {path} cannot be used: {error}.", file=sys.stderr)
+        print(
+            f"Building the {manifest.build} engine for this GPU, once. It can take minutes.", file=sys.stderr
+        )
+        plan = build_plan(build.file(), manifest.build, manifest.model.size, folder / "timing.cache")
+        write_atomically(path, plan)
+        write_atomically(checksum, _sha256(plan))
+    try:
+        return Engine(plan, manifest.model.size, str(build.file())), path, True
+    except RefusedPlanError as error:
+        raise RuntimeFailedError(f"TensorRT cannot load the engine that it built ({error})") from error
+
+
+def own_engine(path: Path, size: int) -> Engine:
+    """A user's engine has no graph behind it, so it cannot be built again."""
+    version, gpu = tensorrt().__version__, first_gpu()
+    content = path.read_bytes()
+    try:
+        return Engine(content[split_prefix(content)[1] :], size, str(path))
+    except RefusedPlanError as error:
+        raise InputError(
+            f"TensorRT {version} on {gpu.name} (compute capability {gpu.capability}) refuses {path}: "
+            f"{error}. An engine runs only whole, and on the GPU and TensorRT version that built it. Build "
+            "it again here, or give its ONNX file as --model."
+        ) from error
+
+
+def _folder() -> Path:
+    version, gpu = tensorrt().__version__, first_gpu()
+    return store.engines_folder(f"{gpu.name}-sm{gpu.capability}x{gpu.multiprocessors}-tensorrt{version}")
+
+
+def _sha256(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()

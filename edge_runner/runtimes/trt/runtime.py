@@ -1,0 +1,63 @@
+"""The TensorRT runtime, for ONNX builds and for users' own engines."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from edge_runner.builds import Build
+from edge_runner.errors import InputError
+from edge_runner.files import file_sha256
+from edge_runner.heads import Floats
+from edge_runner.images import Pixels
+from edge_runner.profiles import uses_gpu
+from edge_runner.runtimes.base import GPU_WARM_UP_FRAMES, TENSORRT, DetectorRuntime
+from edge_runner.runtimes.trt.cache import cached_engine, own_engine
+from edge_runner.runtimes.trt.cuda import first_gpu
+from edge_runner.runtimes.trt.library import tensorrt
+from edge_runner.targets import Target
+
+
+class TensorRtRuntime(DetectorRuntime):
+    warm_up_frames = GPU_WARM_UP_FRAMES
+
+    def __init__(self, build: Build, target: Target) -> None:
+        super().__init__(build.manifest.model, build.head)
+        if not uses_gpu(target.profile):
+            raise InputError(
+                f"{build.file()} runs on a GPU, but the device is {target.profile.name}. "
+                "Pass --device cuda or a Jetson's name."
+            )
+        if build.manifest.runtime == TENSORRT:
+            self._path, self._engine = build.file(), own_engine(build.file(), self.model.size)
+        else:
+            self._engine, self._path, self.has_compiled = cached_engine(build)
+
+    def preprocess(self, frame: Pixels) -> Any:
+        np.divide(frame.transpose(2, 0, 1), np.float32(255), out=self._engine.input[0], dtype=np.float32)
+
+    def infer(self, batch: Any) -> Sequence[Floats]:
+        outputs = self._engine.run()
+        if self.head.layout == "boxes-scores":
+            return [outputs["boxes"], outputs["scores"]]
+        return [detection_table(outputs)]
+
+    def describe(self) -> dict[str, Any]:
+        gpu = first_gpu()
+        return {
+            "name": "tensorrt",
+            "version": tensorrt().__version__,
+            "gpu": gpu.name,
+            "compute_capability": gpu.capability,
+            "cuda_graph": self._engine.uses_cuda_graph,
+            # Two engines of one graph may use other kernels, so their records are not mixed.
+            "engine_sha256": file_sha256(self._path)[:16],
+        }
+
+    def close(self) -> None:
+        self._engine.close()
+
+
+def detection_table(outputs: dict[str, Floats]) -> Floats:
+    """An engine may list a segmentation model's masks ahead of its boxes."""
+    return min(outputs.values(), key=lambda output: output.ndim != 3)

@@ -1,0 +1,85 @@
+import json
+
+import pytest
+
+from edge_devices.monitor import Observation
+from edge_runner import InputError, measure, rescore
+from edge_runner.telemetry import Sitting, energy_figures, latency_conditions, telemetry_figures
+from tests.support import boards
+
+
+def sitting(frames=100, seconds=10.0, watts=12.0, **seen):
+    power = {"seconds": seconds, "powered_seconds": seconds, "joules": watts * seconds, "peak_w": watts}
+    observation = Observation("sysfs", ("VDD_IN",), None, True, **power, **seen)
+    return Sitting(
+        observation=observation, frames=frames, busy_seconds=4, idle_w=5, ram_before_mb=900, advice=[]
+    )
+
+
+def test_energy_pools_the_sittings_of_a_resumed_run():
+    figures = energy_figures([sitting(), sitting(frames=300, seconds=30, watts=8)])
+    assert (figures["joules_per_image"], figures["mean_w"], figures["peak_w"]) == (0.9, 9, 12)
+    assert (figures["joules_per_image_above_idle"], figures["idle_w"], figures["busy_share"]) == (0.4, 5, 0.2)
+    assert energy_figures([sitting(seconds=0.3)])["joules_per_image"] is None
+
+
+@pytest.mark.parametrize(
+    ("samples", "signs", "verdict"),
+    [(64, [], "valid"), (63, [], "too few samples"), (9000, ["hot"], "throttled"), (64, None, "valid")],
+)
+def test_the_verdict_on_a_latency(samples, signs, verdict):
+    telemetry = telemetry_figures([sitting(throttle_signs=signs), sitting()])
+    judged = latency_conditions(samples, {"power_mode": "25W"}, telemetry)
+    assert (judged["verdict"], judged["conditions"]["power_mode"]) == (verdict, "25W")
+    assert judged["conditions"]["throttled"] == (None if signs is None else bool(signs))
+
+
+def test_a_run_carries_its_boards_conditions_and_is_not_resumed_under_others(
+    toy, figures, tmp_path, monkeypatch
+):
+    from edge_runner import recorder
+
+    monkeypatch.setenv("EDGEPATCH_SYSROOT", str(root := boards.orin_nano(tmp_path / "root")))
+    monkeypatch.setattr("edge_runner.telemetry._MIN_POWERED_SECONDS", 1e-6)
+    append, check = recorder.append_record, recorder.reference_for
+
+    def load_the_board(*arguments):
+        boards.write_tree(root, boards.rail_files({"VDD_IN": (5000, 3000)}) | boards.memory_in_use(4000))
+        return check(*arguments)
+
+    def trip_the_alarm(*arguments):
+        boards.write_tree(root, {boards.OVER_CURRENT: 4})
+        append(*arguments)
+
+    monkeypatch.setattr(recorder, "reference_for", load_the_board)
+    monkeypatch.setattr(recorder, "append_record", trip_the_alarm)
+    (run,) = measure(toy, data=figures, out=tmp_path / "run")["runs"]
+    assert (run["energy"]["mean_w"], run["energy"]["idle_w"], run["energy"]["rails"]) == (15, 8, ["VDD_IN"])
+    assert (run["peak_memory_mb"], run["telemetry"]["shared_memory_mb"]) == (2500, 4000)
+    assert (
+        run["latency_ms"]["verdict"] == run["latency_ms"]["by_condition"]["clean"]["verdict"] == "throttled"
+    )
+    conditions = run["latency_ms"]["conditions"]
+    assert (conditions["power_mode"], conditions["l4t"], conditions["temperature_c"]) == (
+        "15W",
+        "36.4.3",
+        53.5,
+    )
+    assert run["simulated"]
+    assert "SIMULATED: throttled" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    assert any("sudo nvpmodel -m 2" in warning for warning in run["warnings"])
+    assert json.loads(json.dumps(rescore(tmp_path / "run")["runs"])) == json.loads(json.dumps([run]))
+
+    boards.write_tree(root, {"var/lib/nvpmodel/status": "pmode:0002"})
+    with pytest.raises(InputError, match="what differs: device"):
+        measure(toy, data=figures, out=tmp_path / "run")
+
+
+def test_an_absent_sensor_is_null_with_a_reason(toy, figures, tmp_path, monkeypatch):
+    monkeypatch.setenv("EDGEPATCH_SYSROOT", str(tmp_path))
+    (run,) = measure(toy, data=figures, limit=2)["runs"]
+    assert not any(value is not None for key, value in run["energy"].items() if key != "rails")
+    assert "no power sensor" in run["not_measured"]["energy"]
+    for key in ("temperature_c", "gpu_mhz", "cpu_mhz", "clocks_pinned", "throttled", "shared_memory_mb"):
+        assert run["telemetry"][key] is None
+        assert run["not_measured"][f"telemetry.{key}"]
