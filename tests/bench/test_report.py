@@ -61,7 +61,7 @@ def test_sweeps_run_no_inference_and_equal_fresh_runs(toy, figures, tmp_path, re
         counts = {"Clean hits": "clean_hits", "Gray hits": "gray_hits"}
         if run["casr"] is not None:
             counts |= {"cASR": "misses", "Omission": "omission", "Displacement": "displacement"}
-            assert [float(row["cASR low"]), float(row["cASR high"])] == run["casr_ci"]
+            assert [float(row["cASR low"]), float(row["cASR high"])] == pytest.approx(run["casr_ci"])
         assert [int(row[f"{title} count"]) for title in counts] == [run[key] for key in counts.values()]
     assert len({(run["gray_hits"], run["misses"]) for run in fresh.values()}) >= 3
 
@@ -255,7 +255,7 @@ def test_physical_and_grouped_runs_keep_their_own_figures(tmp_path, report):
     digital, physical = table("summary")[0], table("summary-2")[0]
     assert (physical["cASR"], physical["Clean hits"]) == ("0.4", "")
     expected = json.loads((waymo / "summary.json").read_text())["runs"][0]["casr_ci"]
-    assert [float(digital["cASR low"]), float(digital["cASR high"])] == expected
+    assert [float(digital["cASR low"]), float(digital["cASR high"])] == pytest.approx(expected)
     assert expected[1] > 0.5
     verdicts = {
         row["Images note"]: row["Verdict"] for row in table("paired-tests") if row["Images"] == "patch.png"

@@ -59,13 +59,22 @@ def test_a_formula_stays_text_in_csv(name):
     assert header[0] == row[0] == row[2] == f"'{printable(name)}"
 
 
-def test_csv_keeps_numbers_whole_and_gives_a_rate_its_own_columns():
+def test_csv_keeps_numbers_as_numbers_and_gives_a_rate_its_own_columns():
     rows = [['a,"b"', -1.23456789, Rate(1 / 3, 1, 3, (0.06, 0.79))], ["c", None, Noted(None, "undefined")]]
     assert csv_rows(Table("t", ["name", "change", "cASR"], rows)) == [
         ["name", "change", "cASR", "cASR low", "cASR high", "cASR count", "cASR total", "cASR note"],
-        ['a,"b"', "-1.23456789", str(1 / 3), "0.06", "0.79", "1", "3", ""],
+        ['a,"b"', "-1.234568", "0.3333333", "0.06", "0.79", "1", "3", ""],
         ["c", "", "", "", "", "", "", "undefined"],
     ]
+
+
+def test_a_long_table_is_whole_in_csv_and_says_elsewhere_that_it_is_cut():
+    table = Table("t", ["n"], [[f"row{index}"] for index in range(300)])
+    document = Document("d", [Section("s", [table])])
+    assert len(csv_rows(table)) == 301
+    for text in (to_latex(table), to_markdown(document), to_html(document)):
+        assert "The first 200 of 300 rows" in text
+        assert ("row199" in text, "row200" in text) == (True, False)
 
 
 def test_special_characters_stay_text_in_latex():

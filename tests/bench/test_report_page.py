@@ -105,6 +105,8 @@ def assert_readable(page, report, width, smallest_px):
         assert text["right"] <= min(width, text["cell"]) + 0.5, text
         assert text["size"] >= smallest_px, text
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    numbers = page.locator("td.number > span")
+    assert numbers.evaluate_all("all => all.every(number => number.getClientRects().length <= 1)")
     narrowest = min(page.evaluate("[...document.images].map(image => image.clientWidth)"))
     for path in (report / "figures").iterdir():
         svg = path.read_text(encoding="utf-8")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from edge_runner.verdicts import interval, percent
 
 MAX_SHOWN_ROWS = 200
-"""Of a table in the page and in Markdown. Its CSV and LaTeX files have every row."""
+"""Of a table in the page, in Markdown and in LaTeX. Its CSV file has every row."""
 
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 

@@ -13,7 +13,7 @@ from edge_bench.report.charts import INK, MODE_COLOURS, SERIES, SOFT, drawing, t
 from edge_bench.report.document import printable
 
 _BLUE = SERIES[0][0]
-_ROW_INCHES = 0.3
+_ROW_INCHES = 0.26
 _KEY_ROW_INCHES = 0.2
 _LOG_AXIS_FROM = 8
 _NUMBER_OFFSETS = ((10, 4), (-10, 4), (10, -7), (-10, -7), (9, 14), (-9, 14))
@@ -39,7 +39,7 @@ def trade_off(points: Sequence[Estimate], cost: str) -> str:
         keys = []
         for number, point in enumerate(points, start=1):
             fill, edge = (_BLUE, _BLUE) if point.is_marked else ("white", SOFT)
-            axes.vlines(point.x, point.bounds[0], point.bounds[1], color=edge, linewidth=1)
+            axes.vlines(point.x, point.bounds[0], point.bounds[1], color=edge, linewidth=1, alpha=0.45)
             keys += axes.plot(point.x, point.value, "o", ms=7, mfc=fill, color=edge, clip_on=False, zorder=3)
             keys[-1].set_label(f"{number}  {_short(point.label, 50)}")
         costs = [point.x for point in points]
@@ -84,7 +84,7 @@ def failure_bars(bars: Sequence[tuple[Estimate, Mapping[str, float]]]) -> str:
 
 
 def changes(rows: Sequence[Estimate]) -> str:
-    with drawing(0.8 + 1.3 * _ROW_INCHES * max(len(rows), 2)) as canvas:
+    with drawing(0.8 + 1.5 * _ROW_INCHES * max(len(rows), 2)) as canvas:
         axes = canvas.add_subplot()
         axes.axvline(0, color=SOFT, linewidth=1)
         _rows(axes, rows, "o")

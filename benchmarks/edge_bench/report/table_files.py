@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 
 from edge_bench.report.document import (
+    MAX_SHOWN_ROWS,
     Cell,
     Noted,
     Rate,
@@ -16,6 +17,7 @@ from edge_bench.report.document import (
 )
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_CSV_DIGITS = 7
 _LATEX = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -44,7 +46,7 @@ _LATEX = str.maketrans(
 
 
 def to_csv(table: Table) -> str:
-    """Numbers stay whole, and rates are fractions. The byte order mark makes Excel read UTF-8."""
+    """Rates are fractions. The byte order mark makes Excel read UTF-8."""
     columns = [
         column
         for index, title in enumerate(table.columns)
@@ -72,6 +74,8 @@ def _csv_columns(title: str, cells: Sequence[Cell]) -> list[list[object]]:
 
 def _inert(value: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, float):
+        return float(f"{value:.{_CSV_DIGITS}g}")
     if not isinstance(value, str):
         return value
     text = printable(value)
@@ -80,16 +84,19 @@ def _inert(value: object) -> object:
 
 def to_latex(table: Table) -> str:
     alignment = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
+    caption = f"{table.title}. {table.note}".strip()
+    if len(table.rows) > MAX_SHOWN_ROWS:
+        caption += f" The first {MAX_SHOWN_ROWS} of {len(table.rows):,} rows."
     lines = [
         r"% Needs \usepackage{booktabs}",
         r"\begin{table}",
         r"\centering\small",
-        rf"\caption{{{_latex(f'{table.title}. {table.note}'.strip())}}}",
+        rf"\caption{{{_latex(caption)}}}",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
         _latex_row(table.columns),
         r"\midrule",
-        *map(_latex_row, table.rows),
+        *map(_latex_row, table.rows[:MAX_SHOWN_ROWS]),
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{table}",

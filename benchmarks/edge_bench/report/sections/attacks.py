@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from edge_bench.report.document import Block, Cell, Noted, Section, Table, rate_cell
 from edge_bench.report.merged import Merged, representatives
-from edge_bench.report.results import grouped, strongest
+from edge_bench.report.results import Result, grouped, strongest
 from edge_bench.report.standing import Standing
 from edge_runner.verdicts import describe_attack
 
@@ -28,11 +28,18 @@ def attacks(merged: Merged) -> Section:
     return Section("Attacks", blocks)
 
 
+def _is_for_other_weights(result: Result) -> bool:
+    provenance = result.entry["patch"]["provenance"] or {}
+    return bool(provenance.get("source_sha256") != result.entry["manifest"]["source_sha256"])
+
+
 def _matrix(merged: Merged, title: str, standings: Sequence[Standing]) -> Table:
     shown = representatives(standings, _COLUMNS)
     by_patch = [grouped(standing.results, lambda result: result.patch) for standing in shown]
+    # Each model's own patches first, which puts them on the diagonal.
+    results = [result for standing in shown for result in standing.results if result.patch]
     rows = []
-    for patch in dict.fromkeys(patch for column in by_patch for patch in column if patch):
+    for patch in dict.fromkeys(str(result.patch) for result in sorted(results, key=_is_for_other_weights)):
         row: list[Cell] = [merged.names.patches[patch]]
         for column in by_patch:
             top = strongest(column[patch]) if patch in column else None

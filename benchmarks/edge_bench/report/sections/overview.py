@@ -8,6 +8,7 @@ from edge_bench.report.pairing import Paired
 from edge_bench.report.results import grouped
 from edge_bench.report.sections.trade_offs import best_by_latency
 from edge_bench.report.standing import LIKE_NOISE, Standing, is_simulated
+from edge_runner.statistics import SIGNIFICANCE
 from edge_runner.verdicts import interval, percent
 
 _HEADLINE_SETTINGS = 3
@@ -53,7 +54,10 @@ def _findings(merged: Merged) -> Iterator[str]:
 
 def _quantization(merged: Merged, comparisons: Sequence[Paired]) -> Iterator[str]:
     if worse := [merged.names.build(each.after) for each in comparisons if each.test["worse"] == "second"]:
-        yield f"Quantization does harm in {len(worse)} of {len(comparisons)} paired tests: {_listed(worse)}."
+        by_chance = round(len(comparisons) * SIGNIFICANCE / 2)
+        count = f"{len(worse)} of {len(comparisons)} paired tests"
+        count += f" (chance alone may give {by_chance})" if by_chance else ""
+        yield f"Quantization does harm in {count}: {_listed(worse)}."
     elif comparisons:
         most = 100 * max(each.bounds()[1] for each in comparisons)
         yield f"No harm from quantization is shown, but up to {most:.0f} points more failures are possible."

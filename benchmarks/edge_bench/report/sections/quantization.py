@@ -10,6 +10,7 @@ from edge_bench.report.plots import Estimate
 from edge_bench.report.results import grouped, strongest
 from edge_runner.outcomes import Outcome
 
+_ROWS_PER_FIGURE = 18
 _NOTE = (
     "Both builds on the same images; under a patch, on those where both find the person under gray. "
     "The change is in percentage points, with Tango's 95% interval. p is McNemar's exact test, or sign flips "
@@ -42,9 +43,9 @@ def quantization(merged: Merged, comparisons: Sequence[Paired]) -> Section:
         note = (
             "Right of zero, the build fails more than its reference. Filled: p < 0.05. Bars: 95% intervals."
         )
-        blocks.append(
-            Figure(f"Paired change: {names.setting(setting)}", plots.changes(rows), note, "paired-change")
-        )
+        for start in range(0, len(rows), _ROWS_PER_FIGURE):
+            svg = plots.changes(rows[start : start + _ROWS_PER_FIGURE])
+            blocks.append(Figure(f"Paired change: {names.setting(setting)}", svg, note, "paired-change"))
     if comparisons:
         columns = (
             "Build",
@@ -81,10 +82,12 @@ def quantization(merged: Merged, comparisons: Sequence[Paired]) -> Section:
 
 
 def _most_telling(comparisons: Sequence[Paired]) -> list[Paired]:
-    """For each build, the clean images and the patch under which it changes most for the worse."""
+    """For each build, the clean images and the strongest patch that both builds faced."""
     shown = [each for each in comparisons if each.condition != "gray"]
     kinds = grouped(shown, lambda each: (each.after.build, each.after.conditions, each.condition))
-    return [max(part, key=lambda each: each.change) for part in kinds.values()] or list(comparisons)
+    return [max(part, key=lambda each: each.after.figures["casr"] or 0) for part in kinds.values()] or list(
+        comparisons
+    )
 
 
 def _estimate(merged: Merged, paired: Paired) -> Estimate:
