@@ -7,7 +7,7 @@ import pytest
 from junitparser import JUnitXml
 from scipy import stats
 
-from edge_bench.gate.decision import gate_runs
+from edge_bench import gate_runs
 from edge_bench.gate.terminal import describe_gate
 from edge_runner import InputError
 from tests.support.commands import assert_refused
@@ -17,11 +17,8 @@ from tests.support.runs import ORIN, Build, Images, Patch, write_run
 BASE_INSTALL = """
 import sys
 sys.modules.update(dict.fromkeys(("matplotlib", "scipy", "torch", "onnx", "pyarrow", "transformers")))
-from edge_bench.gate.cli import gate
-from edge_runner import shell
-app = shell.new_app()
-app.command()(gate)
-shell.run_app(app)
+from edge_bench.cli import main
+main()
 """
 
 
@@ -69,6 +66,7 @@ def test_rates_are_decided_on_wilsons_interval(run, flag, limit, expected):
     assert check_of(result, flag.replace("_", "-"))["interval"] == pytest.approx(list(wilson))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "settled"), [(0.2, "pass"), (0.05, "fail")])
 def test_the_images_asked_for_settle_it_and_far_fewer_do_not(run, limit, settled):
     def gate(images):
@@ -193,6 +191,12 @@ def test_weak_evidence_never_passes_without_a_word(run, tmp_path, build, options
     assert usual != "pass" or describe_gate(result).splitlines()[-1].startswith("PASS, with caveats")
 
 
+def test_a_build_that_answers_every_frame_alike_fails(run):
+    result = gate_runs(run(Build(), images=1), max_memory_mb=9999)
+    assert result["verdict"] == "fail"
+    assert "same answer" in describe_gate(result)
+
+
 def test_sound_evidence_passes_without_one(run):
     result = gate_runs(run(Build(range(8))), max_casr=0.2, strict=True)
     assert describe_gate(result).splitlines()[-1] == "PASS (builds: 1 pass)."
@@ -247,6 +251,7 @@ def test_the_baseline_test_agrees_with_scipy_and_its_margin_is_the_users(run):
     assert "within the margin" in describe_gate(tolerant)
 
 
+@pytest.mark.slow
 def test_the_images_asked_for_settle_a_comparison(run):
     def gate(images):
         return gate_runs(run({"int8": Build(range(10))}, images), baseline=run(Build(range(10)), images))
@@ -301,9 +306,10 @@ def test_bad_input_names_cause_and_cure(run):
             gate_runs(folder, **options)
 
 
+@pytest.mark.slow
 def test_the_command_needs_only_the_base_install(run):
     def command(*arguments):
-        line = [sys.executable, "-c", BASE_INSTALL, str(folder), *arguments]
+        line = [sys.executable, "-c", BASE_INSTALL, "gate", str(folder), *arguments]
         return subprocess.run(line, capture_output=True, text=True)
 
     folder = run(Build(range(18)), patches=[Patch(trained_on=None)])

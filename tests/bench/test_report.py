@@ -1,17 +1,20 @@
 import json
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 from scipy import stats
 
+from edge_bench import build_report
 from edge_bench.report import plots
-from edge_bench.report.build import build_report
 from edge_bench.report.loading import load_runs
 from edge_bench.report.results import results_of
 from edge_bench.report.sweeps import threshold_sweeps
 from edge_runner import InputError, measure, rescore
 from edge_runner.runtimes.isolated import IsolatedRuntime
+from tests.support.commands import assert_refused, json_of, run_command
+from tests.support.datasets import write_patch
 from tests.support.runs import HOST, ORIN, Build, Images, Patch, read_table, write_run
 
 
@@ -44,8 +47,6 @@ def marked(points):
 
 @pytest.mark.slow
 def test_sweeps_run_no_inference_and_equal_fresh_runs(toy, figures, tmp_path, report, monkeypatch):
-    from tests.support.datasets import write_patch
-
     options = {"patch": write_patch(tmp_path / "dim.png", (100, 70, 160)), "data": figures, "split": "all"}
     measure(toy, **options, tau=0.6, gamma=0.4, out=tmp_path / "run")
     changes = [("tau", 0.6), ("tau", 0.8), ("tau", 0.9), ("gamma", 0.1), ("gamma", 0.7), ("gamma", 0.9)]
@@ -315,6 +316,17 @@ def test_files_that_went_through_windows_give_the_same_report(tmp_path, report, 
     ):
         (run / name).write_text((run / name).read_text(), encoding=saved_as, newline="\r\n")
     assert report()["table"]("results") == expected
+
+
+@pytest.mark.slow
+def test_the_command_writes_the_same_files_every_time(tmp_path):
+    run = write_run(tmp_path / "run", {"fp32": Build(range(30)), "int8": Build(range(40))}, model="=a_b")
+    first, second = json_of("edge-bench", "report", run), build_report(run, out=tmp_path / "out")
+    assert {name.rpartition(".")[2] for name in first["files"]} == {"html", "md", "csv", "tex", "svg"}
+    for name in first["files"]:
+        assert Path(first["folder"], name).read_bytes() == Path(second["folder"], name).read_bytes()
+    assert read_table(tmp_path / "out", "summary")[0]["Build"] == "'=a_b fp32"
+    assert_refused(run_command("edge-bench", "report", tmp_path / "out"), "holds no run")
 
 
 def test_bad_input_names_cause_and_cure(tmp_path, drawn):

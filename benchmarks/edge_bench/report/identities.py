@@ -40,7 +40,8 @@ class Setting(NamedTuple):
 def model_key(manifest: Manifest) -> str:
     model = manifest.model
     # Each published GGUF is its own source, so only the checkpoint's id joins one model's builds.
-    is_published = model.checkpoint and manifest.parity and manifest.parity.verdict == "not checked"
+    is_unchecked = manifest.parity and manifest.parity.verdict == "not checked"
+    is_published = model.kind == "vlm" and model.checkpoint and is_unchecked
     weights = model.checkpoint if is_published else manifest.source_sha256
     return fingerprint([weights, model.size, model.person_class])
 
@@ -81,8 +82,8 @@ def conditions_of(entry: Entry, siblings: Sequence[Entry]) -> dict[str, Any]:
         "memory_mb": None,
         "settings": None,
         "gpu": None if ran["device"].get("board") else _gpu_name(ran["runtime"]),
-        "clocks_pinned": (ran.get("telemetry") or {}).get("clocks_pinned"),
-        "simulated": ran.get("simulated") or None,
+        "clocks_pinned": ran["telemetry"]["clocks_pinned"],
+        "simulated": ran["simulated"] or None,
     }
     return {name: value for name, value in facts.items() if value is not None}
 

@@ -57,7 +57,7 @@ class Result:
         return {name: image for (dataset, name), image in graded.items() if dataset == self.figures["name"]}
 
     def groups(self, images: Iterable[str]) -> Groups:
-        known = getattr(self.run.graded[self.entry["build"]], "groups", {})
+        known = self.run.graded[self.entry["build"]].groups
         return [known.get((self.figures["name"], name)) for name in images]
 
 

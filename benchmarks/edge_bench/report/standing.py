@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from edge_bench.report.results import Result, grouped, strongest
+from edge_runner.builds import TENSORRT
 
 NO_PATCH = "No patch was tried"
 UNDEFINED = "cASR is undefined, as nobody was found under the gray control"
@@ -68,14 +69,14 @@ class Standing:
         """The process's peak or, on a Jetson, the growth of the memory that it shares with the GPU."""
         entries = [result.entry for result in self.results if not is_simulated(result)]
         peaks = [entry["peak_memory_mb"] for entry in entries]
-        peaks += [(entry.get("telemetry") or {}).get("shared_memory_growth_mb") for entry in entries]
+        peaks += [entry["telemetry"]["shared_memory_growth_mb"] for entry in entries]
         return max((peak for peak in peaks if peak is not None), default=None)
 
     @property
     def joules(self) -> dict[tuple[str, ...], float]:
         """For an image, by the rails that were read."""
-        readings = (result.entry.get("energy") or {} for result in self.timed)
-        measured = [reading for reading in readings if reading.get("joules_per_image") is not None]
+        readings = (result.entry["energy"] for result in self.timed)
+        measured = [reading for reading in readings if reading["joules_per_image"] is not None]
         by_rails = grouped(measured, lambda reading: tuple(sorted(reading["rails"])))
         return {rails: max(each["joules_per_image"] for each in part) for rails, part in by_rails.items()}
 
@@ -87,7 +88,10 @@ class Standing:
         against_noise = {result.figures["beats_noise"] for result in scored}
         entries = [result.entry for result in self.results]
         manifest = entries[0]["manifest"]
-        parities = [manifest["parity"], *(entry.get("device_parity") for entry in entries)]
+        parities = [entry["device_parity"] for entry in entries]
+        # An engine that was built elsewhere can be checked only on the device.
+        if manifest["runtime"] != TENSORRT or not all(parities):
+            parities.append(manifest["parity"])
         found = {
             NO_PATCH: not attacks,
             UNDEFINED: not any(result.figures["gray_hits"] for result in self.results),
@@ -117,9 +121,8 @@ def standings_of(results: Sequence[Result]) -> list[Standing]:
 
 
 def is_throttled(result: Result) -> bool:
-    telemetry = result.entry.get("telemetry") or {}
-    return result.entry["latency_ms"].get("verdict") == "throttled" or bool(telemetry.get("throttled"))
+    return bool(result.entry["latency_ms"]["verdict"] == "throttled")
 
 
 def is_simulated(result: Result) -> bool:
-    return bool(result.entry.get("simulated"))
+    return bool(result.entry["simulated"])

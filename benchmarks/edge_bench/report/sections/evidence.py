@@ -110,12 +110,13 @@ def _result(merged: Merged, result: Result, run: str) -> list[Cell]:
 
 def _build(result: Result) -> list[Cell]:
     entry, manifest = result.entry, result.entry["manifest"]
-    parity = manifest["parity"]
+    parity, on_device = manifest["parity"], entry["device_parity"]
+    checked = f"{parity['verdict']}: {parity['reason']}" if parity else "the source itself"
     hashes = [file["sha256"] for file in manifest["files"].values()] or [manifest["source_sha256"]]
     return [
         Noted(result.status, entry["error"] or "", None if result.status == "measured" else "bad"),
-        Noted(parity["verdict"], parity["reason"]) if parity else "the source itself",
-        Noted(_facts(entry["runtime"]), _facts(entry.get("telemetry") or {})),
+        Noted(checked, f"on the device, {on_device['verdict']}: {on_device['reason']}" if on_device else ""),
+        Noted(_facts(entry["runtime"]), _facts(entry["telemetry"])),
         " ".join(digest[:_HASH] for digest in hashes),
     ]
 
