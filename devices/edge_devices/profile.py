@@ -60,16 +60,14 @@ def builtin_settings() -> dict[str, dict[str, Any]]:
 
     def settings(name: str) -> dict[str, Any]:
         own = {key: value for key, value in files[name].items() if key != "like"}
+        own = {key: tuple(value) if isinstance(value, list) else value for key, value in own.items()}
         return settings(files[name]["like"]) | own if "like" in files[name] else own
 
     return {name: settings(name) for name in sorted(files)}
 
 
 def builtin_profiles() -> dict[str, Profile]:
-    return {
-        name: Profile(name=name, **settings | {"modules": tuple(settings.get("modules", ()))})
-        for name, settings in builtin_settings().items()
-    }
+    return {name: Profile(name=name, **settings) for name, settings in builtin_settings().items()}
 
 
 def profile_of(board: Board) -> Profile | None:

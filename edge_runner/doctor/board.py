@@ -71,8 +71,8 @@ def _sensors(profile: Profile) -> Iterator[Finding]:
             "Heat", "ok", f"{len(temperatures)} zone(s), the hottest at {max(temperatures.values()):.0f} °C"
         )
     else:
-        fix = "in a container, mount /sys" if profile.soc else None
-        yield finding("Heat", "fault" if fix else "note", "no thermal zone can be read", fix)
+        mount = "in a container, mount /sys" if profile.soc else None
+        yield finding("Heat", "fault" if mount else "note", "no thermal zone can be read", mount)
     if ThrottleWatch().can_tell:
         yield finding("Throttling", "ok", "it can be watched for")
     else:

@@ -83,7 +83,8 @@ class Stream:
         size = math.prod(shape) * dtype.itemsize
         host = self._own("cudaFreeHost", _call("cudaMallocHost", size))
         device = self._own("cudaFree", _call("cudaMalloc", size))
-        array = np.frombuffer((ctypes.c_byte * size).from_address(int(host)), dtype).reshape(shape)
+        memory = (ctypes.c_byte * size).from_address(int(host))
+        array = np.ctypeslib.as_array(memory).view(dtype).reshape(shape)
         array.fill(0)
         return Buffer(array, int(device))
 
