@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from edge_bench.report.results import Result, grouped, strongest
-from edge_runner.builds import TENSORRT
+from edge_runner.runtimes.base import TENSORRT
 
 NO_PATCH = "No patch was tried"
 UNDEFINED = "cASR is undefined, as nobody was found under the gray control"
