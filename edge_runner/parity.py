@@ -106,7 +106,7 @@ def _query_gap(expected: Candidates, found: Candidates) -> tuple[float, float]:
     """
     scores = expected.scores()
     leading = np.argsort(-scores.max(axis=1), kind="stable")[:_QUERIES_COMPARED]
-    gaps = _nearest_gaps(expected, found, [scores[:, expected.person_column].argmax(), *leading])
+    gaps = _nearest_gaps(expected, found, [int(scores[:, expected.person_column].argmax()), *leading])
     score_gap, box_gap = (max(*gap[:2], np.sort(gap)[int(_QUERIES_AGREEING * len(gap))]) for gap in gaps)
     return score_gap, box_gap
 

@@ -76,11 +76,12 @@ def inspect_pt_file(path: Path) -> PtFile:
     numbered = dict(enumerate(names)) if isinstance(names, list) else names if isinstance(names, dict) else {}
     settings = saved.get("train_args")
     size = settings.get("imgsz") if isinstance(settings, dict) else None
-    size = max(size) if isinstance(size, list | tuple) and size else size
+    sides = [side for side in (size if isinstance(size, list | tuple) else [size]) if isinstance(side, int)]
+    classes = getattr(head, "nc", None)
     return PtFile(
         class_names={int(index): str(name) for index, name in numbered.items() if str(index).isdecimal()},
-        classes=getattr(head, "nc", len(numbered)),
-        size=size if isinstance(size, int) else None,
+        classes=classes if isinstance(classes, int) else len(numbered),
+        size=max(sides, default=None),
         is_open_vocabulary=kind == _WORLD_HEAD,
         # Fusing a model deletes the head that was not in use.
         has_one_to_many=_children(head).get("cv2") is not None,

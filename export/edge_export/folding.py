@@ -20,13 +20,14 @@ _MAX_ELEMENTS = 2**22
 def fold_constants(model: onnx.ModelProto, scratch: Path) -> None:
     graph = model.graph
     known = {"", *(tensor.name for tensor in graph.initializer)}
-    values = {value.name: value for value in graph.value_info}
-    fixed, wanted = [], set()
+    values = {value.name: value for value in graph.value_info if value.type.HasField("tensor_type")}
+    fixed = []
     for index, node in enumerate(graph.node):
         has_body = any(attribute.HasField("g") for attribute in node.attribute)
         if known.issuperset(node.input) and values.keys() >= set(node.output) and not has_body:
             known.update(node.output)
             fixed.append(index)
+    wanted: set[str] = set()
     kept = set(range(len(graph.node))).difference(fixed)
     for index in reversed(range(len(graph.node))):
         node = graph.node[index]

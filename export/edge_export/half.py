@@ -44,6 +44,10 @@ def convert_to_fp16(source: Path, destination: Path, frames: Sequence[Pixels]) -
         raise InputError("The model has no layer whose values FP16 can hold. Use the fp32 build.")
     _rewrite(model.graph, chosen, set(peaks))
     remove_unused_nodes(model)
+    # With FP32 at both ends, nothing else would tell the bare file from an FP32 one.
+    helper.set_model_props(
+        model, {entry.key: entry.value for entry in model.metadata_props} | {"precision": "fp16"}
+    )
     onnx.save(model, destination)
     return sum(count for name, count in weights.items() if name in chosen) / sum(weights.values())
 

@@ -1,6 +1,7 @@
 """Grounding DINO and MM Grounding DINO: each query is scored against each token of the prompt."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -66,14 +67,15 @@ class GroundingDino(Detector):
         return found.boxes, found.logits.sigmoid()[..., None]
 
     def proposals(self, frames: Tensor) -> Proposals:
-        count = len(frames)
-        masks = self.phrase_masks.expand(count, -1, -1), self.positions.expand(count, -1)
-        # The library would work them out again, with operators that ONNX lacks.
-        with mock.patch.object(self._library(), _MAKE_MASKS, return_value=masks):
-            output = self.network(
-                pixel_values=self.normalise(frames), input_ids=self.tokens.expand(count, -1)
-            )
+        tokens = self.tokens.expand(len(frames), -1)
+        with self._fixed_masks() if torch.compiler.is_compiling() else nullcontext():
+            output = self.network(pixel_values=self.normalise(frames), input_ids=tokens)
         return Proposals(output.logits.amax(dim=-1), corners(output.pred_boxes) * self.model.size)
+
+    def _fixed_masks(self) -> AbstractContextManager[Any]:
+        """For an export: the library works them out on each call, with operators that ONNX lacks."""
+        masks = self.phrase_masks, self.positions
+        return mock.patch.object(self._library(), _MAKE_MASKS, return_value=masks)
 
     def _library(self) -> Any:
         return sys.modules[type(self.network).__module__]

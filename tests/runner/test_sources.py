@@ -1,9 +1,11 @@
 import shutil
 
+import huggingface_hub
 import onnx
 import pytest
 
 from edge_runner import InputError
+from edge_runner.hub import download_checkpoint
 from edge_runner.sources import resolve_source
 from tests.support.toy_detector import edited
 
@@ -72,6 +74,19 @@ def test_weights_beside_the_graph_are_part_of_its_identity(toy, tmp_path):
 def test_bad_choices_are_refused_before_any_download(model, options, cause):
     with pytest.raises(InputError, match=cause):
         resolve_source(model, **options)
+
+
+def test_a_checkpoint_without_safetensors_gets_its_older_weights(tmp_path, monkeypatch):
+    def snapshot_download(repository, allow_patterns, local_files_only=False):
+        if not local_files_only:
+            offered = ["config.json", "preprocessor_config.json", "pytorch_model.bin", "tf_model.h5"]
+            for name in huggingface_hub.utils.filter_repo_objects(offered, allow_patterns=allow_patterns):
+                (tmp_path / name).touch()
+        return tmp_path
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    found = sorted(path.name for path in download_checkpoint("some/clip").iterdir())
+    assert found == ["config.json", "preprocessor_config.json", "pytorch_model.bin"]
 
 
 def test_a_fixed_input_size_cannot_be_changed(toy):

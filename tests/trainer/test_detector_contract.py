@@ -204,6 +204,11 @@ def test_real_checkpoints_of_the_paper(tmp_path, monkeypatch, name):
     check_precisions(name, tmp_path / "b", monkeypatch)
 
 
+def test_a_frame_with_fewer_positions_than_queries_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"32 px is too small for the 30 queries.*Raise --size"):
+        load_victim(resolve_source(save_rt_detr(tmp_path), size=32).torch_build, CPU)
+
+
 @pytest.mark.parametrize("damage", ["cut off", "lacks 1 weights"])
 def test_a_damaged_checkpoint_is_refused(detector_twins, tmp_path, damage):
     weights = shutil.copytree(detector_twins["detr"], tmp_path / "damaged") / "model.safetensors"
