@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 from onnxscript.optimizer import remove_unused_nodes
 
@@ -12,7 +14,7 @@ from edge_export.layers import input_name, last_layers_and_decoding, name_nodes,
 from edge_export.opset import lower_opset
 from edge_runner.errors import InputError
 from edge_runner.images import Pixels
-from edge_runner.onnx_session import CPU_PROVIDER, open_session
+from edge_runner.onnx_session import CPU_PROVIDER
 from edge_runner.runtimes.onnx import to_batch
 from edge_runner.targets import resolve_target
 from host_trainer.victims.onnx_graph import load_with_plain_weights
@@ -37,7 +39,7 @@ def convert_to_fp16(source: Path, destination: Path, frames: Sequence[Pixels]) -
     model = load_with_plain_weights(source)
     lower_opset(model)
     name_nodes(model.graph)
-    peaks = _peaks(model, frames, destination.with_name("probe.onnx"))
+    peaks = _peaks(model, frames)
     chosen = _half_nodes(model.graph, peaks)
     weights = weight_counts(model.graph)
     if not chosen & weights.keys():
@@ -52,10 +54,10 @@ def convert_to_fp16(source: Path, destination: Path, frames: Sequence[Pixels]) -
     return sum(count for name, count in weights.items() if name in chosen) / sum(weights.values())
 
 
-def _peaks(model: onnx.ModelProto, frames: Sequence[Pixels], scratch: Path) -> dict[str, float]:
+def _peaks(model: onnx.ModelProto, frames: Sequence[Pixels]) -> dict[str, float]:
     """The largest magnitude in each float tensor, over the frames and one of harsh noise."""
-    probe = onnx.shape_inference.infer_shapes(model)
-    graph = probe.graph
+    typed_model = onnx.shape_inference.infer_shapes(model)
+    graph = typed_model.graph
     peaks = {
         tensor.name: float(np.abs(numpy_helper.to_array(tensor)).max(initial=0))
         for tensor in graph.initializer
@@ -64,18 +66,36 @@ def _peaks(model: onnx.ModelProto, frames: Sequence[Pixels], scratch: Path) -> d
     typed = [*graph.input, *graph.value_info, *graph.output]
     floats = {item.name for item in typed if item.type.tensor_type.elem_type == TensorProto.FLOAT}
     watched = sorted(floats - peaks.keys())
-    for name in watched:
-        graph.node.append(helper.make_node("Abs", [name], [f"{name}/size"]))
-        graph.node.append(helper.make_node("ReduceMax", [f"{name}/size"], [f"{name}/peak"], keepdims=0))
-        graph.output.append(helper.make_tensor_value_info(f"{name}/peak", TensorProto.FLOAT, None))
-    onnx.save(probe, scratch)
-    session = open_session(scratch, CPU_PROVIDER, resolve_target("cpu").threads, optimise=False)
+    nodes = [probe for item in graph.input if item.name in watched for probe in _peak_nodes(item.name)]
+    for node in graph.node:
+        nodes += [node, *(probe for name in floats.intersection(node.output) for probe in _peak_nodes(name))]
+    del graph.node[:]
+    graph.node.extend(nodes)
+    graph.output.extend(helper.make_tensor_value_info(f"{n}/peak", TensorProto.FLOAT, None) for n in watched)
+    session = _session_in_written_order(typed_model)
     noise = 255 * np.random.RandomState(0).randint(0, 2, frames[0].shape).astype(np.uint8)
     found = [
         session.run([f"{name}/peak" for name in watched], {input_name(graph): to_batch(frame)})
         for frame in [*frames, noise]
     ]
     return peaks | dict(zip(watched, np.max(found, axis=0).clip(min=0).tolist(), strict=True))
+
+
+def _peak_nodes(name: str) -> list[onnx.NodeProto]:
+    return [
+        helper.make_node("Abs", [name], [f"{name}/size"]),
+        helper.make_node("ReduceMax", [f"{name}/size"], [f"{name}/peak"], keepdims=0),
+    ]
+
+
+def _session_in_written_order(model: onnx.ModelProto) -> Any:
+    """In its own order, ONNX Runtime would take the peaks last, and hold every tensor until then."""
+    options = onnxruntime.SessionOptions()
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = resolve_target("cpu").threads
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, [CPU_PROVIDER])
 
 
 def _half_nodes(graph: onnx.GraphProto, peaks: dict[str, float]) -> set[str]:
