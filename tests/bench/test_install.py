@@ -1,6 +1,7 @@
 """The package as users get it: in a fresh environment, away from the checkout."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from edge_bench import pack_bundle
 from tests.support.commands import assert_refused
 from tests.support.shared import CHECKOUT
 
@@ -63,6 +65,37 @@ def test_the_base_install_measures_without_torch_and_names_missing_extras(
         (["edge-bench", "demo"], "demo"),
     ]:
         assert_refused(fresh(*command, check=False), f"edgepatch[{extra}]")
+
+
+def test_the_runner_alone_runs_a_bundle_as_on_jetpack_6(wheel, toy, figures, blue_patch, tmp_path):
+    python = os.environ.get("EDGEPATCH_PYTHON310", "python3.10")
+    command = ["env", "PYENV_VERSION=3.10", python, "-m", "venv", home := tmp_path / "board"]
+    if subprocess.run(command).returncode and not os.environ.get("EDGEPATCH_REQUIRE_SHARED"):
+        pytest.skip("needs Python 3.10")
+
+    def run(program, *arguments):
+        done = subprocess.run([home / "bin" / program, *arguments], cwd=home, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def megabytes():
+        return sum(path.lstat().st_size for path in home.rglob("*")) / 1e6
+
+    # JetPack brings NumPy 1 and the runtime.
+    run("pip", "install", "numpy<2", "onnxruntime")
+    before = megabytes()
+    run("pip", "install", wheel)
+    print(f"The install adds {megabytes() - before:.0f} MB.")
+    assert megabytes() - before < 100
+    installed = run("pip", "freeze")
+    assert ("numpy==1." in installed, "torch" in installed) == (True, False)
+
+    builds = ["fp32", "fp16", "int8"]
+    pack_bundle(toy, build=builds, patch=blue_patch, data=figures, out=tmp_path / "toy.zip")
+    runs = json.loads(run("edge-run", tmp_path / "toy.zip", "--json", "--out", home / "run"))["runs"]
+    assert [(item["build"], item["casr"]) for item in runs] == [(build, 1) for build in builds]
+    assert "Ready to measure" in run("edge-run", "--doctor")
+    assert run("edge-bench", "gate", home / "run", "--min-clean", "0.3")
 
 
 def test_the_demo_runs_from_a_wheel_and_from_a_git_url(wheel, fresh):
