@@ -42,12 +42,16 @@ def train(
     """Train an adversarial patch against a model, on the train split of a dataset.
 
     Repeat the command to finish an interrupted training, or with more --epochs to go on.
+    `torchrun --nproc-per-node N -m host_trainer ... --device cuda` spreads each batch over N GPUs.
     """
     from edge_runner.console import log, print_result
     from host_trainer.held_out import describe_held_out
+    from host_trainer.ranks import these_ranks
     from host_trainer.train import train_patch
 
     shell.start_command()
+    ranks = these_ranks()
+    ranks.hush()
     result = train_patch(
         model,
         data,
@@ -68,6 +72,8 @@ def train(
         person_class=person_class,
         overwrite=overwrite,
     )
+    if not ranks.is_first:
+        return
     if result["held_out"]["beats_noise"] is False:
         log.warning(
             "This patch does no better than noise, which does not show that the model is robust. "

@@ -41,3 +41,9 @@ def run_epochs(
                     next_look = started + (time.monotonic() - started) / _MONITORING_SHARE
             advance(optimiser.steps, f"epoch {epoch}/{epochs}, loss {mean_loss:.3f}, {held_out}")
     return score or monitor.score(to_pixels(optimiser.patch))
+
+
+def follow_epochs(optimiser: PatchOptimiser, epochs: int) -> None:
+    """What every rank but the first does during `run_epochs`."""
+    while optimiser.steps < epochs * optimiser.steps_per_epoch:
+        optimiser.step()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from edge_runner.builds import Build
 from edge_runner.datasets import Sample
 from host_trainer.frames import FrameBank
+from host_trainer.ranks import Ranks
 from host_trainer.recipe import Recipe
 
 _ENOUGH_SECONDS = 2.0
@@ -18,7 +19,7 @@ def seconds_per_step(build: Build, samples: Sequence[Sample], recipe: Recipe, de
 
     device = torch_device(device_name)
     frames = FrameBank(samples, build.manifest.model.size, recipe.resize)
-    return seconds_per_call(PatchOptimiser(load_victim(build, device), frames, recipe, device).step)
+    return seconds_per_call(PatchOptimiser(load_victim(build, device), frames, recipe, device, Ranks()).step)
 
 
 def seconds_per_call(function: Callable[[], object]) -> float:
