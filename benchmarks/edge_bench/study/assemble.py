@@ -6,7 +6,7 @@ from pathlib import Path
 from edge_bench.study.cells import Result
 from edge_bench.study.measuring import Measure
 from edge_bench.study.parts import slug
-from edge_runner.files import fingerprint, to_json, write_atomically
+from edge_runner.files import to_json, write_atomically
 from edge_runner.records import read_records
 from edge_runner.run_folder import RECORDS, SUMMARY, RunPlan, read_plan, save_plan
 from edge_runner.summary import grade_records, summarise
@@ -15,28 +15,22 @@ Origins = dict[str, tuple[Path, str]]
 """For each patch of the study: its piece, and its label there."""
 
 
-def assemble(cell: Measure, result: Result, out: Path, trained_on: dict[str, str]) -> list[Path]:
-    """One run, or one for each state that the device was in. `trained_on` names each patch's model."""
+def assemble(cell: Measure, result: Result, out: Path, trained_on: dict[str, str]) -> Path:
+    """`trained_on` names each patch's model."""
     origins = {label: (Path(piece), stored) for label, (piece, stored) in result["pieces"].items()}
     plans = {piece: read_plan(piece) for piece, _ in origins.values()}
-    by_state: dict[str, Origins] = defaultdict(dict)
-    for label, (piece, stored) in origins.items():
-        by_state[fingerprint(plans[piece].inputs()["device"])][label] = (piece, stored)
     names = [cell.subject.name, cell.build, cell.device.name, cell.images.name, *filter(None, [cell.variant])]
-    folders = []
-    for number, group in enumerate(by_state.values(), start=1):
-        folder = out / ("sweeps" if cell.variant else "runs") / slug(*names, *[number][: number > 1])
-        plan = _plan(cell, group, plans, trained_on)
-        save_plan(folder, plan)
-        write_atomically(folder / RECORDS, _records(cell, group, plans, plan.id))
-        graded = grade_records(folder, plan, cell.thresholds)
-        write_atomically(folder / SUMMARY, to_json(summarise(plan, graded, cell.thresholds)))
-        folders.append(folder)
-    return folders
+    folder = out / ("sweeps" if cell.variant else "runs") / slug(*names)
+    plan = _plan(cell, origins, plans, trained_on)
+    save_plan(folder, plan)
+    write_atomically(folder / RECORDS, _records(cell, origins, plans, plan.id))
+    graded = grade_records(folder, plan, cell.thresholds)
+    write_atomically(folder / SUMMARY, to_json(summarise(plan, graded, cell.thresholds)))
+    return folder
 
 
 def _first_piece(origins: Origins) -> Path:
-    """It gives the controls, and the conditions of the run."""
+    """It gives the controls."""
     return next(iter(origins.values()))[0]
 
 
@@ -45,7 +39,12 @@ def _plan(cell: Measure, origins: Origins, plans: dict[Path, RunPlan], trained_o
     fields = first.model_dump()
     ((label, build),) = fields["builds"].items()
     build["manifest"]["model"]["name"] = cell.subject.name
-    fields |= {"builds": {cell.build: build}, "states": {cell.build: fields["states"][label]}, "patches": {}}
+    states = [state for plan in plans.values() for state in plan.states.values()]
+    state = fields["states"][label] | {
+        "sittings": [sitting for state in states for sitting in state.sittings],
+        "peak_memory_mb": max(filter(None, (state.peak_memory_mb for state in states)), default=None),
+    }
+    fields |= {"builds": {cell.build: build}, "states": {cell.build: state}, "patches": {}}
     for name, (piece, stored) in origins.items():
         fields["patches"][name] = patch = plans[piece].patches[stored].model_dump()
         if name in trained_on:

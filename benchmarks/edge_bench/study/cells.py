@@ -11,10 +11,13 @@ from edge_bench.study.machines import Machine
 from edge_bench.study.parts import Attack, Device, Images, Subject
 from edge_runner import store
 from edge_runner.builds import is_build_folder, load_build
+from edge_runner.catalogue import ULTRALYTICS_FAMILIES, Model
 from edge_runner.console import log
-from edge_runner.errors import InputError
+from edge_runner.errors import InputError, has_extra
 from edge_runner.files import fingerprint
+from edge_runner.hub import _is_whole
 from edge_runner.protocol import Resize
+from edge_runner.pt_source import cache_folder
 from edge_runner.sources import resolve_source
 from host_trainer.checkpoint import checkpoint_path
 from host_trainer.recipe import DEFAULT_EPOCHS, Recipe, make_recipe
@@ -90,7 +93,7 @@ class Download(Cell):
         return self._keyed(self.subject.model.checkpoint)
 
     def finished(self, inputs: Inputs, machines: Sequence[Machine]) -> Result | None:
-        if not _is_cached(str(self.subject.model.checkpoint)):
+        if not _is_cached(self.subject.model):
             return None
         return {"sha256": self.subject.source.torch_build.manifest.source_sha256}
 
@@ -204,19 +207,18 @@ class Export(Cell):
             exclude=self.images[0].options["exclude"] if self.images else None,
             resize=self.resize,
             out=self.folder(inputs),
-            device=self.device.profile.name,
+            device="jetson-orin" if self.device.profile.int8_layout == "tensorrt" else "cpu",
             overwrite=True,
             **self.subject.options,
         )
 
 
-def _is_cached(repository: str) -> bool:
-    from edge_runner.errors import has_extra
-    from edge_runner.hub import _is_whole
-
+def _is_cached(model: Model) -> bool:
+    if model.family in ULTRALYTICS_FAMILIES:
+        return (cache_folder() / str(model.checkpoint)).is_file()
     if not has_extra("hf"):
         return False
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache(repository, "config.json")
+    config = try_to_load_from_cache(str(model.checkpoint), "config.json")
     return isinstance(config, str) and _is_whole(Path(config).parent)

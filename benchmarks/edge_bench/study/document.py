@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, get_args
 
@@ -21,6 +22,9 @@ Place = tuple[str | int, ...]
 """Keys and list positions from the top of the file."""
 
 PRESETS = Path(__file__).with_name("presets")
+
+# What makes a file whole that is cut inside a list.
+_CLOSINGS = ("", "]", "]}", "]}]")
 
 
 def find_study(given: PathLike) -> Path:
@@ -67,37 +71,31 @@ class Document:
 
     def _line(self, place: Place) -> int | None:
         """The parser keeps no positions, so this finds the shortest start of the file that has the place."""
-        written, value = _follow(self._values, place)
+        written = _written(self._values, place)
         if not written:
             return None
         lines = self.text.split("\n")
-        first = 0
-        for end in range(1, len(lines) + 1):
+        lacking = 0
+        for end, closing in product(range(1, len(lines) + 1), _CLOSINGS):
             with suppress(tomllib.TOMLDecodeError):
-                if _follow(tomllib.loads("\n".join(lines[:end])), written)[0] == written:
+                if _written(tomllib.loads("\n".join([*lines[:end], closing])), written) == written:
                     break
-                first = end
-        # One statement may run over several lines.
-        is_unknown_key = isinstance(written[-1], str) and written[-1] not in _table_at(written[:-1])
-        keys = [part for part in written if isinstance(part, str)]
-        clues = [keys[-1]] if is_unknown_key else [f'"{value}"', f"'{value}'", str(value), keys[-1]]
-        found = (n for clue in clues for n in range(first, end) if clue in lines[n].partition("#")[0])
-        return next(found, first) + 1
+                lacking = end
+        return lacking + 1
 
 
-def _follow(values: Any, place: Place) -> tuple[Place, Any]:
-    """As much of a place as is written out, and what stands there. A single item may stand for its list."""
+def _written(values: Any, place: Place) -> Place:
+    """As much of a place as the file spells out. A single item may stand for its list."""
     written: list[str | int] = []
     for part in place:
         if isinstance(part, int) and not isinstance(values, list):
             continue
-        if not isinstance(values, dict | list) or part not in (
-            values if isinstance(values, dict) else range(len(values))
-        ):
+        try:
+            values = values[part]
+        except (LookupError, TypeError):
             break
         written.append(part)
-        values = values[part]  # type: ignore[index]
-    return tuple(written), values
+    return tuple(written)
 
 
 def _table_at(place: Place) -> list[str]:

@@ -1,11 +1,13 @@
 """What a study would do, what is done already, and how long the rest would take."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from edge_bench.study.cells import Cell, Result, Train
 from edge_bench.study.estimate import Estimator
 from edge_bench.study.machines import Machine
+from edge_runner.errors import InputError
 from host_trainer.checkpoint import checkpoint_path
 
 
@@ -13,8 +15,9 @@ def plan_work(cells: Sequence[Cell], machines: Sequence[Machine]) -> dict[str, A
     finished: dict[str, Result] = {}
     for cell in cells:
         is_ready = all(name in finished for name in (*cell.needs, *cell.wants))
-        if is_ready and (result := cell.finished(finished, machines)):
-            finished[cell.name] = result
+        with suppress(InputError):
+            if is_ready and (result := cell.finished(finished, machines)):
+                finished[cell.name] = result
     estimator = Estimator(cells, finished, machines[0])
     listed = []
     for cell in cells:

@@ -1,5 +1,6 @@
 """Resolves the models of a study file: their weights, builds, objectives and patches."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -65,8 +66,14 @@ def _subject(document: Document, index: int, entry: ModelEntry, prompt: str | No
             raise InputError(f"The model {path} does not exist. Paths start from the study file's folder.")
         else:
             raise unknown_name("model", entry.model, catalogue(), ", or give a file or a folder")
-        size, prompt, person = entry.size, prompt or entry.prompt, document.content.person_class
+    size, prompt, person = entry.size, prompt or entry.prompt, document.content.person_class
+    try:
         source = resolve_source(given, size=size, prompt=prompt, person_class=person)
+    except InputError as error:
+        # The commands' flags are keys here.
+        flag = re.search(r"--(size|prompt)\b", str(error))
+        message = re.sub(r"--(size|prompt|model)\b", r"\1", str(error)).replace("--person-", "person_")
+        raise document.refusal(("models", index, flag[1] if flag else "model"), message) from error
     options = {"size": size, "prompt": prompt, "person_class": person}
     return Subject(entry.name or source.model.name, given, source, options)
 

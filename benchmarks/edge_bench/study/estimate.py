@@ -119,5 +119,7 @@ def _time_frame(cell: Measure, name: str, folder: Path | None) -> float:
     if build is None or name == TORCH:
         build = source.torch_build
     frame = _samples(cell, 1)[0].frame(source.model.size, cell.staging.resize)
-    with open_runtime(build, resolve_target(cell.device.profile.name, cell.device.entry.threads)) as runtime:
+    entry = cell.device.entry
+    target = resolve_target(entry.device, entry.threads, entry.runtime).for_build(build)
+    with open_runtime(build, target) as runtime:
         return seconds_per_call(lambda: runtime.predict(frame.pixels))

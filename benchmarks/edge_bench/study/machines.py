@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edge_devices.machine import describe_machine
+from edge_devices.system import stand_in_root
 from edge_runner.builds import ONNX_BUILDS, TORCH
 from edge_runner.versions import tool_versions
 
@@ -24,4 +25,5 @@ class Machine:
 
 def this_machine() -> Machine:
     hardware = {key: value for key, value in describe_machine().items() if key != "memory_mb"}
+    hardware["simulated"] = bool(stand_in_root())
     return Machine(hardware, tool_versions(*_ONNX_TOOLS, *_TORCH_TOOLS, *_GGUF_TOOLS))

@@ -10,13 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from edge_bench.study.cells import Cell, Inputs, Result
+from edge_bench.study.devices import ask_board
 from edge_bench.study.machines import Machine, this_machine
 from edge_bench.study.parts import Device, Images
-from edge_runner.errors import EdgePatchError
+from edge_runner.errors import EdgePatchError, InputError
 from edge_runner.files import fingerprint
 from edge_runner.patches import Patch, load_patch
+from edge_runner.profiles import uses_gpu
 from edge_runner.protocol import Staging, Thresholds
 from edge_runner.run_folder import PLAN, SUMMARY, PlannedPatch, read_plan
+
+_PROFILE_SETTINGS = ("detector_runtime", "onnx_provider", "torch_device", "gpu_offload", "power_rails")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +43,7 @@ class Measure(Cell):
 
     @property
     def uses_gpu(self) -> bool:
-        return not self.board and self.device.profile.torch_device.startswith("cuda")
+        return not self.board and uses_gpu(self.device.profile)
 
     @property
     def board(self) -> str | None:
@@ -64,16 +68,16 @@ class Measure(Cell):
 
     def folder(self, inputs: Inputs, machine: Machine | None = None) -> Path:
         entry, given = self.device.entry, self.subject.source.as_given
-        hardware = (
-            [entry.ssh, entry.ssh_options] if entry.ssh else (machine or this_machine()).running(self.build)
-        )
+        board = [entry.ssh, entry.ssh_options, self.device.state]
+        hardware = board if entry.ssh else (machine or this_machine()).running(self.build)
+        settings = [getattr(self.device.profile, name) for name in _PROFILE_SETTINGS]
         return self._keyed(
             self._weights(inputs),
             given and sorted(file.sha256 for file in given.manifest.files.values()),
             self.subject.model.identity(),
             self.decoding,
             self.build,
-            [self.device.profile.name, entry.threads, entry.conditions, hardware],
+            [settings, entry.runtime, entry.threads, entry.conditions, hardware],
             self.images.sha256,
             self.staging.model_dump(),
         )
@@ -86,6 +90,8 @@ class Measure(Cell):
 
     def finished(self, inputs: Inputs, machines: Sequence[Machine]) -> Result | None:
         """Gives each patch's piece, and its label there."""
+        if self.device.trouble:
+            raise InputError(self.device.trouble)
         wanted = {label: _content(load_patch(path)) for label, path in self.patch_files(inputs).items()}
         for machine in machines:
             measured = _measured(self.folder(inputs, machine))
@@ -97,15 +103,19 @@ class Measure(Cell):
     def run(self, inputs: Inputs) -> None:
         from edge_runner.run import measure
 
+        if self.board and ask_board(self.device.entry)[1] != self.device.state:
+            raise InputError(
+                f"{self.board} changed its power mode or software while the study ran. Repeat the command."
+            )
         patches = self.unmeasured(inputs, this_machine())
         # A run resumes only under the names that it began with.
-        names = [self.images.path.name, [(content, path.name) for content, path in patches.items()]]
-        entry = self.device.entry
-        remote: dict[str, Any] = {"ssh": entry.ssh, "ssh_options": entry.ssh_options} if entry.ssh else {}
+        names = [
+            self.device.profile.name,
+            self.images.path.name,
+            [(content, path.name) for content, path in patches.items()],
+        ]
         summary = measure(
             self.subject.given,
-            device=self.device.profile.name,
-            threads=entry.threads,
             build=self.exported(inputs) or self.build,
             patch=list(patches.values()),
             data=self.images.path,
@@ -115,7 +125,7 @@ class Measure(Cell):
             **self.images.options,
             **self.subject.options,
             **self.decoding,
-            **remote,
+            **self.device.entry.place(),
         )
         for run in summary["runs"]:
             if run["status"] != "measured":

@@ -60,6 +60,10 @@ class Device:
     name: str
     profile: Profile
     entry: DeviceEntry
+    state: dict[str, Any] | None = None
+    """What a board said of itself."""
+    trouble: str | None = None
+    """Why a board said nothing."""
 
 
 @dataclass(frozen=True)

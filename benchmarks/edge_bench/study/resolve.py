@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from edge_bench.study.devices import resolve_device
 from edge_bench.study.document import Document, find_study
 from edge_bench.study.entrants import check_builds, given_patches, resolve_entrants
-from edge_bench.study.parts import Device, Entrant, Images, Study, slug
+from edge_bench.study.parts import Entrant, Images, Study, slug
 from edge_bench.study.shelf import Shelf
 from edge_export.images import CALIBRATION_IMAGES
-from edge_runner.errors import InputError, unknown_name
+from edge_runner.errors import unknown_name
 from edge_runner.files import PathLike
-from edge_runner.targets import find_profile
 
 
 def load_study(given: PathLike, *, allow_missing_data: bool = False) -> Study:
@@ -17,7 +17,6 @@ def load_study(given: PathLike, *, allow_missing_data: bool = False) -> Study:
     file = document.content
     entrants = resolve_entrants(document)
     patches = given_patches(document, ("patches",), file.patches)
-    devices = _devices(document)
     shelf = Shelf(document)
     training = [(("training", "data", index), data) for index, data in enumerate(file.training.data)]
     for place, data in training:
@@ -27,6 +26,8 @@ def load_study(given: PathLike, *, allow_missing_data: bool = False) -> Study:
     _check_something_attacks(document, entrants)
     if (missing := shelf.missing()) and not allow_missing_data:
         raise missing
+    devices = [resolve_device(document, index, entry) for index, entry in enumerate(file.devices)]
+    _check_distinct(document, "devices", [device.name for device in devices])
 
     def for_training(limit: int | None) -> list[Images]:
         return [shelf.select(place, data, "train", limit) for place, data in training]
@@ -47,20 +48,6 @@ def load_study(given: PathLike, *, allow_missing_data: bool = False) -> Study:
     ]
     absent = str(missing) if missing else None
     return Study(document.path, file, entrants, datasets, calibration, devices, patches, absent)
-
-
-def _devices(document: Document) -> list[Device]:
-    devices = []
-    for index, entry in enumerate(document.content.devices):
-        with document.at("devices", index, "device"):
-            if entry.ssh and entry.device.lower() == "auto":
-                raise InputError("A board's builds are made before it is reached. Name its profile.")
-            profile = find_profile(entry.device)
-        if entry.ssh_options and not entry.ssh:
-            raise document.refusal(("devices", index, "ssh_options"), 'Add ssh = "user@board", or drop this.')
-        devices.append(Device(entry.name or profile.name, profile, entry))
-    _check_distinct(document, "devices", [device.name for device in devices])
-    return devices
 
 
 def _dataset_names(document: Document, shelf: Shelf) -> list[str]:

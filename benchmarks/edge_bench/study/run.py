@@ -73,7 +73,7 @@ def _engine(study: Study, cells: Sequence[Cell], scheduler: str | None) -> Itera
 def _check_hardware(cells: Sequence[Cell]) -> None:
     cure = "A study names its devices under [training] and in `devices`; --dry-run works on any machine."
     try:
-        for name in {c.device.profile.name for c in cells if isinstance(c, Measure) and not c.board}:
+        for name in {c.device.entry.device for c in cells if isinstance(c, Measure) and not c.board}:
             resolve_target(name)
         for name in {cell.device for cell in cells if isinstance(cell, Train)} - {"cpu"}:
             require_extra("train", "Training")
@@ -117,13 +117,11 @@ def _publish(
             write_atomically(patches[name], Path(outcome.result["path"]).read_bytes())
             path = patches[name]
         if outcome.result and isinstance(cell, Measure):
-            runs[cell.name] = assemble(cell, outcome.result, folder, trained_on)
-            path = runs[cell.name][0]
+            path = runs[cell.name] = assemble(cell, outcome.result, folder, trained_on)
             if lacking := [name for name in cell.patches if name not in outcome.result["pieces"]]:
                 reason = f"Without {', '.join(lacking)}, which could not be trained."
         item = {"name": cell.name, "kind": cell.kind, "status": outcome.status, "reason": reason}
         listed.append({**item, "seconds": outcome.seconds, "path": str(path) if path else None})
-    written = [path for paths in runs.values() for path in paths]
     result = {
         "format": FORMAT,
         "title": study.title,
@@ -132,14 +130,10 @@ def _publish(
         "notes": [*filter(None, [study.file.note]), *notes],
         "report": str(folder / "report.html"),
     }
-    close_folder(folder, study.path.stem, [*written, *patches.values()], result)
-    by_folder = {run.folder: run for run in (load_runs(written) if written else [])}
+    close_folder(folder, study.path.stem, [*runs.values(), *patches.values()], result)
+    loaded = {run.folder: run for run in (load_runs(list(runs.values())) if runs else [])}
     measured = [
-        (cell, by_folder[path])
-        for cell in cells
-        if isinstance(cell, Measure)
-        for path in runs.get(cell.name, [])
-        if path in by_folder
+        (c, loaded[runs[c.name]]) for c in cells if isinstance(c, Measure) and runs.get(c.name) in loaded
     ]
     write_study_report(Findings(study, measured, patches), result, folder, overwrite)
     return result

@@ -12,7 +12,7 @@ from edge_bench.study.grid import KINDS
 from edge_bench.study.isolation import call_isolated
 from edge_bench.study.machines import Machine, this_machine
 from edge_runner.console import log
-from edge_runner.errors import EdgePatchError
+from edge_runner.errors import EdgePatchError, InputError
 from edge_runner.files import make_folder
 
 
@@ -107,6 +107,10 @@ def _work(cell: Cell, inputs: Inputs) -> Outcome:
         if not (result := cell.finished(inputs, here)):
             raise EdgePatchError(f"It left no usable result in {folder}. Delete that folder and try again.")
         return Outcome("done", result, seconds=round(time.monotonic() - started, 1))
+    except InputError as error:
+        if "--overwrite" in str(error):
+            raise InputError(f"{error} In a study, delete {folder} instead.") from error
+        raise
     finally:
         lock.release()
 

@@ -74,10 +74,16 @@ class DatasetEntry(Table):
 class DeviceEntry(Table):
     device: Text
     name: Text | None = None
+    runtime: Text | None = None
     threads: int | None = Field(None, ge=1, le=1024)
     ssh: Text | None = None
     ssh_options: Listed[Text] = []
+    remote_command: Text | None = None
     conditions: Text | None = None
+
+    def place(self) -> dict[str, Any]:
+        """Arguments of `measure`."""
+        return self.model_dump(exclude={"name", "conditions"})
 
 
 class Sweeps(Table):
