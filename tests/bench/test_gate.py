@@ -127,6 +127,7 @@ def test_p90_is_decided_on_order_statistics(run):
     few = run(Build(), images=10)
     assert check_of(gate_runs(few, max_p90_ms=99), "max-p90-ms")["more_images"] == 6
     assert gate_runs(few, max_p90_ms=5)["verdict"] == "fail"
+    assert gate_runs([few, run(Build(), images=10, tau=0.7)], max_p90_ms=99)["verdict"] == "undecided"
     assert gate_runs([few, run(Build(), data=[Images("more", 10)])], max_p90_ms=99)["verdict"] == "pass"
 
 
@@ -299,6 +300,7 @@ def test_bad_input_names_cause_and_cure(run):
         "--margin goes with": {"margin": 0.1},
         "no measured build": {"baseline": run(Build(status="broken"))},
         "not JUnit XML": {"max_casr": 0.2, "junit": folder / "summary.json"},
+        "is a file": {"max_casr": 0.2, "junit": folder / "run.json/gate.xml"},
         "is a folder": {"max_casr": 0.2, "junit": folder},
     }
     for phrase, options in refusals.items():

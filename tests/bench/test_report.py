@@ -252,7 +252,9 @@ def test_physical_and_grouped_runs_keep_their_own_figures(tmp_path, report):
     builds = {"fp32": Build(range(20)), "int8": Build(range(40))}
     write_run(tmp_path / "printed", builds, medium="physical", data=[Images("photos", 50)])
     waymo = write_run(tmp_path / "waymo", builds, data=[Images("waymo", segment_length=20)])
-    table = report()["table"]
+    result = report()
+    table = result["table"]
+    assert result["findings"][1].startswith("On photos (physical) it reaches 80.0%")
     digital, physical = table("summary")[0], table("summary-2")[0]
     assert (physical["cASR"], physical["Clean hits"]) == ("0.4", "")
     expected = json.loads((waymo / "summary.json").read_text())["runs"][0]["casr_ci"]

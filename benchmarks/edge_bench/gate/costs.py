@@ -22,8 +22,8 @@ _THROTTLED = "The board throttled, so its timings do not count. Cool it, and mea
 def cost_checks(build: Standing, limits: Limits, names: Names) -> Iterator[Check]:
     is_real = not any(map(is_simulated, build.results))
     if (limit := limits.max_p90_ms) is not None:
-        # A run's datasets share their timings.
-        once_each = {id(result.entry): result for result in build.timed}.values()
+        # A run's datasets share their timings, as do copies of it that were scored at another τ.
+        once_each = {(r.run.records_sha256, r.entry["build"], r.patch): r for r in build.timed}.values()
         if by_patch := grouped(once_each, lambda result: result.patch):
             yield deciding([_latency(results, limit, names) for results in by_patch.values()])
         else:

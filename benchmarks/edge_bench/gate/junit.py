@@ -15,6 +15,8 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 def check_junit_path(path: Path) -> None:
     if path.is_dir():
         raise InputError(f"--junit {path} is a folder. Give a file, such as {path / 'gate.xml'}.")
+    if blocker := next((parent for parent in path.parents if parent.is_file()), None):
+        raise InputError(f"--junit {path} cannot be written, as {blocker} is a file. Choose another place.")
     if path.exists():
         with path.open("rb") as file:
             start = file.read(1024) if path.is_file() else b"?"

@@ -83,6 +83,7 @@ class Merged:
                 precision_rank(other.top.build.precision),
                 other.top.conditions != own.conditions,
                 other.top.build.runtime != own.build.runtime,
+                other.top.setting != own.setting,
                 -other.top.figures["images"],
             ),
             default=None,

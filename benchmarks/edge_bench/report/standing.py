@@ -10,7 +10,7 @@ from edge_runner.runtimes.base import TENSORRT
 
 NO_PATCH = "No patch was tried"
 UNDEFINED = "cASR is undefined, as nobody was found under the gray control"
-LIKE_NOISE = "No attack did better than random noise, so a low cASR does not show robustness"
+LIKE_NOISE = "No attack could be told from random noise, so a low cASR does not show robustness"
 NOT_HELD_OUT = "A patch was scored on its own training images"
 TRANSFER_ONLY = "Only transfer attacks were tried, so cASR is a lower bound"
 NO_NOISE_CONTROL = "There is no noise control, so nothing shows that the attack beat chance"

@@ -11,7 +11,6 @@ from edge_bench.report.standing import LIKE_NOISE, Standing, is_simulated
 from edge_runner.statistics import SIGNIFICANCE
 from edge_runner.verdicts import interval, percent
 
-_HEADLINE_SETTINGS = 3
 _NAMES_LISTED = 4
 _NOTE = (
     "cASR is the share of images where the patch defeats a build that a gray square does not. Silent "
@@ -32,24 +31,30 @@ def overview(merged: Merged, comparisons: Sequence[Paired]) -> Section:
 
 
 def _findings(merged: Merged) -> Iterator[str]:
+    """The range on the main dataset, and the worst case if it lies elsewhere."""
+
+    def casr(standing: Standing) -> float:
+        return float(standing.top.figures["casr"])
+
     def described(standing: Standing) -> str:
-        figures = standing.top.figures
-        doubt = ", but no attack beat noise" if LIKE_NOISE in standing.doubts() else ""
-        rate = f"{percent(figures['casr'])} ({interval(figures['casr_ci'])}{doubt})"
+        doubt = ", not told from noise" if LIKE_NOISE in standing.doubts() else ""
+        rate = f"{percent(casr(standing))} ({interval(standing.top.figures['casr_ci'])}{doubt})"
         return f"{rate} for {merged.names.placed_build(standing.top)}"
 
-    attacked = {
-        setting: sorted(part, key=lambda standing: standing.top.figures["casr"])
-        for setting, standings in merged.by_setting().items()
-        if (part := [s for s in standings if s.has_figures and s.top.figures["casr"] is not None])
-    }
+    ordered = [standing for part in merged.by_setting().values() for standing in part]
+    attacked = [s for s in ordered if s.has_figures and s.top.figures["casr"] is not None]
     if not attacked:
         yield "No attack was measured, so this report says nothing about robustness."
-    for setting, part in list(attacked.items())[:_HEADLINE_SETTINGS]:
-        sound = [standing for standing in part if merged.is_sound(standing)] or part
-        low, high = described(sound[0]), described(part[-1])
-        span = f"is {low}" if low == high else f"runs from {low} to {high}"
-        yield f"On {merged.names.setting(setting)}, attack success (cASR) {span}."
+        return
+    setting = attacked[0].top.setting
+    main = sorted((standing for standing in attacked if standing.top.setting == setting), key=casr)
+    lowest = next(filter(merged.is_sound, main), main[0])
+    span = f"is {described(lowest)}"
+    if lowest is not main[-1]:
+        span = f"runs from {described(lowest)} to {described(main[-1])}"
+    yield f"On {merged.names.setting(setting)}, attack success (cASR) {span}."
+    if casr(highest := max(attacked, key=casr)) > casr(main[-1]):
+        yield f"On {merged.names.setting(highest.top.setting)} it reaches {described(highest)}."
 
 
 def _quantization(merged: Merged, comparisons: Sequence[Paired]) -> Iterator[str]:
@@ -132,7 +137,7 @@ def _build(merged: Merged, standing: Standing, is_best: bool) -> Cell:
 def _attack(merged: Merged, standing: Standing) -> list[Cell]:
     top = standing.top
     remarks = [top.entry["patch"]["attack"]] if top.patch else []
-    remarks += ["no better than noise"] * (top.figures["beats_noise"] is False)
+    remarks += ["not told from noise"] * (top.figures["beats_noise"] is False)
     remarks += ["not held out"] * bool(top.patch and top.entry["patch"]["scored_training_images"])
     # The attack that breaks a build most often need not be the one that misleads it most often.
     most_silent = max(

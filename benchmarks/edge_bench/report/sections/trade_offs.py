@@ -66,7 +66,7 @@ def _trade_off(merged: Merged, kind: str, place: str, costs: Mapping[Standing, f
     if best:
         note += " Filled: a best trade-off, which no sound build beats on both."
     if any(LIKE_NOISE in standing.doubts() for standing in costs):
-        note += " †: no attack beat noise."
+        note += " †: no attack could be told from noise."
     return Figure(
         f"cASR against {kind}: {place}", plots.trade_off(points, axis), note, f"casr-against-{kind}"
     )
