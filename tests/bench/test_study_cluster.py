@@ -147,6 +147,8 @@ def test_gpu_cells_go_to_gpu_workers_one_at_a_time_and_missing_things_are_refuse
 
 def test_a_scheduler_that_is_not_there_is_refused(desk, monkeypatch):
     monkeypatch.setattr(cluster, "_WAIT_SECONDS", 1)
+    with pytest.raises(InputError, match="Cannot reach a Dask scheduler"):
+        run_study(write_study(desk, STUDY), scheduler="tpc://127.0.0.1:1")
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="Cannot reach a Dask scheduler"):

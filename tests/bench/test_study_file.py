@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from edge_bench.study.document import find_study
 from edge_bench.study.grid import lay_out
 from edge_bench.study.resolve import load_study
 from edge_bench.study.run import run_study
@@ -179,8 +180,8 @@ def test_work_is_keyed_by_content_and_by_nothing_else(desk, tmp_path):
     assert which_change(moved, renamed) == [True, True, True]
 
 
-def test_the_quick_preset_needs_one_checkpoint_and_no_dataset():
-    cells = lay_out(load_study("quick"))
+def test_the_quick_preset_needs_one_checkpoint_and_no_dataset_wherever_it_is_copied(tmp_path):
+    cells = lay_out(load_study(shutil.copy(find_study("quick"), tmp_path)))
     assert [cell.name for cell in cells if cell.kind == "download"] == ["download facebook/detr-resnet-50"]
     assert not any(cell.uses_gpu for cell in cells)
     assert all(cell.images.info.caveat for cell in cells if cell.kind == "measure")

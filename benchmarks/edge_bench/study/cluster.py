@@ -4,7 +4,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,8 +49,11 @@ class _Job:
 def connect(address: str, shared: Sequence[Path]) -> Iterator["ClusterEngine"]:
     require_extra("cluster", "--scheduler")
     from distributed import Client
+    from distributed.comm.addressing import get_address_host_port
 
     try:
+        # The client takes half a minute to give up on an address that is malformed.
+        get_address_host_port(address)
         client = Client(address, timeout=_WAIT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise InputError(
@@ -76,8 +79,9 @@ class ClusterEngine:
         self._running: dict[str, _Job] = {}
         self.machines: list[Machine] = []
         self.notes: list[str] = []
-        with suppress(TimeoutError):
-            client.wait_for_workers(1, timeout=_WAIT_SECONDS)
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while not client.nthreads() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
         for address in client.nthreads():
             self._admit(address)
         if not self._workers:

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from edge_bench import demo
 from edge_bench.study.document import Document, Place
 from edge_bench.study.parts import Attack, Entrant, Subject, slug
 from edge_bench.study.schema import ModelEntry
@@ -48,6 +49,8 @@ def given_patches(document: Document, place: Place, names: list[str]) -> dict[st
     patches: dict[str, Path] = {}
     for index, name in enumerate(names):
         path = document.beside(name)
+        if name == demo.PATCH.name and not path.exists():
+            path = demo.PATCH
         with document.at(*place, index):
             load_patch(path)
             if patches.setdefault(path.name, path) != path:

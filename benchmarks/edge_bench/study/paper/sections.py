@@ -13,7 +13,7 @@ _OPEN_CHOICES = (
     "Images: the paper removes some by hand and does not list them. We drop those on the study's exclusion "
     "list, and those with a crowd region or a person marked difficult.",
     "Split: the paper gives its sizes but not its members. Ours follows a hash of each file's name.",
-    "Waymo: the paper does not say which frames and cameras it drew. Ours are those in the store.",
+    "Waymo: the paper does not say which frames and cameras it drew. We draw by a hash of their names.",
     "Checkpoints: the paper names models, not files. Ours are the catalogue's.",
     "Resizing: images are stretched to the model's square with Pillow's bilinear filter.",
     "Placing: when scored, the patch is resized with antialiasing, and pasted upright under unchanged light.",
