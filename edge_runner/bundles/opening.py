@@ -15,6 +15,7 @@ from edge_runner.bundles.index import INDEX, BundleIndex, stays_inside
 from edge_runner.bundles.stocking import stock_store
 from edge_runner.console import progress
 from edge_runner.datasets import Dataset
+from edge_runner.datasets.selection import content_sha256
 from edge_runner.errors import InputError, first_line, unknown_name
 from edge_runner.files import MIB, check_file, fingerprint
 from edge_runner.job import Job, check_thresholds
@@ -58,16 +59,19 @@ def narrowed(
     return replace(
         job,
         builds={label: job.builds[label] for label in labels},
-        datasets=[_first(dataset, limit) for dataset in job.datasets],
+        datasets=[_first(dataset, limit, bool(job.partners)) for dataset in job.datasets],
         thresholds=thresholds,
     )
 
 
-def _first(dataset: Dataset, limit: int | None) -> Dataset:
+def _first(dataset: Dataset, limit: int | None, is_paired: bool) -> Dataset:
     if limit is None or limit >= len(dataset.samples):
         return dataset
-    changes = {"selected": limit, "sha256": fingerprint([dataset.info.sha256, limit])}
-    return Dataset(dataset.info.model_copy(update=changes), dataset.samples[:limit], dataset.skipped)
+    samples = dataset.samples[:limit]
+    sha256 = fingerprint([dataset.info.sha256, limit]) if is_paired else content_sha256(samples)
+    return Dataset(
+        dataset.info.model_copy(update={"selected": limit, "sha256": sha256}), samples, dataset.skipped
+    )
 
 
 def _read_index(archive: zipfile.ZipFile, path: Path) -> BundleIndex:

@@ -108,7 +108,7 @@ def load_datasets(
             split=split,
             selected=len(samples),
             unreadable=len(skipped),
-            sha256=fingerprint([_identity(sample) for sample in samples]),
+            sha256=content_sha256(samples),
             caveat=read_text(path / CAVEAT_FILE).strip() if (path / CAVEAT_FILE).is_file() else None,
         )
         if not samples and not allow_empty:
@@ -132,6 +132,10 @@ def log_skipped(skipped: Sequence[Skipped]) -> None:
         log.warning("Skipped %s in %s: %s.", skip.image, skip.dataset, skip.reason)
     if len(skipped) > _MAX_SKIPS_LOGGED:
         log.warning("Skipped %d more unreadable images.", len(skipped) - _MAX_SKIPS_LOGGED)
+
+
+def content_sha256(samples: Sequence[Sample]) -> str:
+    return fingerprint([_identity(sample) for sample in samples])
 
 
 def _identity(sample: Sample) -> tuple[object, ...]:

@@ -25,6 +25,8 @@ SELF_TEST_BUILDS = Path(__file__).with_name("builds")
 
 _CUDA_OF_L4T = {"36.2": "12.2", "36.3": "12.2", "36": "12.6", "38": "13.0", "39": "13.2"}
 _MAX_LOGIT_ERROR = 0.02
+# Three layers leave rounding little room, so here every score must agree, not only the leading ones.
+_MAX_SCORE_ERROR = 0.03
 _SEE_SYSTEM_PACKAGES = (
     "sudo apt install python3-libnvinfer, and make the environment with the system's Python: "
     "/usr/bin/python3 -m venv --system-site-packages ~/edgepatch"
@@ -131,10 +133,12 @@ def _self_tests(runtime_name: str, target: Target) -> Iterator[Finding]:
         except EdgePatchError as error:
             yield finding(check, "failed", str(error), fix)
             continue
+        gap = parity.figures.get("max_score_difference") or 0
         if parity.verdict == "broken":
             yield finding(check, "failed", parity.reason, fix)
+        elif gap > _MAX_SCORE_ERROR:
+            yield finding(check, "failed", f"scores differ from the host's by up to {gap:.2g}", fix)
         else:
-            gap = parity.figures["max_score_difference"]
             yield finding(check, "ok", f"scores within {gap:.1e} of the host's{graph}")
 
 

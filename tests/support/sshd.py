@@ -38,9 +38,18 @@ class Relay:
         with suppress(OSError):
             while True:
                 connection, _ = self._listener.accept()
-                server = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=connection, bufsize=0)
+                server = subprocess.Popen(
+                    self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+                )
                 self._open.append((connection, server))
-                threading.Thread(target=self._forward, args=(connection, server), daemon=True).start()
+                for direction in (self._forward, self._backward):
+                    threading.Thread(target=direction, args=(connection, server), daemon=True).start()
+
+    def _backward(self, connection, server):
+        with suppress(OSError, ValueError):
+            while block := server.stdout.read(2**16):
+                connection.sendall(block)
+            connection.shutdown(socket.SHUT_RDWR)
 
     def _forward(self, connection, server):
         with suppress(OSError), connection, server:
