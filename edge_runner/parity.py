@@ -23,6 +23,7 @@ _COLLAPSED_SHARE = 0.1
 _RANKED_ROWS_COMPARED = 10
 _QUERIES_COMPARED = 50
 _QUERIES_AGREEING = 0.8
+_IMAGES_EXCUSED = 0.25
 
 
 def compare_detectors(
@@ -54,8 +55,10 @@ def compare_detectors(
         reason = "the graph filters its own boxes and left none to compare; pass --data with people in it"
         return Parity(verdict="not checked", reason=reason, images=len(built))
 
-    gap = {"end-to-end": _ranked_gap, "queries": _query_gap}.get(head.layout, _gap)
-    gaps = [gap(a, b) for a, b in zip(expected, found, strict=True)]
+    if head.layout == "queries":
+        gaps = [_query_gaps(expected, found)]
+    else:
+        gaps = [(_ranked_gap if is_ranked else _gap)(a, b) for a, b in zip(expected, found, strict=True)]
     score_gap, box_gap = (float(value) for value in np.max(gaps, axis=0))
     shift, detections, kept = _detections(model, head, source, built)
     figures: dict[str, float | None] = {
@@ -99,16 +102,24 @@ def _ranked_gap(expected: Candidates, found: Candidates) -> tuple[float, float]:
     return score_gaps.max(), box_gaps.max()
 
 
-def _query_gap(expected: Candidates, found: Candidates) -> tuple[float, float]:
-    """A near tie in the choice of queries reorders rows, and changes a few outright.
+def _query_gaps(expected: list[Candidates], found: list[Candidates]) -> tuple[float, float]:
+    """A near tie in the choice of queries reorders rows, and changes a few outright, now and then the best.
 
-    So the best row and the best person must each have their match, and most of the other leading rows.
+    So most leading rows must match on every image, and the best row and the best person on most images.
     """
-    scores = expected.scores()
-    leading = np.argsort(-scores.max(axis=1), kind="stable")[:_QUERIES_COMPARED]
-    gaps = _nearest_gaps(expected, found, [int(scores[:, expected.person_column].argmax()), *leading])
-    score_gap, box_gap = (max(*gap[:2], np.sort(gap)[int(_QUERIES_AGREEING * len(gap))]) for gap in gaps)
-    return score_gap, box_gap
+    of_best, of_most = [], []
+    for ours, theirs in zip(expected, found, strict=True):
+        scores = ours.scores()
+        leading = np.argsort(-scores.max(axis=1), kind="stable")[:_QUERIES_COMPARED]
+        best_person = int(scores[:, ours.person_column].argmax())
+        gaps = np.array(_nearest_gaps(ours, theirs, [best_person, *leading]))
+        of_best.append(gaps[:, :2].max(axis=1))
+        of_most.append(np.sort(gaps)[:, int(_QUERIES_AGREEING * gaps.shape[1])])
+    excused = max(1, int(_IMAGES_EXCUSED * len(found)))
+    score_gap, box_gap = np.max(
+        [*of_most, np.sort(of_best, axis=0)[max(0, len(found) - 1 - excused)]], axis=0
+    )
+    return float(score_gap), float(box_gap)
 
 
 def _nearest_gaps(

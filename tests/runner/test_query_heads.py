@@ -18,15 +18,24 @@ def test_a_row_can_count_for_two_classes_where_its_library_ranks_pairs(layout, e
 
 
 @pytest.mark.parametrize(
-    ("changed_ranks", "verdict"),
-    [([], "equal"), ([7, 8], "equal"), ([0], "broken"), (range(5, 25), "broken")],
+    ("changed_ranks", "images", "verdict"),
+    [
+        ([], 0, "equal"),
+        ([7, 8], 4, "equal"),
+        ([0], 1, "equal"),
+        ([0], 2, "broken"),
+        (range(5, 25), 1, "broken"),
+    ],
 )
-def test_queries_may_change_places_but_the_leading_ones_must_agree(changed_ranks, verdict):
+def test_queries_may_change_places_but_the_leading_ones_must_agree(changed_ranks, images, verdict):
     random = np.random.default_rng(0)
     scores = np.linspace(0.9, 0.1, 100)[None, :, None]
-    source = [(np.sort(random.uniform(0, 640, (1, 100, 4))), scores) for _ in range(2)]
-    order, shift = random.permutation(100), np.zeros((100, 1))
-    shift[list(changed_ranks)] = 20
-    built = [((boxes + shift)[:, order], scores[:, order]) for boxes, _ in source]
+    source = [(np.sort(random.uniform(0, 640, (1, 100, 4))), scores) for _ in range(4)]
+    order, shifts = random.permutation(100), np.zeros((4, 100, 1))
+    shifts[:images, list(changed_ranks)] = 20
+    built = [
+        ((boxes + shift)[:, order], scores[:, order])
+        for (boxes, _), shift in zip(source, shifts, strict=True)
+    ]
     model, head = catalogue()["gdino-tiny"], Head(layout="queries")
     assert compare_detectors(model, head, source, built, quantized=False).verdict == verdict
