@@ -87,15 +87,17 @@ def test_the_presets_tables_equal_direct_runs_on_a_stand_in(toy, store, tmp_path
         patch = Path(result["folder"], "patches", "yolo26s-suppress.png")
         return measure(toy, patch=patch, data=data, **options)["runs"][0]
 
-    absent, ours, *_ = table(result, "paper-table-1")
+    absent, ours, *_ = table(result, "paper-table-1-casr")
     voc, waymo, pooled = direct(folders[1:3]), direct(folders[4], split="all"), direct(folders[:4])
     assert 0 < pooled["casr"] < 1
-    assert (value(absent, "VOC cASR, ours"), value(absent, "VOC cASR, paper")) == (None, 0.667)
-    assert value(ours, "VOC cASR, paper") == 0.505
-    assert value(ours, "VOC cASR, ours") == pytest.approx(voc["casr"], abs=1e-4)
-    assert value(ours, "Waymo cASR, ours") == pytest.approx(waymo["casr"], abs=1e-4)
+    assert (value(absent, "VOC, ours"), value(absent, "VOC, paper")) == (None, 0.667)
+    assert value(ours, "VOC, paper") == 0.505
+    assert value(ours, "VOC, ours") == pytest.approx(voc["casr"], abs=1e-4)
+    assert value(ours, "Waymo, ours") == pytest.approx(waymo["casr"], abs=1e-4)
+    clean = table(result, "paper-table-1-clean")[1]
+    assert (value(clean, "VOC, ours"), value(clean, "VOC, paper")) == (voc["clean_rate"], 0.926)
     modes = table(result, "paper-table-2-in-distribution")[1]
-    assert value(modes, "omission, ours") == pytest.approx(pooled["omission_rate"], abs=1e-4)
+    assert value(modes, "O, ours") == pytest.approx(pooled["omission_rate"], abs=1e-4)
     for name, column, setting in (
         ("paper-figure-4", "Scale", {"scale": 0.25}),
         ("paper-figure-5", "τ", {"tau": 0.7}),

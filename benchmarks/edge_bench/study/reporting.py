@@ -12,10 +12,9 @@ from edge_bench.study.paper.sections import paper_sections
 
 
 def write_study_report(findings: Findings, result: dict[str, Any], folder: Path, overwrite: bool) -> None:
-    leading = [Section("The study", list(_overview(result)))]
+    leading = [Section("The study", [*_overview(result), *_threshold_sweeps(findings)])]
     if findings.study.file.compare_with_paper:
         leading += paper_sections(findings)
-    leading.append(Section("Thresholds that the study asks for", list(_threshold_sweeps(findings))))
     if runs := [run for _, run in findings.measured]:
         write_report(runs, folder, title=result["title"], leading=leading, overwrite=overwrite)
     else:
@@ -54,4 +53,6 @@ def _threshold_sweeps(findings: Findings) -> Iterator[Block]:
         if rows:
             columns = ["Model", "Build", "Device", "Dataset", "Patch", *(f"{symbol} = {v:g}" for v in values)]
             note = "Scored again from the records. Each threshold has its own gray hits."
-            yield Table(f"cASR by {symbol}", columns, rows, note, f"study-{name}", folded=True)
+            yield Table(
+                f"cASR at the study's values of {symbol}", columns, rows, note, f"study-{name}", folded=True
+            )

@@ -37,7 +37,8 @@ def paper_sections(findings: Findings) -> list[Section]:
     results: list[Block] = [
         introduction,
         _stand_ins(ours),
-        tables.accuracy_and_casr(ours),
+        tables.by_dataset(ours, "clean"),
+        tables.by_dataset(ours, "cASR"),
         *(tables.failure_modes(ours, shifted=shifted) for shifted in (False, True)),
         *figures.patches(ours),
         tables.dataset_counts(ours),

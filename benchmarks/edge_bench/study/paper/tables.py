@@ -1,6 +1,7 @@
 """The paper's tables. Each of our rates has the published one in the column beside it."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from edge_bench.report.document import Cell, Rate, Table, rate_cell
 from edge_bench.study.findings import Figures
@@ -13,24 +14,25 @@ from edge_runner.outcomes import FAILURE_MODES
 _KEYS: dict[str, tuple[str, str, str]] = {
     "clean": ("clean_rate", "clean_hits", "images"),
     "cASR": ("casr", "misses", "gray_hits"),
-    **{str(mode): (f"{mode}_rate", mode, "gray_hits") for mode in FAILURE_MODES},
+    **{mode[0].upper(): (f"{mode}_rate", mode, "gray_hits") for mode in FAILURE_MODES},
 }
-_MODES = ("cASR", *FAILURE_MODES)
+_MODES = ("cASR", "O", "S", "D")
+_LEGEND = "O is omission, S substitution and D displacement."
 _IN_DISTRIBUTION = "On the held-out images of COCO, VOC and AdvT-Shirt together."
 
 
-def accuracy_and_casr(ours: Ours) -> Table:
+def by_dataset(ours: Ours, rate: Literal["clean", "cASR"]) -> Table:
+    """Half of table 1, which with our columns would be too wide for a page."""
     datasets = paper().datasets
     rows = []
     for model in paper().models:
         row: list[Cell] = [model.title, model.parameters]
-        for dataset, clean, casr in zip(datasets, model.clean, model.casr, strict=True):
-            figures = ours.figures(model, dataset.parts)
-            row += [*_pair(figures, "clean", clean), *_pair(figures, "cASR", casr)]
+        for dataset, published in zip(datasets, model.clean if rate == "clean" else model.casr, strict=True):
+            row += _pair(ours.figures(model, dataset.parts), rate, published)
         rows.append(row)
-    columns = _paired([f"{dataset.title} {name}" for dataset in datasets for name in ("clean", "cASR")])
-    title = "Table 1: clean accuracy and cASR"
-    return Table(title, ["Model", "Parameters, paper", *columns], rows, name="paper-table-1")
+    columns = ["Model", "Size, paper", *_paired([dataset.title for dataset in datasets])]
+    title = f"Table 1: {'clean accuracy' if rate == 'clean' else rate}"
+    return Table(title, columns, rows, "Waymo is out of distribution.", f"paper-table-1 {rate}")
 
 
 def failure_modes(ours: Ours, *, shifted: bool) -> Table:
@@ -40,7 +42,7 @@ def failure_modes(ours: Ours, *, shifted: bool) -> Table:
         for model in paper().models
     ]
     where = "out of distribution" if shifted else "in distribution"
-    note = "On Waymo." if shifted else _IN_DISTRIBUTION
+    note = f"{'On Waymo.' if shifted else _IN_DISTRIBUTION} {_LEGEND}"
     columns = ["Model", "Grammar", *_paired(_MODES)]
     return Table(f"Table 2: failure modes {where}", columns, rows, note, f"paper-table-2 {where}")
 
@@ -80,7 +82,7 @@ def by_prompt(ours: Ours) -> Table:
             entry = catalogue()[model.name]
             for prompt, published in zip((entry.prompt, *entry.paraphrases), model.by_prompt, strict=True):
                 rows.append([model.title, prompt, *_modes(ours.figures(model, prompt=prompt), published)])
-    note = f"{_IN_DISTRIBUTION} The paper trained each patch with the model's first prompt."
+    note = f"{_IN_DISTRIBUTION} {_LEGEND} Each patch is trained with the model's first prompt."
     return Table("Table 3: prompts", ["Model", "Prompt", *_paired(_MODES)], rows, note, "paper-table-3")
 
 
@@ -108,7 +110,7 @@ def dataset_counts(ours: Ours) -> Table:
         rows.append(row)
     columns = ["Dataset", *_paired(["images", "one person", "kept", "trained on", "scored"])]
     note = (
-        "Ours count what the dataset's folder holds, so images that `edge-bench data` left out are in no "
+        "Ours count what the dataset's folder holds, so images that edge-bench data left out are in no "
         "column. Kept is the one-person pool less the study's exclusion list."
     )
     return Table("Table 5: dataset counts", columns, rows, note, "paper-table-5")
