@@ -105,6 +105,8 @@ def _dry_run(options: dict[str, Any], as_json: bool) -> None:
     if "bundle" in options:
         raise InputError("--dry-run plans a run of --model. `unzip -l` lists what a bundle holds.")
     _require_model(options)
+    if "ssh" in options and options.get("device", "auto").lower() == "auto":
+        raise InputError("--dry-run contacts no board, so it cannot find out which it is. Add --device.")
     plan = preview(
         **{name: value for name, value in options.items() if name in signature(preview).parameters}
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from edge_runner.builds import Build, Parity
+from edge_runner.engine_file import UNKNOWN_PRECISION
 from edge_runner.images import Pixels
 from edge_runner.onnx_session import available_providers
 from edge_runner.parity import compare_detectors
@@ -45,9 +46,12 @@ def check_on_device(build: Build, runtime: IsolatedRuntime, reference: Reference
     """Below FP32, kernels round in their own ways, so there only the leading detections must agree."""
     found = [runtime.raw_outputs(frame) for frame in reference.frames]
     manifest, is_own_engine = build.manifest, build.manifest.runtime == TENSORRT
-    # A user's INT8 engine is held against the unquantized graph, from which it may drift.
-    may_drift = is_own_engine and manifest.build == "int8"
+    # A user's engine is held against the unquantized graph, from which INT8 may drift.
+    may_drift = is_own_engine and manifest.build in ("int8", UNKNOWN_PRECISION)
     is_reduced = not may_drift and (is_own_engine or manifest.build != "fp32")
-    return compare_detectors(
+    parity = compare_detectors(
         manifest.model, build.head, reference.outputs, found, quantized=may_drift, half=is_reduced
     )
+    if may_drift and parity.figures.get("source_detections") and parity.figures.get("detections_kept") == 0:
+        return parity.model_copy(update={"verdict": "broken"})
+    return parity

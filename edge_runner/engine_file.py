@@ -1,5 +1,6 @@
 """Works out what a user's TensorRT engine is, from Ultralytics' prefix or by running it."""
 
+from contextlib import nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from edge_runner.builds import Build, Parity, hashed_files
+from edge_runner.catalogue import YOLO_ONNX
 from edge_runner.errors import InputError
 from edge_runner.files import MIB, check_file
 from edge_runner.heads import Floats, Head
@@ -30,11 +32,15 @@ def inspect_engine_file(path: Path, size: int | None) -> YoloFile:
     names, sides = class_names(metadata), prefix.get("imgsz")
     arguments = prefix["args"] if isinstance(prefix.get("args"), dict) else {}
     exported = int(max(sides)) if isinstance(sides, list) and sides else None
+    ran = None
     if find_spec("tensorrt"):
-        side, output = call_isolated(_run_once, path, size or exported or DEFAULT_SIZE)
-        head = recognise_head(path, output, side, len(names), metadata)
+        # It may be on its way to a board, whose engine this GPU refuses.
+        with suppress(InputError) if exported and names else nullcontext():
+            ran = call_isolated(_run_once, path, size or exported or DEFAULT_SIZE)
+    if ran:
+        side, head = ran[0], recognise_head(path, ran[1], ran[0], len(names), metadata)
     elif exported and names:
-        # On a host, for a board: the prefix tells enough, and the board refuses what does not fit it.
+        # The prefix tells enough, and the runtime refuses an engine that it cannot load.
         side = size if size and arguments.get("dynamic") else exported
         is_ranked = prefix.get("end2end") or arguments.get("nms")
         head = Head(layout="end-to-end") if is_ranked else Head(layout="yolov8", classes=len(names))
@@ -55,7 +61,7 @@ def engine_of(graph: Build | None, path: Path) -> Build:
             f"--build {path} needs its ONNX file as --model. Or give the engine itself as --model."
         )
     size = graph.manifest.model.size
-    found = inspect_engine_file(path, size) if graph.head.layout != "boxes-scores" else None
+    found = inspect_engine_file(path, size) if graph.manifest.model.family == YOLO_ONNX else None
     if found and found.head.layout != graph.head.layout:
         raise InputError(
             f"{path} has {found.head.layout} outputs and {graph.file()} {graph.head.layout} ones, so it was "

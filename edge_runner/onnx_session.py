@@ -1,7 +1,6 @@
 """Opens ONNX Runtime sessions on exactly the provider that was asked for."""
 
 import os
-from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,6 @@ from edge_runner.errors import InputError, first_line
 CPU_PROVIDER = "CPUExecutionProvider"
 CUDA_PROVIDER = "CUDAExecutionProvider"
 TENSORRT_PROVIDER = "TensorrtExecutionProvider"
-
-# Shape arithmetic belongs on the CPU. These do not.
-_HEAVY_OPERATORS = ("Conv", "ConvTranspose", "FusedConv", "MatMul", "FusedMatMul", "Gemm", "QLinearConv")
 
 
 def available_providers() -> list[str]:
@@ -31,6 +27,7 @@ def open_session(
     *,
     optimise: bool = True,
     provider_options: dict[str, str] | None = None,
+    profile_in: Path | None = None,
 ) -> Any:
     if find_spec("onnxruntime") is None:
         raise InputError(
@@ -46,8 +43,9 @@ def open_session(
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if profile_in:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile_in / "profile")
     if provider != CPU_PROVIDER:
-        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         # Otherwise FP32 is computed with 10-bit mantissas. Older builds have no option for it.
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     no_provider = InputError(
@@ -72,26 +70,7 @@ def open_session(
     if session.get_providers()[0] != provider:
         raise no_provider
     session.disable_fallback()
-    on_cpu = operators_on_cpu(session) or Counter()
-    if heavy := [f"{on_cpu[name]} {name}" for name in _HEAVY_OPERATORS if name in on_cpu]:
-        raise InputError(
-            f"{provider} leaves layers of {path} on the CPU ({', '.join(heavy)}), so its latency would not "
-            "be the GPU's. Choose another --build or --runtime."
-        )
     return session
-
-
-def operators_on_cpu(session: Any) -> Counter[str] | None:
-    """None for a CPU session, and where ONNX Runtime is too old to tell."""
-    if session.get_providers()[0] == CPU_PROVIDER:
-        return None
-    try:
-        parts = session.get_provider_graph_assignment_info()
-    except AttributeError:
-        return None
-    return Counter(
-        node.op_type for part in parts if part.ep_name == CPU_PROVIDER for node in part.get_nodes()
-    )
 
 
 def input_dtype(session: Any) -> str:

@@ -123,7 +123,9 @@ class Recorder:
     def _note_runtime(self, label: str, runtime: IsolatedRuntime) -> None:
         description = {**runtime.describe(), "warm_up_frames": runtime.warm_up_frames}
         earlier = self.plan.states.get(label, BuildState()).runtime
-        if earlier and earlier != description and any(key[0] == label for key in self._done):
+        # Keys that a later release added, and the length of the warm-up, change no record.
+        has_changed = any(description.get(key) != earlier[key] for key in earlier.keys() - {"warm_up_frames"})
+        if has_changed and any(key[0] == label for key in self._done):
             raise InputError(
                 f"The records in {self._folder} came from {earlier}, but the runtime is now {description}. "
                 "Choose another --out, or pass --overwrite to start afresh."

@@ -8,6 +8,7 @@ from edge_runner.classes import PersonClass
 from edge_runner.files import PathLike, absolute
 from edge_runner.job import ImageChoice, prepare_job
 from edge_runner.places import open_place
+from edge_runner.profiles import AUTO, find_profile, uses_gpu
 from edge_runner.protocol import Resize, Split, Staging, Thresholds
 from edge_runner.sources import resolve_source
 from edge_runner.stored import from_options
@@ -102,6 +103,7 @@ def run_bundle(
     from_options(Thresholds, tau=tau, gamma=gamma)
     job, index = open_bundle(absolute(bundle), fill_store=not ssh)
     job = narrowed(job, [build] if isinstance(build, str) else build, limit, tau, gamma)
-    chosen_runtime = runtime or (None if device else index.runtime)
+    is_on_cpu = device is not None and str(device).lower() != AUTO and not uses_gpu(find_profile(device))
+    chosen_runtime = runtime or (None if is_on_cpu else index.runtime)
     place = open_place(device or index.device, chosen_runtime, threads, ssh, ssh_options, remote_command)
     return place.run(job, out, overwrite)

@@ -62,7 +62,8 @@ def inspect_yolo_file(path: Path, size: int | None) -> YoloFile:
         external = {
             content[entry.end() : entry.end() + entry[1][0]] for entry in _WEIGHT_LOCATION.finditer(content)
         }
-    precision = "int8" if is_integer else "fp16" if input_dtype(session) == "float16" else "fp32"
+    is_half = input_dtype(session) == "float16" or metadata.get("precision") == "fp16"
+    precision = "int8" if is_integer else "fp16" if is_half else "fp32"
     return YoloFile(
         size, head, names, precision, [path.parent / os.fsdecode(name) for name in sorted(external)]
     )

@@ -34,7 +34,7 @@ def check_room(sizes: Mapping[str, int]) -> None:
     if needed > free:
         raise InputError(
             f"The files need {needed / MIB:,.0f} MiB, but {folder} has {free / MIB:,.0f} MiB free. "
-            "Make room, or set EDGEPATCH_HOME to a larger disk."
+            "Make room, or set EDGEPATCH_HOME to a larger disk (for --ssh, in the board's /etc/environment)."
         )
 
 

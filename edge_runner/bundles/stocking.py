@@ -21,7 +21,7 @@ from edge_runner.datasets import Dataset
 from edge_runner.datasets.photographs import NAME as SAMPLE_PHOTOGRAPHS
 from edge_runner.datasets.selection import CAVEAT_FILE
 from edge_runner.datasets.split import is_in_split
-from edge_runner.files import fingerprint, make_folder, write_atomically
+from edge_runner.files import file_sha256, fingerprint, make_folder, write_atomically
 from edge_runner.job import Job
 from edge_runner.patches import save_patch
 
@@ -57,10 +57,9 @@ def _stock_patches(job: Job) -> None:
     for label, patch in job.patches.items():
         path = folder / f"{store.slug(label.removesuffix('.png'))}.png"
         mark = path.with_name(f".{path.name}{_MARK}")
-        # The trainer leaves a checkpoint beside its patches, also beside one that replaced ours.
-        if not path.exists() or (mark.exists() and not path.with_suffix(".png.checkpoint").exists()):
-            write_atomically(mark, "")
+        if not path.exists() or (mark.is_file() and mark.read_text() == file_sha256(path)):
             save_patch(path, patch)
+            write_atomically(mark, file_sha256(path))
 
 
 def _stock_dataset(dataset: Dataset) -> None:

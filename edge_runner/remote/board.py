@@ -19,8 +19,8 @@ from edge_runner.execution import results_folder
 from edge_runner.files import MIB, PathLike, sole_writer, write_atomically
 from edge_runner.job import Job
 from edge_runner.remote.link import Link, LinkLostError, SshSettings
-from edge_runner.remote.wire import CHUNK_BYTES, Order, TargetChoice
-from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY, PlannedBuild, RunPlan, check_folder
+from edge_runner.remote.wire import CHUNK_BYTES, OTHER_RECORDS_CURE, Message, Order, TargetChoice
+from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY, PlannedBuild, RunPlan, claim_folder
 
 ResultT = TypeVar("ResultT")
 
@@ -49,14 +49,16 @@ class RemoteBoard:
             shipment = shipment_of(job)
             plan = self._plan(job, shipment)
             folder = results_folder(job, plan, out)
-            order = Order(index=shipment.index, target=self._choice).model_dump_json().encode()
-            attempt = uuid.uuid4().hex
             with sole_writer(folder / ".lock", folder):
-                if not overwrite:
-                    check_folder(folder, plan)
-                files = self._persist(lambda link: self._carry_out(link, shipment, order, attempt, overwrite))
-                if not overwrite:
-                    check_folder(folder, RunPlan.model_validate_json(files[PLAN]))
+                claim_folder(folder, plan, overwrite)
+                token = _token(folder, overwrite)
+                order = (
+                    Order(index=shipment.index, target=self._choice, token=token).model_dump_json().encode()
+                )
+                start = {"attempt": uuid.uuid4().hex, "goes_on": bool(_records(folder))}
+                files = self._persist(lambda link: self._carry_out(link, shipment, order, start))
+                if not files[RECORDS].startswith(_records(folder)):
+                    raise InputError(f"{folder} holds records that the board does not. {OTHER_RECORDS_CURE}")
                 for name, content in files.items():
                     write_atomically(folder / name, content)
         finally:
@@ -92,11 +94,9 @@ class RemoteBoard:
                 log.warning("The connection dropped (%s). Trying again in %d s.", error, seconds)
                 time.sleep(seconds)
 
-    def _carry_out(
-        self, link: Link, shipment: Shipment, order: bytes, attempt: str, overwrite: bool
-    ) -> dict[str, bytes]:
+    def _carry_out(self, link: Link, shipment: Shipment, order: bytes, start: Message) -> dict[str, bytes]:
         _send_missing(link, shipment)
-        job = link.ask("start", order, attempt=attempt, overwrite=overwrite)[0]["job"]
+        job = link.ask("start", order, **start)[0]["job"]
         try:
             self._follow(link, job)
         except KeyboardInterrupt:
@@ -123,6 +123,18 @@ class RemoteBoard:
         if self._link:
             self._link.close()
         self._link = None
+
+
+def _token(folder: Path, is_afresh: bool) -> str:
+    """So that a new folder is measured anew, as on this machine, and the same one is resumed."""
+    path = folder / ".on-board"
+    if is_afresh or not path.is_file():
+        write_atomically(path, uuid.uuid4().hex[:8])
+    return path.read_text()
+
+
+def _records(folder: Path) -> bytes:
+    return (folder / RECORDS).read_bytes() if (folder / RECORDS).is_file() else b""
 
 
 def _send_missing(link: Link, shipment: Shipment) -> None:

@@ -12,8 +12,17 @@ from edge_runner.bundles import objects
 from edge_runner.doctor.examination import examine
 from edge_runner.errors import EdgePatchError, InputError, first_line
 from edge_runner.files import file_sha256
-from edge_runner.remote.wire import GREETING, PROTOCOL, Message, TargetChoice, receive, send
-from edge_runner.remote.worker import Worker
+from edge_runner.remote.wire import (
+    GREETING,
+    OTHER_RECORDS_CURE,
+    PROTOCOL,
+    Message,
+    Order,
+    TargetChoice,
+    receive,
+    send,
+)
+from edge_runner.remote.worker import Worker, run_folder_of
 from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY
 from edge_runner.targets import resolve_target, this_machine
 
@@ -87,9 +96,11 @@ def _put(payload: bytes, sha256: str, offset: int) -> Answer:
     return {}, b""
 
 
-def _start(payload: bytes, attempt: str, overwrite: bool) -> Answer:
+def _start(payload: bytes, attempt: str, goes_on: bool) -> Answer:
+    if goes_on and not run_folder_of(Order.model_validate_json(payload)).is_dir():
+        raise InputError(f"The host's folder holds records that were not taken here. {OTHER_RECORDS_CURE}")
     worker = Worker(hashlib.sha256(payload).hexdigest()[:16])
-    worker.start(payload, attempt, overwrite)
+    worker.start(payload, attempt)
     return {"job": worker.id}, b""
 
 

@@ -6,6 +6,8 @@ Nothing that a user typed passes through the board's shell, and nothing is pickl
 import json
 from typing import IO, Any
 
+from pydantic import Field
+
 from edge_devices.profile import Profile
 from edge_runner.bundles.index import BundleIndex
 from edge_runner.stored import Data
@@ -13,6 +15,8 @@ from edge_runner.stored import Data
 PROTOCOL = 1
 GREETING = b"edgepatch board, protocol "
 CHUNK_BYTES = 4 * 2**20
+
+OTHER_RECORDS_CURE = "Choose another --out, or pass --overwrite to replace them."
 
 Message = dict[str, Any]
 
@@ -28,6 +32,8 @@ class Order(Data):
 
     index: BundleIndex
     target: TargetChoice
+    token: str = Field(pattern=r"^[0-9a-f]{8}$")
+    """Ties one folder on the board to one on the host."""
 
 
 def send(stream: IO[bytes], message: Message, payload: bytes = b"") -> None:

@@ -12,14 +12,14 @@ from pathlib import Path
 from edge_runner import store
 from edge_runner.bundles import objects
 from edge_runner.bundles.stocking import stock_store
-from edge_runner.console import show_notices
+from edge_runner.console import log, show_notices
 from edge_runner.errors import EdgePatchError, InputError, first_line
 from edge_runner.execution import execute
 from edge_runner.files import make_folder, write_atomically
 from edge_runner.remote.wire import Order
 from edge_runner.targets import resolve_target
 
-_CHILD = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import work; work(*sys.argv[1:3])"
+_CHILD = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import work; work(sys.argv[1])"
 _POLL_SECONDS = 0.1
 _POLLS_PER_ANSWER = 20
 
@@ -31,12 +31,10 @@ class Worker:
         self.order, self.outcome = folder / "order.json", folder / "outcome.json"
         self._log, self._attempt, self._pid = folder / "log", folder / "attempt", folder / "pid"
 
-    def start(self, order: bytes, attempt: str, overwrite: bool) -> None:
+    def start(self, order: bytes, attempt: str) -> None:
         """A job that is running is left to run. `attempt` is the same each time that one command asks."""
         make_folder(self._folder)
         is_repeat = self._attempt.is_file() and self._attempt.read_text() == attempt
-        if overwrite and not is_repeat:
-            self.stop()
         with (self._folder / "lock").open("w") as lock:
             # The job inherits the lock, which then lasts exactly as long as it does.
             if not _take(lock.fileno()) or (is_repeat and self.outcome.is_file()):
@@ -44,13 +42,12 @@ class Worker:
                 return
             self.outcome.unlink(missing_ok=True)
             write_atomically(self.order, order)
-            mode = "overwrite" if overwrite and not is_repeat else "resume"
-            with self._log.open("ab" if is_repeat else "wb") as log:
+            with self._log.open("ab" if is_repeat else "wb") as output:
                 process = subprocess.Popen(
-                    [sys.executable, "-c", _CHILD, self.id, mode, *sys.path],
+                    [sys.executable, "-c", _CHILD, self.id, *sys.path],
                     stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
+                    stdout=output,
+                    stderr=output,
                     pass_fds=[lock.fileno()],
                     start_new_session=True,
                 )
@@ -61,9 +58,9 @@ class Worker:
         """The log's whole lines from `offset`, where they end, and whether the job has."""
         for _ in range(_POLLS_PER_ANSWER):
             is_done = not self._is_running()
-            with self._log.open("rb") as log:
-                log.seek(offset)
-                text = log.read()
+            with self._log.open("rb") as output:
+                output.seek(offset)
+                text = output.read()
             text = text if is_done else text[: text.rfind(b"\n") + 1]
             if text or is_done:
                 break
@@ -102,15 +99,24 @@ def _take(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     return True
 
 
-def work(job_id: str, mode: str) -> None:
+def run_folder_of(order: Order) -> Path:
+    return store.run_folder(next(iter(order.index.builds.values())).manifest.model, f"ssh-{order.token}")
+
+
+def work(job_id: str) -> None:
     show_notices()
     worker = Worker(job_id)
     order = Order.model_validate_json(worker.order.read_bytes())
     try:
-        target = resolve_target(order.target.device, order.target.threads, order.target.runtime)
-        job = order.index.job(objects.lay_out(order.index))
-        stock_store(job)
-        outcome = {"folder": execute(job, target, None, mode == "overwrite")["folder"]}
+        # Two runs at once would spoil each other's latency and energy.
+        with (store.home() / "jobs" / ".turn").open("w") as turn:
+            if not _take(turn.fileno()):
+                log.info("Waiting for another run on this board to end.")
+                fcntl.flock(turn, fcntl.LOCK_EX)
+            target = resolve_target(order.target.device, order.target.threads, order.target.runtime)
+            job = order.index.job(objects.lay_out(order.index))
+            stock_store(job)
+            outcome = {"folder": execute(job, target, run_folder_of(order), overwrite=False)["folder"]}
     except EdgePatchError as error:
         outcome = {"error": str(error), "exit_code": error.exit_code}
     except OSError as error:

@@ -1,6 +1,8 @@
 """Detectors on ONNX Runtime."""
 
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,9 @@ from edge_runner.builds import Build
 from edge_runner.files import make_folder
 from edge_runner.heads import Floats
 from edge_runner.images import Pixels
-from edge_runner.onnx_session import (
-    CPU_PROVIDER,
-    TENSORRT_PROVIDER,
-    input_dtype,
-    open_session,
-    operators_on_cpu,
-)
+from edge_runner.onnx_session import CPU_PROVIDER, TENSORRT_PROVIDER, input_dtype, open_session
 from edge_runner.runtimes.base import GPU_WARM_UP_FRAMES, DetectorRuntime
+from edge_runner.runtimes.placement import check_placement, observe_placement
 from edge_runner.targets import Target
 
 
@@ -32,11 +29,11 @@ class OnnxRuntime(DetectorRuntime):
     def __init__(self, build: Build, target: Target) -> None:
         super().__init__(build.manifest.model, build.head)
         self._target = target
-        provider = target.profile.onnx_provider
-        options = _tensorrt_options(build) if provider == TENSORRT_PROVIDER else None
-        self._session = open_session(build.file(), provider, target.threads, provider_options=options)
-        if provider != CPU_PROVIDER:
-            self.warm_up_frames = GPU_WARM_UP_FRAMES
+        self._placement: dict[str, int] = {}
+        if target.profile.onnx_provider == CPU_PROVIDER:
+            self._session = open_session(build.file(), CPU_PROVIDER, target.threads)
+        else:
+            self._open_on_gpu(build, target.profile.onnx_provider)
         self._input = self._session.get_inputs()[0].name
         self._dtype = input_dtype(self._session)
 
@@ -50,17 +47,33 @@ class OnnxRuntime(DetectorRuntime):
     def describe(self) -> dict[str, Any]:
         import onnxruntime
 
-        on_cpu = operators_on_cpu(self._session)
         return {
             "name": "onnxruntime",
             "version": onnxruntime.__version__,
             "provider": self._session.get_providers()[0],
             "threads": self._target.threads,
-            **({} if on_cpu is None else {"nodes_on_cpu": on_cpu.total()}),
+            **self._placement,
         }
 
     def close(self) -> None:
         self._session = None
+
+    def _open_on_gpu(self, build: Build, provider: str) -> None:
+        self.warm_up_frames, options = GPU_WARM_UP_FRAMES, None
+        if provider == TENSORRT_PROVIDER:
+            options = _tensorrt_options(build)
+            self.has_compiled = not any(Path(options["trt_engine_cache_path"]).glob("*.engine"))
+        with tempfile.TemporaryDirectory() as scratch:
+            self._session = open_session(
+                build.file(),
+                provider,
+                self._target.threads,
+                provider_options=options,
+                profile_in=Path(scratch),
+            )
+            placement = observe_placement(self._session, self.model.size)
+        check_placement(placement, provider, build.file())
+        self._placement = {f"nodes_on_{name}": nodes.total() for name, nodes in placement.items()}
 
 
 def _tensorrt_options(build: Build) -> dict[str, str]:

@@ -81,14 +81,14 @@ def test_the_runner_alone_runs_a_bundle_as_on_jetpack_6(wheel, toy, figures, blu
     def megabytes():
         return sum(path.lstat().st_size for path in home.rglob("*")) / 1e6
 
-    # JetPack brings NumPy 1 and the runtime.
-    run("pip", "install", "numpy<2", "onnxruntime")
+    # JetPack 6 brings NumPy 1.21; with it go the oldest versions that we claim to support.
+    run("pip", "install", "numpy==1.21.6", "onnxruntime==1.17.3")
     before = megabytes()
     run("pip", "install", wheel)
     print(f"The install adds {megabytes() - before:.0f} MB.")
     assert megabytes() - before < 100
     installed = run("pip", "freeze")
-    assert ("numpy==1." in installed, "torch" in installed) == (True, False)
+    assert ("numpy==1.21" in installed, "torch" in installed) == (True, False)
 
     builds = ["fp32", "fp16", "int8"]
     pack_bundle(toy, build=builds, patch=blue_patch, data=figures, out=tmp_path / "toy.zip")

@@ -7,6 +7,7 @@ import pytest
 from edge_bench import pack_bundle
 from edge_export import export_build
 from edge_runner import InputError, measure, run_bundle
+from tests.support import datasets
 from tests.support.commands import assert_refused, run_command, without_timings
 
 
@@ -59,10 +60,13 @@ def test_a_bundle_leaves_the_users_own_things_in_the_store_alone(bundle, toy, fi
     open_bundle(bundle, fill_store=True)
     (labels,) = store.glob("data/*/boxes.csv")
     labels.write_text(corrected := "\n".join(labels.read_text().splitlines()[:-1]))
+    (patch,) = store.glob("patches/*/blue.png")
+    own_patch = datasets.write_patch(patch, (9, 9, 9)).read_bytes()
     build = export_build(toy, "fp32", data=figures, overwrite=True)["folder"]
     manifest = (path := next(store.glob("builds/*/fp32/manifest.json"))).read_text()
     open_bundle(bundle, fill_store=True)
     assert (labels.read_text(), path.read_text(), str(path.parent)) == (corrected, manifest, build)
+    assert patch.read_bytes() == own_patch
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,9 @@ def test_a_run_on_a_board_with_awkward_paths(board, toy, figures, blue_patch, tm
     assert "Keeping" in again.stderr
     assert len(engine_builds(board.folder)) == 1
     assert_refused(run_command("edge-run", *task, "--out", inputs / "out", "--seed", 1), "other inputs")
+    assert "Keeping" not in run_command("edge-run", *task, "--out", inputs / "anew", check=True).stderr
+    shutil.rmtree(there)
+    assert_refused(run_command("edge-run", *task, "--out", inputs / "out"), "not taken here", "--overwrite")
 
 
 def test_it_picks_up_after_drops_while_sending_and_while_measuring(board, toy, tmp_path):

@@ -1,14 +1,18 @@
 """Our calls into TensorRT and CUDA, against doubles. NVIDIA's kernels are not tested here."""
 
 import json
+from collections import Counter
 
 import onnx
 import pytest
 
 from edge_export import export_build
-from edge_runner import measure
+from edge_runner import InputError, measure
+from edge_runner.onnx_session import CPU_PROVIDER, CUDA_PROVIDER, TENSORRT_PROVIDER, open_session
+from edge_runner.runtimes.placement import check_placement, observe_placement
 from tests.support.boards import engine_builds, on_board, orin_nano
 from tests.support.commands import assert_refused, run_command
+from tests.trainer.test_detector_contract import twin
 
 COUNTS = ("images", "clean_hits", "gray_hits", "omission", "substitution", "displacement", "noise_misses")
 VERSIONS = ("8.6.2", "10.3.0", "11.4.1")
@@ -134,6 +138,25 @@ def test_a_users_own_engine(run, builds, toy, figures, tmp_path):
     (beside_its_source,) = runs_of(run(toy, "--build", path))
     assert (beside_its_source["model"], beside_its_source["device_parity"]["verdict"]) == (toy.stem, "drift")
     assert_refused(run(toy, "--build", path, "--overwrite", fault="wrong"), "does not compute", code=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["yolo26-e2e", "rt-detrv2"])
+def test_heads_with_two_outputs(run, figures, tmp_path, name):
+    model, _, options = twin(name, tmp_path)
+    export_build(model, "fp32", data=figures, out=tmp_path / "build", **options)
+    (result,) = runs_of(run(tmp_path / "build", "--limit", 1))
+    assert (result["runtime"]["name"], result["device_parity"]["verdict"]) == ("tensorrt", "equal")
+
+
+def test_a_provider_that_leaves_the_work_to_the_cpu_is_found_out(toy, tmp_path):
+    placement = observe_placement(open_session(toy, CPU_PROVIDER, 1, profile_in=tmp_path), 64)
+    with pytest.raises(InputError, match=r"on the CPU \(.*Conv"):
+        check_placement(placement, CUDA_PROVIDER, toy)
+    on_gpu = {CUDA_PROVIDER: placement[CPU_PROVIDER], CPU_PROVIDER: Counter(Shape=2)}
+    check_placement(on_gpu, CUDA_PROVIDER, toy)
+    with pytest.raises(InputError, match="takes no part"):
+        check_placement(on_gpu, TENSORRT_PROVIDER, toy)
 
 
 @pytest.mark.gpu

@@ -79,7 +79,7 @@ class Stream:
         self._stream = self._own("cudaStreamDestroy", _call("cudaStreamCreate"))
         self.handle = int(self._stream)
 
-    def buffer(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
+    def buffer(self, shape: tuple[int, ...], dtype: "np.dtype[Any]") -> Buffer:
         size = math.prod(shape) * dtype.itemsize
         host = self._own("cudaFreeHost", _call("cudaMallocHost", size))
         device = self._own("cudaFree", _call("cudaMalloc", size))

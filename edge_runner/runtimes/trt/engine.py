@@ -100,7 +100,7 @@ class Engine:
         if -1 in shapes[0] and not self._context.set_input_shape(inputs[0], wanted):
             raise InputError(f"{self._name} does not take {side} px ({take_error()}). Choose another --size.")
 
-    def _type(self, tensor: str) -> np.dtype[Any]:
+    def _type(self, tensor: str) -> "np.dtype[Any]":
         kind = self._engine.get_tensor_dtype(tensor).name
         if kind not in _NUMPY_TYPES:
             raise InputError(f"{self._name} has {tensor} in {kind}. Build it with float inputs and outputs.")

@@ -38,7 +38,7 @@ class TensorRtRuntime(DetectorRuntime):
 
     def infer(self, batch: Any) -> Sequence[Floats]:
         outputs = self._engine.run()
-        if self.head.layout == "boxes-scores":
+        if "scores" in outputs and "boxes" in outputs:
             return [outputs["boxes"], outputs["scores"]]
         return [detection_table(outputs)]
 
