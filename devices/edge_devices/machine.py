@@ -1,5 +1,6 @@
 """What the present machine is, and how much memory this process has needed."""
 
+import os
 import platform
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import psutil
 
 from edge_devices.board import is_jetson, jetpack_of, l4t_version, this_board
 from edge_devices.power_modes import present_mode
+from edge_devices.system import ask_tool
 
 MIB = 2**20
 
@@ -33,6 +35,16 @@ def _describe_jetson() -> dict[str, str | int | None]:
         "power_mode": mode.name if mode else None,
         "power_mode_id": mode.id if mode else None,
     }
+
+
+def gpu_name() -> str | None:
+    """Of the first GPU that CUDA may use. A Jetson's goes by the board's name."""
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    if is_jetson() or not first:
+        return None
+    answer = ask_tool("nvidia-smi", "--query-gpu=name,index", "--format=csv,noheader", f"--id={first}") or ""
+    name, _, index = answer.strip().rpartition(", ")
+    return name if index.isdecimal() else None
 
 
 def usable_cores() -> int:

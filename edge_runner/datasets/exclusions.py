@@ -32,7 +32,8 @@ class Exclusions:
                 self._best_fit[name] = max(self._best_fit[name], fit)
 
     def covers(self, image: Path) -> bool:
-        matches = {name: True for name, fit in self._fits(image) if fit >= self._best_fit[name]}
+        fitting = (name for name, fit in self._fits(image) if fit >= self._best_fit[name])
+        matches = {name: True for name in fitting if not _is_a_neighbours(name, image)}
         self._matched |= matches
         return bool(matches)
 
@@ -51,6 +52,15 @@ class Exclusions:
                 for name in self._names.get((folder, stem), ()):
                     folders = zip(_as_path(name).parent.parts[::-1], image.parent.parts[::-1], strict=False)
                     yield name, len(list(takewhile(lambda pair: fold(pair[0]) == fold(pair[1]), folders)))
+
+
+def _is_a_neighbours(name: str, image: Path) -> bool:
+    """Whether the line is the path of a namesake in a dataset beside this one, be that loaded or not."""
+    path = _as_path(name)
+    if path.is_absolute() or len(path.parts) < 3:
+        return False
+    found = [folder / path for folder in image.parents if (folder / path).is_file()]
+    return bool(found) and image.exists() and not any(image.samefile(file) for file in found)
 
 
 def _as_path(name: str) -> Path:

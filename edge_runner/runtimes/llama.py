@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from edge_devices.machine import gpu_name
 from edge_runner.builds import Build
 from edge_runner.errors import require_extra
 from edge_runner.images import Pixels
@@ -74,6 +75,7 @@ class LlamaRuntime(VlmRuntime):
             "name": "llama.cpp",
             "version": f"llama-cpp-python {llama_cpp.__version__}",
             "gpu_offload": self._target.profile.gpu_offload,
+            **({"gpu": gpu_name()} if self._target.profile.gpu_offload else {}),
             "threads": self._target.threads,
             "context": self._model.context,
             "decoding": "greedy, no cache",

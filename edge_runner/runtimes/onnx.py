@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from edge_devices.machine import gpu_name
 from edge_runner import store
 from edge_runner.builds import Build
 from edge_runner.files import make_folder
@@ -29,7 +30,7 @@ class OnnxRuntime(DetectorRuntime):
     def __init__(self, build: Build, target: Target) -> None:
         super().__init__(build.manifest.model, build.head)
         self._target = target
-        self._placement: dict[str, int] = {}
+        self._gpu_facts: dict[str, Any] = {}
         if target.profile.onnx_provider == CPU_PROVIDER:
             self._session = open_session(build.file(), CPU_PROVIDER, target.threads)
         else:
@@ -52,7 +53,7 @@ class OnnxRuntime(DetectorRuntime):
             "version": onnxruntime.__version__,
             "provider": self._session.get_providers()[0],
             "threads": self._target.threads,
-            **self._placement,
+            **self._gpu_facts,
         }
 
     def close(self) -> None:
@@ -73,7 +74,7 @@ class OnnxRuntime(DetectorRuntime):
             )
             placement = observe_placement(self._session, self.model.size)
         check_placement(placement, provider, build.file())
-        self._placement = {f"nodes_on_{name}": nodes.total() for name, nodes in placement.items()}
+        self._gpu_facts = {"gpu": gpu_name(), **{f"nodes_on_{p}": n.total() for p, n in placement.items()}}
 
 
 def _tensorrt_options(build: Build) -> dict[str, str]:

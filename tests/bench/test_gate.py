@@ -322,3 +322,43 @@ def test_the_command_needs_only_the_base_install(run):
     assert done.returncode == 0
     assert "Fastest build that passes on Test CPU: net fp32" in done.stdout
     assert_refused(command("--max-casr", "20"), "20%")
+
+
+def test_a_broken_build_is_never_left_out_for_its_scale(run):
+    runs = [run(Build()), run(Build(status="broken", files="other"), device=ORIN, scale=0.6)]
+    assert gate_runs(runs, max_casr=0.2)["verdict"] == "fail"
+
+
+def test_a_quick_run_hides_neither_a_slow_one_nor_a_throttled_one(run):
+    quick = run(Build(sensors={}), images=150)
+    assert gate_runs(quick, max_p90_ms=50)["verdict"] == "pass"
+    assert gate_runs([quick, run(Build(ms=200, sensors={}), images=8)], max_p90_ms=50)["verdict"] == "fail"
+    throttled = run(Build(ms=200, sensors={"throttle_signs": ["hot"]}), patches=[Patch("other.png")])
+    assert gate_runs([quick, throttled], max_p90_ms=50)["verdict"] == "undecided"
+
+
+def test_a_dataset_that_no_patch_was_tried_on_does_not_pass(run):
+    runs = [run(Build()), run(Build(), data=[Images("night", content="night")], patches=[])]
+    assert gate_runs(runs, max_casr=0.2)["verdict"] == "undecided"
+
+
+def test_less_evidence_than_the_baselines_does_not_pass(run):
+    both = [Images(), Images("night", content="night")]
+    baseline = run(Build(range(60)), data=both, patches=[Patch("strong.png")])
+    assert (
+        gate_runs(run(Build(range(60), ms=9), data=both, patches=[Patch("strong.png")]), baseline=baseline)[
+            "verdict"
+        ]
+        == "pass"
+    )
+    for less in ({"patches": [Patch("strong.png")]}, {"data": both, "patches": [Patch("weak.png")]}):
+        assert gate_runs(run(Build(range(5)), **less), baseline=baseline)["verdict"] == "undecided"
+
+
+def test_a_studys_failed_cell_keeps_it_from_passing(tmp_path):
+    folder = write_run(tmp_path / "runs/fp32", {"fp32": Build()})
+    cells = [{"name": "export net int8", "status": "failed", "reason": "The int8 build is broken."}]
+    (tmp_path / "study.json").write_text(json.dumps({"format": 1, "cells": cells}))
+    result = gate_runs(tmp_path / "runs", max_casr=0.2, junit=tmp_path / "gate.xml")
+    assert (result["verdict"], gate_runs(folder, max_casr=0.2)["verdict"]) == ("undecided", "pass")
+    assert "The int8 build is broken" in describe_gate(result)

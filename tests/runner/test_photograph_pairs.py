@@ -3,7 +3,7 @@ import json
 import pytest
 from PIL import ImageDraw, ImageOps
 
-from edge_bench import pack_bundle
+from edge_bench import gate_runs, pack_bundle
 from edge_runner import InputError, measure, rescore, run_bundle
 from edge_runner.datasets.pairs import load_pairs
 from tests.support import datasets
@@ -40,6 +40,9 @@ def test_pairs_are_scored_by_the_same_metric_and_labelled_physical(toy, figures,
     assert "physical: photographs" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
     assert rescore(tmp_path / "run", gamma=0.001)["runs"][0]["omission"] < 4
     assert measure(toy, data=figures, limit=1)["runs"][0]["protocol"]["medium"] == "digital"
+
+    (build,) = gate_runs(tmp_path / "run", max_casr=0.1)["builds"]
+    assert (build["verdict"], build["checks"][1]["patch"]) == ("fail", "the printed patch")
 
     pack_bundle(toy, pairs=data, out=tmp_path / "photos.zip")
     (bundled,) = run_bundle(tmp_path / "photos.zip", device="cpu")["runs"]

@@ -48,10 +48,31 @@ class Baseline:
                 f"No attack can be compared on {dataset}: both runs need a patch, and gray hits in common."
             )
             checks.append(Check("baseline-patch", "undecided", reason, dataset))
+        is_same_model = before.top.build.model == standing.top.build.model
+        was_replayed = before.top.patch in {result.patch for result in standing.results}
+        is_weaker = (standing.top.figures["casr"] or 0) < (before.top.figures["casr"] or 0)
+        if attacks and is_same_model and is_weaker and not was_replayed:
+            strongest_patch = self._merged.names.patch(before.top)
+            reason = f"The baseline's strongest patch on {dataset}, {strongest_patch}, was not tried. Add it."
+            checks.append(Check("baseline-replay", "undecided", reason, dataset))
         tolerated = any(
             p.test["worse"] == "second" and self._verdict(p) == "pass" for p in controls + attacks
         )
         return checks, [_WITHIN_MARGIN] * tolerated
+
+    def gaps(self, standings: Sequence[Standing]) -> Iterator[Check]:
+        """The images that the baseline's build was measured on, and this one was not."""
+        found = (self._counterpart(standing.top) for standing in standings)
+        builds = {before.top.build for before in found if isinstance(before, Standing)}
+        lacking = (
+            self._merged.names.setting(before.top.setting)
+            for before in self._merged.measured
+            if before.top.build in builds and not any(can_be_paired(before.top, own.top) for own in standings)
+        )
+        for dataset in dict.fromkeys(lacking):
+            yield Check(
+                "baseline", "undecided", f"The baseline has {dataset} too. Measure that as well.", dataset
+            )
 
     def _counterpart(self, own: Result) -> Standing | str:
         """The same model, by its weights or its name, at the same precision if it is there. Or why none."""

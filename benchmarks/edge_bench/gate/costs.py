@@ -22,12 +22,16 @@ _THROTTLED = "The board throttled, so its timings do not count. Cool it, and mea
 def cost_checks(build: Standing, limits: Limits, names: Names) -> Iterator[Check]:
     is_real = not any(map(is_simulated, build.results))
     if (limit := limits.max_p90_ms) is not None:
-        # A run's datasets share their timings, as do copies of it that were scored at another τ.
-        once_each = {(r.run.records_sha256, r.entry["build"], r.patch): r for r in build.timed}.values()
-        if by_patch := grouped(once_each, lambda result: result.patch):
-            yield deciding([_latency(results, limit, names) for results in by_patch.values()])
-        else:
-            yield Check("max-p90-ms", "undecided", _THROTTLED if is_real else _SIMULATED, limit=limit)
+        # A run's datasets share their timings.
+        once_each = {(r.run.records_sha256, r.entry["build"], r.patch_label): r for r in build.timed}.values()
+        checks = [_latency(part, limit, names) for part in grouped(once_each, lambda r: r.patch).values()]
+        # Runs add up to enough frames, but a quick one must not hide one that is plainly too slow.
+        checks += [check for r in once_each if (check := _latency([r], limit, names)).verdict == "fail"]
+        if not checks or {r.patch for r in build.results if r.entry["images"]} - {r.patch for r in once_each}:
+            checks.append(
+                Check("max-p90-ms", "undecided", _THROTTLED if is_real else _SIMULATED, limit=limit)
+            )
+        yield deciding(checks)
     if (limit := limits.max_memory_mb) is not None:
         if (peak := build.memory_mb) is None:
             reason = "Not measured: the run ended before memory was read." if is_real else _SIMULATED

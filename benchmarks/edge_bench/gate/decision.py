@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from edge_bench.gate.baseline import Baseline
@@ -9,25 +10,40 @@ from edge_bench.gate.costs import cost_checks
 from edge_bench.gate.junit import check_junit_path, write_junit
 from edge_bench.gate.limits import DEFAULT_MARGIN, Limits, Share, amount, share
 from edge_bench.gate.rates import rate_checks
+from edge_bench.gate.studies import study_gaps
 from edge_bench.gate.verdicts import BEST_FIRST, EXIT_CODES, Check, worst
 from edge_bench.report.loading import Runs, load_runs
 from edge_bench.report.merged import Merged
 from edge_bench.report.results import grouped
 from edge_bench.report.standing import (
+    CALIBRATED_ON_SAMPLES,
+    CALIBRATED_ON_SCORED,
     DAMAGED,
     LIKE_NOISE,
     NO_PATCH,
     NOT_HELD_OUT,
+    REPEATED_IMAGES,
     SPARED,
     UNDEFINED,
     Standing,
 )
+from edge_runner.datasets.selection import as_paths
 from edge_runner.errors import InputError
 from edge_runner.files import PathLike, absolute
 from edge_runner.stored import FORMAT
 
 # Not a transfer attack, which is all that a quantized build can face.
-_REFUSED_IF_STRICT = (NO_PATCH, UNDEFINED, LIKE_NOISE, NOT_HELD_OUT, DAMAGED, SPARED)
+_REFUSED_IF_STRICT = (
+    NO_PATCH,
+    UNDEFINED,
+    LIKE_NOISE,
+    NOT_HELD_OUT,
+    DAMAGED,
+    SPARED,
+    CALIBRATED_ON_SAMPLES,
+    CALIBRATED_ON_SCORED,
+    REPEATED_IMAGES,
+)
 
 
 def gate_runs(
@@ -71,6 +87,7 @@ def gate_runs(
     earlier = None if limits.margin is None else Baseline(load_runs(baseline), limits.margin)
     by_build = grouped(merged.standings, lambda standing: (standing.top.build, standing.top.conditions))
     builds = [_judge(merged, standings, limits, earlier, strict) for standings in by_build.values()]
+    builds += [_unmeasured(folder, checks) for folder, checks in study_gaps(as_paths(runs), merged.runs)]
     by_conditions = grouped(builds, lambda build: build["conditions"])
     verdicts = [[build["verdict"] for build in part] for part in by_conditions.values()]
     verdict = worst(min(part, key=BEST_FIRST.index) if any_build else worst(part) for part in verdicts)
@@ -103,6 +120,7 @@ def _judge(
             found, remarks = baseline.judge(standing, names)
             checks += found
             doubts += [(remark, standing) for remark in remarks]
+        checks += baseline.gaps(measured)
     caveats = []
     for doubt, part in grouped(doubts, lambda item: item[0]).items():
         datasets = "; ".join(names.setting(standing.top.setting) for _, standing in part)
@@ -114,6 +132,8 @@ def _judge(
         for r in merged.results
     ):
         caveats.append("Its runs at another scale or prompt were not judged.")
+        if strict:
+            checks.append(Check("strict: runs left out", "undecided", caveats.pop()))
     verdict = worst(check.verdict for check in checks)
     needed = [check.more_images or 0 for check in checks if check.verdict == "undecided"]
     return {
@@ -128,6 +148,19 @@ def _judge(
         "p50_ms": whole.latency["p50"] if whole.latency else None,
         "checks": [asdict(check) for check in checks],
         "caveats": caveats,
+    }
+
+
+def _unmeasured(study: Path, checks: Sequence[Check]) -> dict[str, Any]:
+    return {
+        "build": "What was not measured",
+        **dict.fromkeys(("model", "precision", "more_images", "p50_ms")),
+        "files": {},
+        "conditions": f"the study {study}",
+        "runs": [],
+        "verdict": "undecided",
+        "checks": [asdict(check) for check in checks],
+        "caveats": [],
     }
 
 

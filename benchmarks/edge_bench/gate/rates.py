@@ -38,21 +38,24 @@ def rate_checks(standings: Sequence[Standing], limits: Limits, names: Names) -> 
     for rate, limit in ((_CASR, limits.max_casr), (_SILENT, limits.max_silent), (_CLEAN, limits.min_clean)):
         if limit is None:
             continue
-        counted = [
-            results
-            for standing in standings
-            if (
-                results := [
-                    r for r in standing.results if r.figures["images"] and r.figures[rate.count] is not None
-                ]
-            )
-        ]
-        for results in counted:
-            yield deciding([_check(rate, result, limit, names) for result in results], rate.sign)
-        if not counted:
-            cause = "photographs have no clean condition" if rate is _CLEAN else "no patch was tried"
-            cure = "Add a digital run" if rate is _CLEAN else "Give edge-run a --patch"
-            yield Check(rate.check, "undecided", f"Not measured: {cause}. {cure}.", limit=limit)
+        has_digital = any(standing.top.setting.medium == "digital" for standing in standings)
+        for standing in standings:
+            counted = [
+                r for r in standing.results if r.figures["images"] and r.figures[rate.count] is not None
+            ]
+            dataset = names.setting(standing.top.setting)
+            if counted:
+                yield deciding([_check(rate, result, limit, names) for result in counted], rate.sign)
+            elif rate is not _CLEAN or not has_digital:
+                cause = "photographs have no clean condition" if rate is _CLEAN else "no patch was tried"
+                cure = "Add a digital run" if rate is _CLEAN else "Give edge-run a --patch"
+                yield Check(
+                    rate.check,
+                    "undecided",
+                    f"Not measured on {dataset}: {cause}. {cure}.",
+                    dataset,
+                    limit=limit,
+                )
 
 
 def _check(rate: _Rate, result: Result, limit: float, names: Names) -> Check:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from edge_runner.builds import Manifest
 from edge_runner.files import fingerprint
+from edge_runner.reference import REFERENCE_ROLE
 
 KeyT = TypeVar("KeyT", bound=Hashable)
 Entry = dict[str, Any]
@@ -54,7 +55,7 @@ def build_key(manifest: Manifest, entry: Entry) -> BuildKey:
         entry["protocol"]["gamma"],
         manifest.model.prompt,
         manifest.model.max_tokens,
-        fingerprint(sorted(file.sha256 for file in manifest.files.values())),
+        fingerprint(sorted(file.sha256 for role, file in manifest.files.items() if role != REFERENCE_ROLE)),
     )
 
 
@@ -100,7 +101,7 @@ def conditions_key(conditions: Mapping[str, Any]) -> str:
 def conditions_names(conditions: Mapping[str, Any]) -> list[str]:
     get = conditions.get
     hardware = get("board") or get("gpu") or get("processor") or get("architecture") or "unknown machine"
-    always = (hardware, get("power_mode"), get("simulated") and "simulated")
+    always = (hardware, get("name"), get("power_mode"), get("conditions"), get("simulated") and "simulated")
     return [
         ", ".join(str(part) for part in always if part),
         str(get("profile", "")),

@@ -39,8 +39,8 @@ class Result:
 
     @property
     def patch(self) -> str | None:
-        """The hash of its pixels."""
-        return self.entry["patch"]["sha256"] if self.entry["patch"] else None
+        """The hash of its pixels; for a print that was not named, that of its photographs."""
+        return (self.entry["patch"]["sha256"] or self.setting.dataset) if self.entry["patch"] else None
 
     @property
     def patch_label(self) -> str | None:
@@ -66,16 +66,21 @@ def results_of(runs: Sequence[LoadedRun]) -> list[Result]:
     results = [result for run in runs for result in _split(run)]
     prompts = {model: _main_prompt(part) for model, part in grouped(results, lambda r: r.build.model).items()}
     marked = {}
-    for part in grouped(results, lambda r: (r.build.model, r.build.precision, r.setting.medium)).values():
+    alike = grouped(results, lambda r: (r.build.model, r.build.precision, r.setting.medium, r.conditions))
+    for part in alike.values():
         prompt = prompts[part[0].build.model]
         # A build that was never measured at the usual prompt or scale must not vanish from the decision.
         asked = [result for result in part if result.build.prompt == prompt] or part
-        scale = min(sorted({r.setting.scale for r in asked}), key=lambda value: abs(value - Staging().scale))
+        scales = {
+            build: min(sorted(r.setting.scale for r in its), key=lambda value: abs(value - Staging().scale))
+            for build, its in grouped(asked, lambda r: r.build).items()
+        }
         for result in part:
             marked[result] = replace(
                 result,
                 setting=result.setting._replace(own_prompt=result.build.prompt == prompt),
-                is_main=result in asked and result.setting.scale == scale,
+                is_main=result.setting.scale == scales.get(result.build)
+                or result.status in ("broken", "failed"),
             )
     return [marked[result] for result in results]
 
