@@ -1,19 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-# Much of the tests' time goes to starting processes, which threads do not speed up.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-all lint setup
 
 demo: .venv/demo.installed
 	$(BIN)/edge-bench demo
 
+# Much of their time goes to starting processes, which threads do not speed up.
 test: setup
-	$(PYTEST) -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 test-all: test
-	$(PYTEST) -m slow
+	$(BIN)/pytest -m slow
 
 lint: setup
 	$(BIN)/ruff check .

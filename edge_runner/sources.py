@@ -18,14 +18,16 @@ from edge_runner.catalogue import (
     family_base,
 )
 from edge_runner.classes import PersonClass, person_ids
+from edge_runner.engine_file import ENGINE_SUFFIXES, inspect_engine_file
 from edge_runner.errors import InputError, first_line, require_extra, unknown_name
 from edge_runner.files import PathLike, absolute, file_sha256, fingerprint, read_text
 from edge_runner.gguf.own_files import inspect_pair, projector_beside
 from edge_runner.gguf.types import RUNTIME
 from edge_runner.hub import checkpoint_sha256, download_checkpoint, folder_sha256
 from edge_runner.pt_source import ONE_TO_ONE_SUFFIX, download_official, own_pt_model
+from edge_runner.runtimes.base import TENSORRT
 from edge_runner.stored import from_options
-from edge_runner.yolo_file import inspect_yolo_file
+from edge_runner.yolo_file import YoloFile, inspect_yolo_file
 
 CLOSED_SET_THRESHOLD = 0.5
 
@@ -102,11 +104,13 @@ def _find(
             raise InputError(
                 f"{path} does not exist. For the official weights, give --model {path.stem.lower()}."
             )
-        if os.sep in str(given) or path.suffix.lower() in (".onnx", ".gguf", ".pt"):
+        if os.sep in str(given) or path.suffix.lower() in (".onnx", ".gguf", ".pt", *ENGINE_SUFFIXES):
             raise InputError(f"The model {path} does not exist. Check the path given to --model.")
         raise unknown_name("model", str(given), catalogue(), ", or give a file or a folder")
     if path.is_file() and path.suffix.lower() == ".onnx":
-        return _onnx_file(path, size, person_class)
+        return _yolo_file(path, inspect_yolo_file(path, size), "onnxruntime", person_class)
+    if path.is_file() and path.suffix.lower() in ENGINE_SUFFIXES:
+        return _yolo_file(path, inspect_engine_file(path, size), TENSORRT, person_class)
     if path.is_file() and path.suffix.lower() == ".pt":
         return Source(own_pt_model(path, one_to_one, prompt, person_class), path)
     if path.is_file() and path.suffix.lower() == ".gguf":
@@ -117,8 +121,8 @@ def _find(
     if (path / "config.json").is_file():
         return Source(_checkpoint_model(path, person_class), path)
     raise InputError(
-        f"{path} is not a model. Give a YOLO file (.onnx, or Ultralytics' .pt), a VLM's .gguf file, a "
-        "folder from edge-export (with manifest.json) or a transformers checkpoint folder (with config.json)."
+        f"{path} is not a model. Give a YOLO file (.onnx, .engine or Ultralytics' .pt), a VLM's .gguf file, "
+        "a folder from edge-export (with manifest.json) or a transformers folder (with config.json)."
     )
 
 
@@ -139,8 +143,7 @@ def _adjusted(
     return from_options(Model, **model.model_dump() | {k: v for k, v in changes.items() if v is not None})
 
 
-def _onnx_file(path: Path, size: int | None, person_class: PersonClass) -> Source:
-    found = inspect_yolo_file(path, size)
+def _yolo_file(path: Path, found: YoloFile, runtime: str, person_class: PersonClass) -> Source:
     person = min(person_ids(found.class_names, person_class, str(path)))
     if found.head.classes is not None and person >= found.head.classes:
         raise InputError(f"{path} has classes 0 to {found.head.classes - 1} only. Correct --person-class.")
@@ -159,12 +162,12 @@ def _onnx_file(path: Path, size: int | None, person_class: PersonClass) -> Sourc
     manifest = Manifest(
         model=model,
         build=found.precision,
-        runtime="onnxruntime",
+        runtime=runtime,
         source_sha256=weights,
         files=files,
         head=found.head,
     )
-    return Source(model, path, Build(manifest, path.parent))
+    return Source(model, path, Build(manifest, path.parent), is_only_a_build=runtime == TENSORRT)
 
 
 def _gguf_file(path: Path, projector: Path) -> Source:
