@@ -80,6 +80,7 @@ def test_a_new_patch_is_measured_alone_and_the_result_equals_a_fresh_run(desk, s
 
 
 @pytest.mark.usefixtures("no_charts")
+@pytest.mark.slow
 def test_training_resumes_and_more_epochs_go_on_from_fewer(desk, monkeypatch):
     real_step, taken = PatchOptimiser.step, []
 
@@ -148,6 +149,7 @@ def test_files_that_change_during_a_study_are_not_filed_under_their_old_hash(des
 
 
 @pytest.mark.usefixtures("no_charts")
+@pytest.mark.slow
 def test_the_output_folder_holds_this_study_alone(desk, tmp_path):
     (out := tmp_path / "out").mkdir()
     (out / "report.html").write_text("mine")
