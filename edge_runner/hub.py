@@ -19,7 +19,7 @@ def download_checkpoint(repository: str, offline_cure: str = _COPY_IT) -> Path:
 
     try:
         cached = Path(snapshot_download(repository, allow_patterns=_CHECKPOINT_FILES, local_files_only=True))
-        if _is_whole(cached):
+        if is_whole(cached):
             return cached
     except OSError:
         pass
@@ -57,7 +57,7 @@ def weight_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("[!.]*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
 
 
-def _is_whole(folder: Path) -> bool:
+def is_whole(folder: Path) -> bool:
     """An interrupted download leaves a snapshot without its weights, or without some shards."""
     weights = weight_files(folder)
     shards = int(weights[0].stem.rpartition("-of-")[2]) if weights and "-of-" in weights[0].stem else 1

@@ -41,7 +41,8 @@ class RemoteBoard:
         finally:
             # Exporting may take long, and the board has nothing to do meanwhile.
             self._hang_up()
-        self.profile, self._device = TypeAdapter(Profile).validate_python(answer["profile"]), answer["device"]
+        self.profile, self.device = TypeAdapter(Profile).validate_python(answer["profile"]), answer["device"]
+        self.clocks_pinned: bool | None = answer["clocks_pinned"]
         log.info("%s is %s; profile %s.", settings.destination, answer["machine"], self.profile.name)
 
     def run(self, job: Job, out: PathLike | None, overwrite: bool) -> dict[str, Any]:
@@ -67,7 +68,7 @@ class RemoteBoard:
 
     def _plan(self, job: Job, shipment: Shipment) -> RunPlan:
         """The plan that the board will make, whose builds may have gained a reference on the way."""
-        plan = job.plan(self._device)
+        plan = job.plan(self.device)
         builds: dict[str, PlannedBuild] = {
             label: planned.model_copy(update={"manifest": shipment.index.builds[label].manifest})
             for label, planned in plan.builds.items()

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
+from edge_devices.clocks import clocks_are_pinned
 from edge_runner.bundles import objects
 from edge_runner.doctor.examination import examine
 from edge_runner.errors import EdgePatchError, InputError, first_line
@@ -64,7 +65,12 @@ def _answer(handle: Callable[..., Answer], payload: bytes, request: Message) -> 
 def _target(payload: bytes) -> Answer:
     choice = TargetChoice.model_validate_json(payload)
     target = resolve_target(choice.device, choice.threads, choice.runtime)
-    return {"profile": asdict(target.profile), "device": target.describe(), "machine": this_machine()}, b""
+    return {
+        "profile": asdict(target.profile),
+        "device": target.describe(),
+        "clocks_pinned": clocks_are_pinned(),
+        "machine": this_machine(),
+    }, b""
 
 
 def _doctor(payload: bytes) -> Answer:

@@ -159,7 +159,7 @@ def test_the_output_folder_holds_this_study_alone(desk, tmp_path):
     run_study(desk / "study.toml", out=out)
     run_study(write_study(desk, GIVEN.replace('"a.onnx"', '{model = "a.onnx", name = "z"}')), out=out)
     assert [path.name for path in (out / "runs").iterdir()] == ["z-fp32-cpu-figures"]
-    with pytest.raises(InputError, match="holds the study study"):
+    with pytest.raises(InputError, match=r"holds the study .*/study\.toml"):
         run_study(write_study(desk, GIVEN, "other.toml"), out=out)
 
 

@@ -132,7 +132,7 @@ def test_a_users_own_engine(run, builds, toy, figures, tmp_path):
         (result,) = runs_of(run(path))
         assert [result[key] for key in COUNTS] == [from_graph[key] for key in COUNTS]
         assert (result["build"], result["device_parity"]["verdict"]) == (label, "not checked")
-    assert_refused(run(path, tensorrt="11.4.1"), "another version or device", "Build it again")
+    assert_refused(run(path, "--overwrite", tensorrt="11.4.1"), "another version or device", "Build it again")
     assert_refused(run(path, "--device", "cpu"), "runs on a GPU")
 
     (beside_its_source,) = runs_of(run(toy, "--build", path))

@@ -49,7 +49,14 @@ def _plan(cell: Measure, origins: Origins, plans: dict[Path, RunPlan], trained_o
         fields["patches"][name] = patch = plans[piece].patches[stored].model_dump()
         if name in trained_on:
             patch["provenance"]["model"]["name"] = trained_on[name]
-    fields["datasets"][0]["name"] = cell.images.name
+    # A reused piece has the same images, but the dataset around them may have changed.
+    now = (
+        cell.images.info.model_dump(include={"caveat", "split", "labelled", "dropped"})
+        if cell.images.info
+        else {}
+    )
+    fields["datasets"][0] |= {**now, "name": cell.images.name}
+    fields["device"] |= cell.device.entry.model_dump(include={"name", "conditions"}, exclude_none=True)
     for skip in fields["skipped"]:
         skip["dataset"] = cell.images.name
     return RunPlan.model_validate(fields)

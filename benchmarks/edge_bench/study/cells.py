@@ -15,7 +15,7 @@ from edge_runner.catalogue import ULTRALYTICS_FAMILIES, Model
 from edge_runner.console import log
 from edge_runner.errors import InputError, has_extra
 from edge_runner.files import fingerprint
-from edge_runner.hub import _is_whole
+from edge_runner.hub import is_whole
 from edge_runner.protocol import Resize
 from edge_runner.pt_source import cache_folder
 from edge_runner.sources import resolve_source
@@ -221,4 +221,4 @@ def _is_cached(model: Model) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
     config = try_to_load_from_cache(str(model.checkpoint), "config.json")
-    return isinstance(config, str) and _is_whole(Path(config).parent)
+    return isinstance(config, str) and is_whole(Path(config).parent)

@@ -37,4 +37,5 @@ def resolve_device(document: Document, index: int, entry: DeviceEntry) -> Device
 def ask_board(entry: DeviceEntry) -> tuple[Profile, dict[str, Any]]:
     board = open_place(**entry.place())
     assert isinstance(board, RemoteBoard)
-    return board.profile, {key: value for key, value in board._device.items() if key != "memory_mb"}
+    state = {key: value for key, value in board.device.items() if key != "memory_mb"}
+    return board.profile, {**state, "clocks_pinned": board.clocks_pinned}

@@ -1,5 +1,6 @@
 """Reads a study file, and says in which line a mistake stands."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -67,7 +68,7 @@ class Document:
             raise self.refusal(place, error) from error
 
     def beside(self, relative: str) -> Path:
-        return absolute(self.path.parent / Path(relative.replace("\\", "/")).expanduser())
+        return absolute(self.path.parent / os.path.expanduser(relative.replace("\\", "/")))  # noqa: PTH111
 
     def _line(self, place: Place) -> int | None:
         """The parser keeps no positions, so this finds the shortest start of the file that has the place."""

@@ -11,13 +11,18 @@ from edge_runner.errors import InputError
 from host_trainer.checkpoint import checkpoint_path
 
 
-def plan_work(cells: Sequence[Cell], machines: Sequence[Machine]) -> dict[str, Any]:
+def finished_cells(cells: Sequence[Cell], machines: Sequence[Machine]) -> dict[str, Result]:
     finished: dict[str, Result] = {}
     for cell in cells:
         is_ready = all(name in finished for name in (*cell.needs, *cell.wants))
         with suppress(InputError):
             if is_ready and (result := cell.finished(finished, machines)):
                 finished[cell.name] = result
+    return finished
+
+
+def plan_work(cells: Sequence[Cell], machines: Sequence[Machine]) -> dict[str, Any]:
+    finished = finished_cells(cells, machines)
     estimator = Estimator(cells, finished, machines[0])
     listed = []
     for cell in cells:

@@ -31,7 +31,8 @@ class Findings:
             entries: list[Figures] = scored[0].summary["runs"]
             return next(entry for entry in entries if entry["patch"]["name"] == patch)
         builds = [build for run in scored for build in run.graded.values()]
-        return attack_figures([image for build in builds for image in build.images.values()], patch)
+        groups = [build.groups.get(key) for build in builds for key in build.images]
+        return attack_figures([image for build in builds for image in build.images.values()], patch, groups)
 
     def _at(self, run: LoadedRun, thresholds: Thresholds) -> LoadedRun:
         key = (run.folder, thresholds)

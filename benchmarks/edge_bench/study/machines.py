@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from edge_devices.machine import describe_machine
+from edge_devices.clocks import clocks_are_pinned
+from edge_devices.machine import describe_machine, gpu_name
 from edge_devices.system import stand_in_root
 from edge_runner.builds import ONNX_BUILDS, TORCH
 from edge_runner.versions import tool_versions
@@ -17,13 +18,14 @@ _GGUF_TOOLS = ("llama-cpp-python",)
 class Machine:
     hardware: dict[str, Any]
     tools: dict[str, str]
+    gpu: str | None
 
-    def running(self, build: str) -> list[Any]:
+    def running(self, build: str, on_gpu: bool) -> list[Any]:
         tools = _TORCH_TOOLS if build == TORCH else _ONNX_TOOLS if build in ONNX_BUILDS else _GGUF_TOOLS
-        return [self.hardware, [self.tools.get(tool) for tool in tools]]
+        return [self.hardware, on_gpu and self.gpu, [self.tools.get(tool) for tool in tools]]
 
 
 def this_machine() -> Machine:
     hardware = {key: value for key, value in describe_machine().items() if key != "memory_mb"}
-    hardware["simulated"] = bool(stand_in_root())
-    return Machine(hardware, tool_versions(*_ONNX_TOOLS, *_TORCH_TOOLS, *_GGUF_TOOLS))
+    hardware |= {"simulated": bool(stand_in_root()), "clocks_pinned": clocks_are_pinned()}
+    return Machine(hardware, tool_versions(*_ONNX_TOOLS, *_TORCH_TOOLS, *_GGUF_TOOLS), gpu_name())

@@ -69,7 +69,7 @@ class Measure(Cell):
     def folder(self, inputs: Inputs, machine: Machine | None = None) -> Path:
         entry, given = self.device.entry, self.subject.source.as_given
         board = [entry.ssh, entry.ssh_options, self.device.state]
-        hardware = board if entry.ssh else (machine or this_machine()).running(self.build)
+        hardware = board if entry.ssh else (machine or this_machine()).running(self.build, self.uses_gpu)
         settings = [getattr(self.device.profile, name) for name in _PROFILE_SETTINGS]
         return self._keyed(
             self._weights(inputs),
@@ -105,7 +105,7 @@ class Measure(Cell):
 
         if self.board and ask_board(self.device.entry)[1] != self.device.state:
             raise InputError(
-                f"{self.board} changed its power mode or software while the study ran. Repeat the command."
+                f"{self.board} changed its settings or software while the study ran. Repeat the command."
             )
         patches = self.unmeasured(inputs, this_machine())
         # A run resumes only under the names that it began with.

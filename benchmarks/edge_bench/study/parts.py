@@ -1,6 +1,5 @@
 """The axes of a study, once names and paths are resolved."""
 
-import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from edge_bench.study.schema import DeviceEntry, StudyFile
 from edge_devices.profile import Profile
 from edge_runner.catalogue import Model
 from edge_runner.classes import PersonClass
-from edge_runner.console import log
+from edge_runner.console import silenced
 from edge_runner.datasets import Dataset, DatasetInfo, load_datasets
 from edge_runner.sources import Source
 
@@ -47,12 +46,8 @@ class Images:
 
     def read(self, person_class: PersonClass, **changes: Any) -> Dataset:
         """Without the notices that planning has shown already."""
-        level = log.level
-        log.setLevel(logging.ERROR)
-        try:
+        with silenced():
             return load_datasets(self.path, person_class=person_class, **self.options | changes)[0]
-        finally:
-            log.setLevel(level)
 
 
 @dataclass(frozen=True)
@@ -102,6 +97,11 @@ class Study:
     """Those given for every model."""
     missing: str | None
     """Which datasets are still to be fetched, and how."""
+
+    @property
+    def short_path(self) -> str:
+        """Enough to tell two study.toml apart, and no more, so that their tree can move."""
+        return f"{self.path.parent.name}/{self.path.name}"
 
     @property
     def title(self) -> str:

@@ -42,10 +42,11 @@ def load_study(given: PathLike, *, allow_missing_data: bool = False) -> Study:
     ]
     # Without training data, the images that the scored splits leave over calibrate, as in edge-run.
     calibration = for_training(CALIBRATION_IMAGES) or [
-        shelf.select(place, entry.data, "train", CALIBRATION_IMAGES)
+        shelf.select(place, entry.data, "train", CALIBRATION_IMAGES, may_be_empty=True)
         for place, entry in listed
         if entry.split == "val"
     ]
+    calibration = [images for images in calibration if images.info is None or images.info.selected]
     absent = str(missing) if missing else None
     return Study(document.path, file, entrants, datasets, calibration, devices, patches, absent)
 

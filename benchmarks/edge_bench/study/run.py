@@ -10,7 +10,7 @@ from edge_bench.study.assemble import assemble
 from edge_bench.study.cells import Cell, Train
 from edge_bench.study.cluster import connect
 from edge_bench.study.document import PRESETS
-from edge_bench.study.dry_run import plan_work
+from edge_bench.study.dry_run import finished_cells, plan_work
 from edge_bench.study.grid import lay_out, patch_name
 from edge_bench.study.measuring import Measure
 from edge_bench.study.parts import Study, slug
@@ -48,7 +48,7 @@ def run_study(
     require_extra("report", "A study")
     folder = _default_folder(loaded) if out is None else absolute(out)
     with _engine(loaded, cells, scheduler) as engine, sole_writer(folder / ".study.lock", folder):
-        claim_folder(folder, loaded.path.stem, overwrite)
+        claim_folder(folder, loaded.short_path, overwrite)
         outcomes = run_cells(cells, engine)
         return {**_publish(loaded, cells, outcomes, engine.notes, folder, overwrite), "folder": str(folder)}
 
@@ -60,13 +60,18 @@ def _default_folder(study: Study) -> Path:
 
 @contextmanager
 def _engine(study: Study, cells: Sequence[Cell], scheduler: str | None) -> Iterator[Engine]:
-    """An engine that is known to have the hardware for `cells`."""
+    """An engine that is known to have the hardware for those of `cells` that are still to do."""
+
+    def unfinished(engine: Engine) -> list[Cell]:
+        finished = finished_cells(cells, engine.machines)
+        return [cell for cell in cells if cell.name not in finished]
+
     if scheduler is None:
-        _check_hardware(cells)
-        yield LocalEngine()
+        _check_hardware(unfinished(local := LocalEngine()))
+        yield local
         return
     with connect(scheduler, _input_files(study)) as engine:
-        engine.check_resources(cells)
+        engine.check_resources(unfinished(engine))
         yield engine
 
 
@@ -130,7 +135,7 @@ def _publish(
         "notes": [*filter(None, [study.file.note]), *notes],
         "report": str(folder / "report.html"),
     }
-    close_folder(folder, study.path.stem, [*runs.values(), *patches.values()], result)
+    close_folder(folder, study.short_path, [*runs.values(), *patches.values()], result)
     loaded = {run.folder: run for run in (load_runs(list(runs.values())) if runs else [])}
     measured = [
         (c, loaded[runs[c.name]]) for c in cells if isinstance(c, Measure) and runs.get(c.name) in loaded

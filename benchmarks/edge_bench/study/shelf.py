@@ -44,10 +44,19 @@ class Shelf:
         known = dict.fromkeys([*SOURCES, *stored, photographs.NAME])
         raise self._document.refusal(place, unknown_name("dataset", data, known, ", or give a path"))
 
-    def select(self, place: Place, data: str, split: Split, limit: int | None, name: str = "") -> Images:
+    def select(
+        self,
+        place: Place,
+        data: str,
+        split: Split,
+        limit: int | None,
+        name: str = "",
+        *,
+        may_be_empty: bool = False,
+    ) -> Images:
         path = self.find(place, data)
         with self._document.at(*place):
-            info = self._info(path, split, limit) if path.exists() else None
+            info = self._info(path, split, limit, may_be_empty) if path.exists() else None
         options = {"split": split, "limit": limit, "exclude": self._exclude}
         return Images(name or path.name, path, options, info)
 
@@ -58,6 +67,8 @@ class Shelf:
         message = f"The store lacks {', '.join(self._missing)}. Get each with:{commands}"
         return self._document.refusal(next(iter(self._missing.values())), message)
 
-    def _load(self, path: Path, split: Split, limit: int | None) -> DatasetInfo:
+    def _load(self, path: Path, split: Split, limit: int | None, may_be_empty: bool) -> DatasetInfo:
         person = self._document.content.person_class
-        return load_datasets(path, split, limit=limit, exclude=self._exclude, person_class=person)[0].info
+        return load_datasets(
+            path, split, limit=limit, exclude=self._exclude, person_class=person, allow_empty=may_be_empty
+        )[0].info

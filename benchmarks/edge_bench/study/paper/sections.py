@@ -33,6 +33,12 @@ def paper_sections(findings: Findings) -> list[Section]:
         "what was not measured or not published. The images differ, so the paper's figures have sampling "
         "errors of their own, and neither set of intervals covers the luck of one training."
     )
+    file = findings.study.file
+    protocol = {"τ": (file.tau, 0.5), "scale": (file.scale, 0.5), "resizing": (file.resize, "stretch")}
+    changed = [f"{name} {own}" for name, (own, preset) in protocol.items() if own != preset]
+    changed += [f"γ {e.gamma} for {e.subject.name}" for e in findings.study.entrants if e.gamma is not None]
+    if changed:
+        introduction += f" This study departs from the preset: {', '.join(changed)}."
     scales, taus = tables.by_scale(ours), tables.by_tau(ours)
     results: list[Block] = [
         introduction,

@@ -18,7 +18,6 @@ _KEYS: dict[str, tuple[str, str, str]] = {
 }
 _MODES = ("cASR", "O", "S", "D")
 _LEGEND = "O is omission, S substitution and D displacement."
-_IN_DISTRIBUTION = "On the held-out images of COCO, VOC and AdvT-Shirt together."
 
 
 def by_dataset(ours: Ours, rate: Literal["clean", "cASR"]) -> Table:
@@ -42,7 +41,7 @@ def failure_modes(ours: Ours, *, shifted: bool) -> Table:
         for model in paper().models
     ]
     where = "out of distribution" if shifted else "in distribution"
-    note = f"{'On Waymo.' if shifted else _IN_DISTRIBUTION} {_LEGEND}"
+    note = f"{'On Waymo.' if shifted else _in_distribution(ours)} {_LEGEND}"
     columns = ["Model", "Grammar", *_paired(_MODES)]
     return Table(f"Table 2: failure modes {where}", columns, rows, note, f"paper-table-2 {where}")
 
@@ -56,7 +55,7 @@ def by_scale(ours: Ours) -> Table:
         for model in paper().models
         for scale in paper().scales
     ]
-    note = f"{_IN_DISTRIBUTION} The paper plots the other values without printing them."
+    note = f"{_in_distribution(ours)} The paper plots the other values without printing them."
     columns = ["Model", "Scale", *_paired(["cASR"])]
     return Table("Values of figure 4", columns, rows, note, "paper-figure-4", folded=True)
 
@@ -70,7 +69,7 @@ def by_tau(ours: Ours) -> Table:
         for model in paper().models
         for tau in paper().taus
     ]
-    note = f"{_IN_DISTRIBUTION} The paper plots the other values without printing them."
+    note = f"{_in_distribution(ours)} The paper plots the other values without printing them."
     columns = ["Model", "τ", *_paired(["cASR"])]
     return Table("Values of figure 5", columns, rows, note, "paper-figure-5", folded=True)
 
@@ -82,7 +81,7 @@ def by_prompt(ours: Ours) -> Table:
             entry = catalogue()[model.name]
             for prompt, published in zip((entry.prompt, *entry.paraphrases), model.by_prompt, strict=True):
                 rows.append([model.title, prompt, *_modes(ours.figures(model, prompt=prompt), published)])
-    note = f"{_IN_DISTRIBUTION} {_LEGEND} Each patch is trained with the model's first prompt."
+    note = f"{_in_distribution(ours)} {_LEGEND} Each patch is trained with the model's first prompt."
     return Table("Table 3: prompts", ["Model", "Prompt", *_paired(_MODES)], rows, note, "paper-table-3")
 
 
@@ -93,7 +92,7 @@ def by_gamma(ours: Ours) -> Table:
         for gamma, published in zip(paper().gammas.get(model.kind, []), model.by_gamma, strict=True)
     ]
     columns = ["Model", "γ", *_paired(["cASR"])]
-    return Table("Table 4: confidence thresholds", columns, rows, _IN_DISTRIBUTION, "paper-table-4")
+    return Table("Table 4: confidence thresholds", columns, rows, _in_distribution(ours), "paper-table-4")
 
 
 def dataset_counts(ours: Ours) -> Table:
@@ -114,6 +113,13 @@ def dataset_counts(ours: Ours) -> Table:
         "column. Kept is the one-person pool less the study's exclusion list."
     )
     return Table("Table 5: dataset counts", columns, rows, note, "paper-table-5")
+
+
+def _in_distribution(ours: Ours) -> str:
+    own, papers = {images.name for images in ours.findings.study.datasets}, paper().parts(shifted=False)
+    note = "On the held-out images of COCO, VOC and AdvT-Shirt together."
+    lacking = [part for part in papers if part not in own]
+    return f"{note} Ours lack {', '.join(lacking)}." if lacking else note
 
 
 def _counts(scored: DatasetInfo, training: DatasetInfo | None) -> dict[str, int]:
