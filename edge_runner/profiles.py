@@ -104,7 +104,9 @@ def _read_profile(path: Path) -> Profile:
     for key in own:
         if key not in keys:
             raise unknown_name(f"key in {path}:", key, keys)
-    base = str(own.pop("like", "cpu")).lower()
+    if "like" not in own:
+        raise InputError(f'{path} does not say which profile it changes. Begin it with like = "jetson-orin".')
+    base = str(own.pop("like")).lower()
     if base not in builtin_settings():
         raise unknown_name(f"profile in {path}:", base, builtin_settings())
     settings = {**builtin_settings()[base], **own, "name": path.name}

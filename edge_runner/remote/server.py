@@ -13,6 +13,7 @@ from edge_runner.bundles import objects
 from edge_runner.doctor.examination import examine
 from edge_runner.errors import EdgePatchError, InputError, first_line
 from edge_runner.files import file_sha256
+from edge_runner.processes import take_stdout
 from edge_runner.remote.wire import (
     GREETING,
     OTHER_RECORDS_CURE,
@@ -31,9 +32,7 @@ Answer = tuple[Message, bytes]
 
 
 def serve() -> None:
-    # Libraries print to stdout, which here is the line to the host.
-    to_host = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    to_host = take_stdout()
     to_host.write(b"\n%s%d\n" % (GREETING, PROTOCOL))
     to_host.flush()
     unreported: Message | None = None

@@ -18,6 +18,7 @@ from edge_runner.builds import Build
 from edge_runner.errors import EdgePatchError, RuntimeFailedError, first_line
 from edge_runner.heads import Floats
 from edge_runner.images import Pixels
+from edge_runner.processes import describe_exit, take_stdout
 from edge_runner.records import Prediction
 from edge_runner.runtimes.base import Runtime, open_runtime
 from edge_runner.runtimes.vlm import Trace
@@ -42,7 +43,7 @@ class _Child:
             self._process.stdin.flush()
             answer = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise RuntimeFailedError(describe_exit(self._process.wait())) from None
+            raise RuntimeFailedError(f"the runtime's process {describe_exit(self._process.wait())}") from None
         if isinstance(answer, EdgePatchError):
             raise answer
         return answer
@@ -94,20 +95,9 @@ def call_isolated(function: Callable[..., ResultT], *arguments: object) -> Resul
     return result
 
 
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"the runtime's process ended with exit code {code}"
-    name = signal.Signals(-code).name
-    if name == "SIGKILL":
-        return "the runtime's process was killed (SIGKILL), as happens when a build does not fit in memory"
-    return f"the runtime's process crashed ({name})"
-
-
 def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Libraries print to stdout, which here is the line to the parent.
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    answers = take_stdout()
     runtime: Any = None
     answer: object
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):

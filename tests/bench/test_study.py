@@ -131,7 +131,7 @@ def test_a_failed_cell_stops_only_its_dependants_and_the_report_names_it(desk):
 @pytest.mark.parametrize(
     ("call", "phrase"),
     [
-        ((signal.raise_signal, signal.SIGKILL), "memory runs out"),
+        ((signal.raise_signal, signal.SIGKILL), "does not fit in memory"),
         ((os._exit, 7), "exit code 7"),
         ((int, "x"), "ValueError"),
     ],

@@ -60,8 +60,9 @@ def test_a_users_own_profile(tmp_path, encoding):
     [
         ("gpu_ofload = true", "Did you mean 'gpu_offload'"),
         ('like = "jetson-orn"', "Did you mean 'jetson-orin'"),
-        ('detector_runtime = "trt"', "detector_runtime"),
-        ('[default_build]\ndetecter = "int8"', "Did you mean 'detector'"),
+        ("", "Begin it with like"),
+        ('like = "cpu"\ndetector_runtime = "trt"', "detector_runtime"),
+        ('like = "cpu"\n[default_build]\ndetecter = "int8"', "Did you mean 'detector'"),
         ("like = cpu", "line 1"),
     ],
 )

@@ -118,7 +118,7 @@ def test_photograph_pairs_have_no_clean_and_no_noise_figures():
 def with_groups(figures, path, group_of):
     _, *rows = (figures / "boxes.csv").read_text().splitlines()
     lines = [f"{figures}/{row},{group_of(index)}" for index, row in enumerate(rows)]
-    path.write_text("\n".join(["image,x1,y1,x2,y2,Group", *lines]), encoding="utf-8")
+    path.write_text("\n".join(["image,x1,y1,x2,y2,split_Group", *lines]), encoding="utf-8")
     return path
 
 
@@ -147,6 +147,6 @@ def test_a_numbered_group_is_the_same_in_any_number_format(figures, tmp_path):
 
 
 def test_an_image_in_two_groups_is_refused(tmp_path):
-    (tmp_path / "a.csv").write_text("image,x1,y1,x2,y2,group\na.png,1,1,9,9,one\na.png,2,2,9,9,two\n")
+    (tmp_path / "a.csv").write_text("image,x1,y1,x2,y2,split_group\na.png,1,1,9,9,one\na.png,2,2,9,9,two\n")
     with pytest.raises(InputError, match=r"line 3 puts a.png in the group 'two'"):
         load_datasets(tmp_path / "a.csv", "all")

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from edge_runner.console import log, show_notices
 from edge_runner.errors import EdgePatchError, first_line
+from edge_runner.processes import describe_exit, take_stdout
 
 T = TypeVar("T")
 
@@ -35,7 +36,7 @@ def call_isolated(home: Path, function: Callable[..., T], *arguments: object) ->
         child.stdin.flush()
         answer: T | EdgePatchError = pickle.load(child.stdout)
     except (EOFError, OSError, pickle.UnpicklingError):
-        raise EdgePatchError(_describe_exit(child.wait())) from None
+        raise EdgePatchError(f"Its process {describe_exit(child.wait())}.") from None
     finally:
         child.kill()
         child.wait()
@@ -47,20 +48,9 @@ def call_isolated(home: Path, function: Callable[..., T], *arguments: object) ->
     return answer
 
 
-def _describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"Its process ended with exit code {code}."
-    name = signal.Signals(-code).name
-    if name == "SIGKILL":
-        return "Its process was killed (SIGKILL), as happens when memory runs out."
-    return f"Its process crashed ({name})."
-
-
 def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Libraries print to stdout, which here is the line to the parent.
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    answers = take_stdout()
     shows_notices, function, arguments = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if shows_notices:
