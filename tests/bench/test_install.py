@@ -74,15 +74,21 @@ def test_the_runner_alone_runs_a_bundle_as_on_jetpack_6(wheel, toy, figures, blu
         pytest.skip("needs Python 3.10")
 
     def run(program, *arguments):
-        done = subprocess.run([home / "bin" / program, *arguments], cwd=home, capture_output=True, text=True)
+        done = subprocess.run(
+            [home / "bin" / program, *arguments],
+            cwd=home,
+            env={**os.environ, "EDGEPATCH_HOME": str(home / "store")},
+            capture_output=True,
+            text=True,
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 
     def megabytes():
         return sum(path.lstat().st_size for path in home.rglob("*")) / 1e6
 
-    # JetPack 6 brings NumPy 1.21; with it go the oldest versions that we claim to support.
-    run("pip", "install", "numpy==1.21.6", "onnxruntime==1.17.3")
+    # JetPack 6 brings NumPy 1.21, and its oldest ONNX Runtime wheel is 1.20.
+    run("pip", "install", "numpy==1.21.6", "onnxruntime==1.20.1")
     before = megabytes()
     run("pip", "install", wheel)
     print(f"The install adds {megabytes() - before:.0f} MB.")
