@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from edge_runner.bundles.opening import narrowed, open_bundle
+from edge_runner.bundles.stocking import stock_store
 from edge_runner.classes import PersonClass
 from edge_runner.files import PathLike, absolute
 from edge_runner.job import ImageChoice, prepare_job
@@ -101,9 +102,11 @@ def run_bundle(
     checksum or has paths that leave its folder raises `InputError` before anything runs.
     """
     from_options(Thresholds, tau=tau, gamma=gamma)
-    job, index = open_bundle(absolute(bundle), fill_store=not ssh)
-    job = narrowed(job, [build] if isinstance(build, str) else build, limit, tau, gamma)
+    whole, index = open_bundle(absolute(bundle))
+    job = narrowed(whole, [build] if isinstance(build, str) else build, limit, tau, gamma)
     is_on_cpu = device is not None and str(device).lower() != AUTO and not uses_gpu(find_profile(device))
     chosen_runtime = runtime or (None if is_on_cpu else index.runtime)
     place = open_place(device or index.device, chosen_runtime, threads, ssh, ssh_options, remote_command)
+    if not ssh:
+        stock_store(whole)
     return place.run(job, out, overwrite)

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from edge_runner.bundles import objects
 from edge_runner.bundles.index import INDEX, BundleIndex, stays_inside
-from edge_runner.bundles.stocking import stock_store
 from edge_runner.console import progress
 from edge_runner.datasets import Dataset
 from edge_runner.datasets.selection import content_sha256
@@ -28,7 +27,7 @@ _ZIP_HEADER_BYTES = 30
 _CURE = "Copy it again, or make it again with edge-bench pack."
 
 
-def open_bundle(path: Path, *, fill_store: bool) -> tuple[Job, BundleIndex]:
+def open_bundle(path: Path) -> tuple[Job, BundleIndex]:
     check_file(path, _MAX_BUNDLE_BYTES)
     try:
         with zipfile.ZipFile(path) as archive:
@@ -37,10 +36,7 @@ def open_bundle(path: Path, *, fill_store: bool) -> tuple[Job, BundleIndex]:
     # Zip's reader raises the last three for flags and names that damage has made senseless.
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
         raise _unreadable(path, first_line(error)) from error
-    job = index.job(objects.lay_out(index))
-    if fill_store:
-        stock_store(job)
-    return job, index
+    return index.job(objects.lay_out(index)), index
 
 
 def narrowed(

@@ -55,16 +55,17 @@ def test_a_bundle_gives_what_its_sources_give_and_fills_the_store(bundle, toy, f
 
 
 def test_a_bundle_leaves_the_users_own_things_in_the_store_alone(bundle, toy, figures, store):
-    from edge_runner.bundles.opening import open_bundle
-
-    open_bundle(bundle, fill_store=True)
+    with pytest.raises(InputError, match="this machine is"):
+        run_bundle(bundle, device="jetson-thor")
+    assert not (store / "data").exists()
+    run_bundle(bundle, device="cpu", limit=1)
     (labels,) = store.glob("data/*/boxes.csv")
     labels.write_text(corrected := "\n".join(labels.read_text().splitlines()[:-1]))
     (patch,) = store.glob("patches/*/blue.png")
     own_patch = datasets.write_patch(patch, (9, 9, 9)).read_bytes()
     build = export_build(toy, "fp32", data=figures, overwrite=True)["folder"]
     manifest = (path := next(store.glob("builds/*/fp32/manifest.json"))).read_text()
-    open_bundle(bundle, fill_store=True)
+    run_bundle(bundle, device="cpu", limit=1)
     assert (labels.read_text(), path.read_text(), str(path.parent)) == (corrected, manifest, build)
     assert patch.read_bytes() == own_patch
 
