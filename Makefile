@@ -1,18 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# For tests whose time goes to starting processes, which threads do not speed up.
+PYTEST_TWO_AT_A_TIME := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-all lint setup
 
 demo: .venv/demo.installed
 	$(BIN)/edge-bench demo
 
-# Much of their time goes to starting processes, which threads do not speed up.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(PYTEST_TWO_AT_A_TIME) -m "not slow"
 
 test-all: test
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow tests/bench tests/export
+	$(PYTEST_TWO_AT_A_TIME) -m slow --ignore tests/bench --ignore tests/export
 
 lint: setup
 	$(BIN)/ruff check .
