@@ -15,8 +15,6 @@ from edge_runner.files import fingerprint
 from edge_runner.onnx_session import CUDA_PROVIDER, TENSORRT_PROVIDER, available_providers
 from edge_runner.profiles import Device, find_profile
 
-__all__ = ["Target", "find_profile", "is_this_machine", "resolve_target", "this_machine"]
-
 
 @dataclass(frozen=True)
 class Target:

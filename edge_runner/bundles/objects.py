@@ -3,14 +3,13 @@
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
 from edge_runner import store
 from edge_runner.bundles.index import SHA256_PATTERN, BundleIndex
 from edge_runner.errors import InputError
-from edge_runner.files import MIB, file_sha256, make_folder
+from edge_runner.files import MIB, file_sha256, make_folder, replacing
 
 
 def object_path(sha256: str) -> Path:
@@ -50,13 +49,8 @@ def link(source: Path, destination: Path) -> None:
     """A second name, or a copy on a file system that has none."""
     if destination.exists() and destination.samefile(source):
         return
-    make_folder(destination.parent)
-    partial = destination.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with replacing(destination) as partial:
         try:
             os.link(source, partial)
         except OSError:
             shutil.copyfile(source, partial)
-        partial.replace(destination)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from edge_runner.bundles import objects
 from edge_runner.bundles.index import INDEX, BundleIndex, stays_inside
 from edge_runner.console import progress
 from edge_runner.datasets import Dataset
-from edge_runner.datasets.selection import content_sha256
+from edge_runner.datasets.selection import check_limit, content_sha256
 from edge_runner.errors import InputError, first_line, unknown_name
 from edge_runner.files import MIB, check_file, fingerprint
 from edge_runner.job import Job, check_thresholds
@@ -46,8 +46,7 @@ def narrowed(
     for name in builds:
         if name not in job.builds and name.lower() not in job.builds:
             raise unknown_name("build of this bundle:", name, job.builds)
-    if limit is not None and limit < 1:
-        raise InputError(f"--limit {limit} is not allowed. Give 1 or more.")
+    check_limit(limit)
     given = {name: value for name, value in (("tau", tau), ("gamma", gamma)) if value is not None}
     thresholds = from_options(Thresholds, **job.thresholds.model_dump() | given)
     check_thresholds(job.model, thresholds)

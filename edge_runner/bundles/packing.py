@@ -1,9 +1,7 @@
 """From a job to an index with its files, and from those to one archive."""
 
 import hashlib
-import os
 import re
-import uuid
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +21,7 @@ from edge_runner.console import progress
 from edge_runner.datasets import Sample
 from edge_runner.device_parity import compute_reference, lacks_reference
 from edge_runner.errors import BrokenBuildError, InputError
-from edge_runner.files import MIB, file_sha256, fingerprint, make_folder
+from edge_runner.files import MIB, atomic_file, file_sha256, fingerprint
 from edge_runner.job import Job
 from edge_runner.onnx_session import available_providers
 from edge_runner.reference import REFERENCE_FILE, REFERENCE_ROLE, save_reference
@@ -85,20 +83,15 @@ def shipment_of(job: Job) -> Shipment:
 
 def write_bundle(shipment: Shipment, path: Path) -> None:
     """A plain zip archive, whose bytes depend on its content alone. Weights and photographs hardly shrink."""
-    make_folder(path.parent)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive, progress("Packing", len(shipment.sources)) as advance:
-                archive.writestr(zipfile.ZipInfo(INDEX), shipment.index.model_dump_json(indent=1))
-                for count, (name, source) in enumerate(shipment.sources.items(), start=1):
-                    _add(archive, name, source, shipment.index.files[name])
-                    advance(count, "")
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        atomic_file(path) as file,
+        zipfile.ZipFile(file, "w") as archive,
+        progress("Packing", len(shipment.sources)) as advance,
+    ):
+        archive.writestr(zipfile.ZipInfo(INDEX), shipment.index.model_dump_json(indent=1))
+        for count, (name, source) in enumerate(shipment.sources.items(), start=1):
+            _add(archive, name, source, shipment.index.files[name])
+            advance(count, "")
 
 
 def _add(archive: zipfile.ZipFile, name: str, source: Path, expected: PackedFile) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from edge_runner.classes import PersonClass
 from edge_runner.console import log, silenced
 from edge_runner.datasets.finder import FileFinder, fold
-from edge_runner.datasets.selection import Dataset, Sample, Skipped, load_datasets, log_skipped
+from edge_runner.datasets.selection import Dataset, Sample, Skipped, check_limit, load_datasets, log_skipped
 from edge_runner.errors import InputError
 from edge_runner.files import PathLike, absolute, fingerprint, read_text
 from edge_runner.geometry import Box
@@ -34,8 +34,7 @@ def load_pairs(
     path: PathLike, *, limit: int | None, exclude: PathLike | None, person_class: PersonClass
 ) -> tuple[Dataset, dict[str, Partner]]:
     """A dataset of the gray photographs, and the partner of each by its name."""
-    if limit is not None and limit < 1:
-        raise InputError(f"--limit {limit} is not allowed. Give 1 or more.")
+    check_limit(limit)
     root = absolute(path)
     (dataset,) = load_datasets(root, "all", exclude=exclude, person_class=person_class)
     listing = FileFinder().find(root if root.is_dir() else root.parent, PAIRS_FILE)

@@ -87,8 +87,7 @@ def load_datasets(
     """One dataset for each path, with at most `limit` images in each."""
     if split not in get_args(Split):
         raise unknown_name("split", split, get_args(Split))
-    if limit is not None and limit < 1:
-        raise InputError(f"--limit {limit} is not allowed. Give 1 or more.")
+    check_limit(limit)
     exclusions = Exclusions(None if exclude is None else absolute(exclude))
     seen: set[Path] = set()
     datasets = []
@@ -120,6 +119,11 @@ def load_datasets(
         datasets.append(Dataset(info, samples, skipped))
     exclusions.report_unmatched()
     return datasets
+
+
+def check_limit(limit: int | None) -> None:
+    if limit is not None and limit < 1:
+        raise InputError(f"--limit {limit} is not allowed. Give 1 or more.")
 
 
 def as_paths(paths: PathLike | Sequence[PathLike]) -> list[Path]:

@@ -14,10 +14,10 @@ from edge_runner.datasets.selection import as_paths
 from edge_runner.errors import BrokenBuildError, InputError, require_extra, unknown_name
 from edge_runner.files import PathLike, absolute, sole_writer
 from edge_runner.gguf.published import pull_build
+from edge_runner.profiles import find_profile
 from edge_runner.protocol import Resize
 from edge_runner.reference import REFERENCE_FILE
 from edge_runner.sources import Source, resolve_source
-from edge_runner.targets import find_profile
 
 _WORKSPACE = ".exporting"
 _BUILD_FILES = ("model.onnx", "model.gguf", "mmproj.gguf", REFERENCE_FILE)
