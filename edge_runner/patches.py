@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image, PngImagePlugin
@@ -14,9 +14,9 @@ from edge_runner.builds import TORCH, Manifest
 from edge_runner.catalogue import YOLO_ONE_TO_ONE, Model
 from edge_runner.console import log
 from edge_runner.errors import InputError
-from edge_runner.files import write_atomically
+from edge_runner.files import fingerprint, write_atomically
 from edge_runner.images import Pixels, UnreadableImageError, read_header, read_image
-from edge_runner.stored import Stored, parse_stored
+from edge_runner.stored import Data, Stored, parse_stored
 
 MAX_PATCH_SIDE = 8192
 
@@ -26,9 +26,38 @@ _MARKS_KEY = "edgepatch-training-images"
 _MARKS_PER_CHUNK = 50_000
 
 
+Relation = Literal["build-aware", "direct", "replayed", "transfer"]
+_CLOSEST_FIRST: tuple[Relation, ...] = ("build-aware", "direct", "replayed", "transfer")
+# An FP32 build that passed its parity check computes the function of its source.
+_UNQUANTIZED = (TORCH, "fp32", "f32")
+
+
+class TrainedAgainst(Data):
+    model: Model
+    source_sha256: str
+    build: str = TORCH
+    build_sha256: str | None = None
+    """Of the build's files. None for the unquantized source."""
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "TrainedAgainst":
+        files = None if manifest.build in _UNQUANTIZED else build_sha256(manifest)
+        return cls(
+            model=manifest.model,
+            source_sha256=manifest.source_sha256,
+            build=manifest.build,
+            build_sha256=files,
+        )
+
+
 class Provenance(Stored):
     model: Model
     source_sha256: str
+    """Both are those of the first victim."""
+    victims: list[TrainedAgainst] = []
+    """Where it is empty, the one victim was `model`, unquantized."""
+    defences: list[str] = []
+    """Those that the patch was trained through."""
     recipe: dict[str, Any]
     datasets: list[str]
     training_images: int
@@ -38,6 +67,14 @@ class Provenance(Stored):
     held_out: dict[str, Any]
     """The trainer's last look at the validation split."""
     tools: dict[str, str]
+
+    def relation_to(self, manifest: Manifest) -> Relation:
+        """What the patch was trained against, seen from this build.
+
+        build-aware: these very quantized files. direct: the function that this unquantized build computes.
+        replayed: another build of the same model. transfer: another model.
+        """
+        return _closest(self, manifest)[0]
 
 
 @dataclass(frozen=True)
@@ -93,22 +130,41 @@ def save_patch(path: Path, patch: Patch) -> None:
     write_atomically(path, encoded.getvalue())
 
 
+def build_sha256(manifest: Manifest) -> str:
+    return fingerprint({role: file.sha256 for role, file in manifest.files.items()})
+
+
 def transfer_reason(provenance: Provenance | None, build: Manifest) -> str | None:
     """Why the patch was not made for this very build, or None if it was."""
     if provenance is None:
         return "it does not say what it was trained on"
-    trained, measured = provenance.model, build.model
-    if build.parity and build.parity.verdict == "not checked" and build.model.kind == "vlm":
-        return "nothing shows that this build has the weights that it was trained on"
-    if provenance.source_sha256 != build.source_sha256:
-        return f"it was trained on other weights, those of {trained.name}"
+    return _closest(provenance, build)[1]
+
+
+def _closest(provenance: Provenance, build: Manifest) -> tuple[Relation, str | None]:
+    only = TrainedAgainst(model=provenance.model, source_sha256=provenance.source_sha256)
+    found = [_relation(victim, build) for victim in provenance.victims or [only]]
+    return min(found, key=lambda pair: _CLOSEST_FIRST.index(pair[0]))
+
+
+def _relation(victim: TrainedAgainst, build: Manifest) -> tuple[Relation, str | None]:
+    trained, measured = victim.model, build.model
+    has_same_files = victim.build_sha256 == build_sha256(build)
+    if not has_same_files:
+        if build.parity and build.parity.verdict == "not checked" and measured.kind == "vlm":
+            return "transfer", "nothing shows that this build has the weights that it was trained on"
+        if victim.source_sha256 != build.source_sha256:
+            return "transfer", f"it was trained on other weights, those of {trained.name}"
     if (trained.family == YOLO_ONE_TO_ONE) != (measured.family == YOLO_ONE_TO_ONE):
-        return f"it was trained on the other head, that of {trained.name}"
+        return "transfer", f"it was trained on the other head, that of {trained.name}"
     if trained.size != measured.size:
-        return f"it was trained at {trained.size} px"
+        return "transfer", f"it was trained at {trained.size} px"
     if (trained.prompt, trained.person_class) != (measured.prompt, measured.person_class):
-        return "it was trained with another prompt or class"
-    # An FP32 build that passed its parity check computes the function that was attacked.
-    if build.build not in (TORCH, "fp32", "f32") and build.parity is not None:
-        return f"it was trained on the source model, not on the {build.build} build"
-    return None
+        return "transfer", "it was trained with another prompt or class"
+    if has_same_files:
+        return "build-aware", None
+    if victim.build_sha256:
+        return "replayed", f"it was trained on another build, in {victim.build}"
+    if build.build not in _UNQUANTIZED and build.parity is not None:
+        return "replayed", f"it was trained on the source model, not on the {build.build} build"
+    return "direct", None
