@@ -1,0 +1,1 @@
+"""Attacks on judges, and the differentiable reading of a judge that they need."""
