@@ -14,6 +14,7 @@ _MODULES_OF_EXTRA = {
     "report": ("matplotlib",),
     "data": ("httpx", "pyarrow"),
     "print": ("reportlab",),
+    "diffusion": ("torch", "diffusers", "huggingface_hub"),
     "cluster": ("dask", "distributed"),
 }
 _MODULES_OF_EXTRA["convert"] = (*_MODULES_OF_EXTRA["hf"], "llama_cpp", "gguf", "sentencepiece", "requests")

@@ -1,4 +1,4 @@
-"""Entry points: the door through which runtimes and exporters, ours included, reach the runner."""
+"""Entry points: the door through which runtimes, defences and the like, ours included, reach the runner."""
 
 from importlib.metadata import entry_points
 from typing import Any
@@ -7,6 +7,12 @@ from edge_runner.errors import InputError
 
 RUNTIMES = "edgepatch.runtimes"
 EXPORTERS = "edgepatch.exporters"
+DEFENCES = "edgepatch.defences"
+EVALUATORS = "edgepatch.evaluators"
+
+
+def plugin_names(group: str) -> list[str]:
+    return sorted({entry.name for entry in entry_points(group=group)})
 
 
 def load_plugin(group: str, name: str) -> Any:
