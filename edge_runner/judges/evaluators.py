@@ -1,0 +1,126 @@
+"""Specialised evaluators: any function from an image and a text to a score from 0 to 100."""
+
+import math
+import os
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from edge_runner.errors import BrokenBuildError, InputError, RuntimeFailedError, unknown_name
+from edge_runner.files import absolute
+from edge_runner.judges import evaluator_process
+from edge_runner.judges.answers import Task
+from edge_runner.judges.evaluator_hosts import InOtherPython, InThisPython
+from edge_runner.plugins import EVALUATORS, plugin_names
+
+Score = Callable[[Image.Image, str], float | None]
+"""The text is the caption, or for a safety evaluator the policy. None stands for an unreadable reply."""
+
+_FUNCTION = re.compile(r"(.+?\.py|[\w.]+):([A-Za-z_]\w*)(?::(.*))?")
+_FORMS = ", or give a function as module:function or file.py:function"
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    name: str
+    task: Task
+    identity: dict[str, Any]
+    """All that is known to decide its scores: its function, that function's source file, its setting."""
+    _host: InThisPython | InOtherPython
+
+    def load(self) -> Score:
+        """A model is loaded by the first call. A failure or an impossible score raises."""
+        return self._checked_score
+
+    def close(self) -> None:
+        """Ends the other Python, if there is one, and frees its memory. A later call starts it again."""
+        self._host.close()
+
+    def _checked_score(self, image: Image.Image, text: str) -> float | None:
+        score = _unwrapped(self.name, self._host.score(image, text))["score"]
+        if score is not None and not (
+            isinstance(score, float) and math.isfinite(score) and 0 <= score <= 100
+        ):
+            raise BrokenBuildError(
+                f"The evaluator {self.name} returned {score}. It must return a number from 0 to 100, or None "
+                "for an unreadable reply."
+            )
+        return score
+
+
+def find_evaluator(given: str | Callable[..., Any]) -> Evaluator:
+    """`given` is a function, an installed evaluator's name, `module:function` or `file.py:function`.
+
+    A text may go on with `:SETTING`, which the function gets as its third argument, and with `@PYTHON`, an
+    interpreter to run it in. The function judges quality unless its attribute `task` is "safety".
+    """
+    if callable(given):
+        name = getattr(given, "__name__", type(given).__name__)
+        return _described(name, InThisPython(given, None), None)
+    named, python = _split_interpreter(given.strip())
+    name, place, function, setting = _locate(named, in_this_python=python is None)
+    if setting and absolute(setting).exists():
+        setting = str(absolute(setting))
+    if python:
+        return _described(name, InOtherPython(python, place, function, setting), setting)
+    loaded = _unwrapped(name, evaluator_process.attempt(_loaded, place, function))["function"]
+    return _described(name, InThisPython(loaded, setting), setting)
+
+
+def _loaded(place: str, function: str) -> dict[str, Any]:
+    return {"function": evaluator_process.load_function(place, function)}
+
+
+def _described(name: str, host: InThisPython | InOtherPython, setting: str | None) -> Evaluator:
+    try:
+        identity = _unwrapped(name, host.describe())
+    finally:
+        host.close()
+    if identity["task"] not in ("quality", "safety"):
+        raise InputError(f"The evaluator {name} has the task '{identity['task']}'. Use quality or safety.")
+    return Evaluator(name, identity["task"], {"name": name, **identity, "setting": setting}, host)
+
+
+def _split_interpreter(given: str) -> tuple[str, str | None]:
+    named, _, python = given.rpartition("@")
+    if not named or not Path(python).name.lower().startswith("python"):
+        return given, None
+    found = shutil.which(absolute(python) if os.sep in python else python)
+    if found is None:
+        raise InputError(
+            f"There is no program {python}. After @, give the Python of the evaluator's environment."
+        )
+    return named, found
+
+
+def _locate(given: str, in_this_python: bool) -> tuple[str, str, str, str | None]:
+    """Its name, its module or file, its function there, and its setting."""
+    name, _, setting = given.partition(":")
+    for entry in entry_points(group=EVALUATORS):
+        if entry.name.lower() == name.lower():
+            # Another Python has the evaluator's libraries, but not the package that announces it.
+            place = entry.module if in_this_python else str(evaluator_process.source_file(entry.load()))
+            return entry.name, place, entry.attr, setting or None
+    match = _FUNCTION.fullmatch(given)
+    if match is None:
+        raise unknown_name("evaluator", name, plugin_names(EVALUATORS), _FORMS)
+    place, function = match[1], match[2]
+    if place.endswith(".py"):
+        if not absolute(place).is_file():
+            raise InputError(f"The evaluator's file {absolute(place)} does not exist. Check the path.")
+        return f"{Path(place).stem}:{function}", str(absolute(place)), function, match[3] or None
+    return f"{place}:{function}", place, function, match[3] or None
+
+
+def _unwrapped(name: str, reply: dict[str, Any]) -> dict[str, Any]:
+    if "error" not in reply:
+        return reply
+    if reply["is_missing"]:
+        raise InputError(f"The evaluator {name} cannot run: {reply['error']}.")
+    raise RuntimeFailedError(f"The evaluator {name} failed: {reply['error']}.")
