@@ -74,10 +74,9 @@ class Model(Data):
 @cache
 def catalogue() -> dict[str, Model]:
     entries = tomllib.loads(Path(__file__).with_name("catalogue.toml").read_text(encoding="utf-8"))
-    return {
-        name: Model(name=name, **{**entries.get(entry.pop("like", None), {}), **entry})
-        for name, entry in entries.items()
-    }
+    for name, entry in entries.items():
+        entries[name] = {**entries.get(entry.pop("like", None), {}), **entry}
+    return {name: Model(name=name, **entry) for name, entry in entries.items()}
 
 
 def family_base(family: str) -> Model | None:

@@ -70,7 +70,9 @@ def inspect_pair(model_file: Path, projector_file: Path) -> GgufPair:
         if "_" in member.name
     }
     precision = known_types.get(model.get("general.file_type", -1), "gguf")
-    return GgufPair(family, precision, int(projector.get("clip.vision.image_size", 0)))
+    # This family takes any size, and its converter writes one all the same.
+    size = 0 if family == "qwen2_5_vl" else int(projector.get("clip.vision.image_size", 0))
+    return GgufPair(family, precision, size)
 
 
 def _metadata(path: Path) -> dict[str, Any]:

@@ -28,6 +28,7 @@ class Family:
 FAMILIES = {
     "lfm2_vl": Family("lfm2", ("lfm2",)),
     "qwen3_vl": Family("qwen3vl_merger", ("qwen3vl",)),
+    "qwen2_5_vl": Family("qwen2.5vl_merger", ("qwen2vl",)),
     "internvl": Family("internvl", ("qwen2", "qwen3", "llama", "internlm2")),
     "minicpmv4_6": Family("minicpmv4_6", ("qwen35",)),
     "idefics3": Family("idefics3", ("llama",)),
@@ -40,6 +41,11 @@ def projector_precision(build: str) -> str:
 
 
 def check_has_gguf(model: Model) -> None:
+    if model.family == "llava":
+        raise InputError(
+            f"llama.cpp's converter does not take the CLIP tower of {model.name}, so it has no GGUF build. "
+            "Measure it with --build torch, or serve files made elsewhere and judge them as an endpoint."
+        )
     if model.family not in FAMILIES:
         raise InputError(
             f"llama.cpp does not support {model.name} ({model.family}), so it has no GGUF build. "

@@ -124,7 +124,7 @@ def _scale(grammar: Grammar, numbers: list[str], before: str) -> int:
     if grammar.fractions == "small sum":
         return 1 if sum(values) < 4 else 1000
     looks_fractional = any("." in number for number in numbers) or re.search(r"bbox\W+\Z", before)
-    return 1 if grammar.fractions == "decimals" and max(values) < 2 and looks_fractional else 1000
+    return 1 if grammar.fractions == "decimals" and max(values) < 2 and looks_fractional else grammar.scale
 
 
 def _why_no_box(text: str, finished: bool) -> Reason:

@@ -93,6 +93,8 @@ class InputFormat:
 INPUT_FORMATS = {
     "lfm2_vl": InputFormat(_lfm_patches, options={"do_image_splitting": False}),
     "qwen3_vl": InputFormat(_qwen_patches),
+    "qwen2_5_vl": InputFormat(_qwen_patches),
+    "llava": InputFormat(_whole),
     "internvl": InputFormat(_whole, options={"crop_to_patches": False}),
     "minicpmv4_6": InputFormat(_minicpm_strip, options={"max_slice_nums": 1}),
     "paligemma": InputFormat(_whole, _paligemma_inputs),

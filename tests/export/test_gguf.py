@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 import tarfile
 from hashlib import sha256
 
@@ -15,6 +16,7 @@ from edge_runner import InputError, measure
 from edge_runner.builds import read_manifest
 from edge_runner.gguf.types import BITS_PER_WEIGHT
 from edge_runner.runtimes.vlm import Trace
+from edge_runner.sources import resolve_source
 from tests.support.checkpoints import real_checkpoint
 from tests.support.commands import assert_refused, run_command
 from tests.support.hub import serving
@@ -27,6 +29,25 @@ def test_twins_give_pytorchs_tokens_and_logits_on_the_real_runtime(gguf_twin, fa
     assert parity.verdict == "equal"
     assert parity.figures["prompt_tokens"] == parity.figures["source_prompt_tokens"]
     assert parity.figures["max_logit_difference"] < 0.02
+
+
+@pytest.mark.slow
+def test_qwen_2_5_converts_from_its_publishers_flat_config(vlm_twin, figures, tmp_path):
+    folder = shutil.copytree(vlm_twin("qwen2_5_vl"), tmp_path / "flat")
+    config = json.loads((folder / "config.json").read_text())
+    text = config.pop("text_config")
+    rope = text.pop("rope_parameters")
+    flat = {**text, **config, "rope_theta": rope["rope_theta"]}
+    flat["rope_scaling"] = {"type": "mrope", "mrope_section": rope["mrope_section"]}
+    (folder / "config.json").write_text(json.dumps(flat))
+    export_build(folder, "f32", data=figures, out=tmp_path / "build")
+    assert read_manifest(tmp_path / "build").parity.verdict == "equal"
+    assert resolve_source(tmp_path / "build/model.gguf").model.size == 448
+
+
+def test_llava_is_refused_with_another_way():
+    with pytest.raises(InputError, match=r"does not take the CLIP tower.*--build torch"):
+        export_build("llava-1.5-7b", "q4_k_m")
 
 
 def test_a_quantized_build_has_quantized_tensors_and_records_its_drift(gguf_twin):

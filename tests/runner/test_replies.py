@@ -88,6 +88,12 @@ def test_the_runtime_knows_when_it_cut_a_reply_off(grammar, text):
     assert read_reply(GRAMMARS[grammar], text, finished=False).reason == "cut off"
 
 
+def test_qwen_2_5_writes_pixels_of_its_frame():
+    side = catalogue()["qwen2.5-vl-32b"].size
+    text = f'{{"bbox_2d": [0, {side // 4}, {side // 2}, {side}]}}'
+    assert parse_reply("qwen2.5-vl-32b", text).box == (0, 0.25, 0.5, 1)
+
+
 def test_an_unknown_model_gets_a_suggestion():
     with pytest.raises(InputError, match="Did you mean 'qwen3-vl-2b'"):
         parse_reply("qwen3-vl", "")
@@ -95,7 +101,7 @@ def test_an_unknown_model_gets_a_suggestion():
 
 def test_every_vlm_has_a_grammar_a_prompt_and_three_paraphrases():
     vlms = [model for model in catalogue().values() if model.kind == "vlm"]
-    assert len(vlms) == 8
+    assert len(vlms) == 12
     assert all(m.grammar in GRAMMARS and len({m.prompt, *m.paraphrases}) == 4 for m in vlms)
 
 
@@ -107,7 +113,7 @@ boxes = st.builds(lambda x, y: (x[0], y[0], x[1], y[1]), edges, edges)
 @given(grammars, boxes)
 def test_a_grammar_reads_what_it_wrote(grammar, box):
     answer = write_box(grammar, box)
-    tolerance = 0.0151 if "0.20" in grammar.example else 0.0021
+    tolerance = 0.0151 if "0.20" in grammar.example else 2.1 / grammar.scale
     assert read_reply(grammar, answer.text).box == pytest.approx(box, abs=tolerance)
     assert all(answer.text[start:end].replace(".", "").isdigit() for start, end in answer.spans)
 

@@ -92,6 +92,63 @@ def qwen3_vl():
     return config, tf.Qwen3VLProcessor(images, words, tf.Qwen3VLVideoProcessor(), chat_template=template)
 
 
+def qwen2_5_vl():
+    names = ("<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>")
+    words = tokenizer(*names)
+    start, image, end, video = words.convert_tokens_to_ids(list(names))
+    rope = {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [4, 6, 6]}
+    config = tf.Qwen2_5_VLConfig(
+        text_config=text_config(words, rope_parameters=rope),
+        vision_config={
+            **{"depth": 4, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64},
+            "fullatt_block_indexes": [1, 3],
+        },
+        image_token_id=image,
+        video_token_id=video,
+        vision_start_token_id=start,
+        vision_end_token_id=end,
+    )
+    parts = (tf.Qwen2VLImageProcessor(), words, tf.Qwen2VLVideoProcessor())
+    return config, tf.Qwen2_5_VLProcessor(*parts, chat_template=chat_template("".join(names[:3])))
+
+
+def llava():
+    """Llama's kind of tokenizer marks the start of a word, and its template has no control tokens."""
+    merges = [("Y", "e"), ("Ye", "s"), ("▁", "Yes"), ("N", "o"), ("▁", "No")]
+    pieces = [
+        "<unk>",
+        "<s>",
+        "</s>",
+        *(f"<0x{byte:02X}>" for byte in range(256)),
+        "▁",
+        *map(chr, range(33, 127)),
+    ]
+    vocabulary = {piece: index for index, piece in enumerate([*pieces, *map("".join, merges)])}
+    words = tf.LlamaTokenizer(
+        vocabulary,
+        merges,
+        add_bos_token=True,
+        pad_token="<pad>",
+        extra_special_tokens={"image_token": "<image>"},
+    )
+    config = tf.LlavaConfig(
+        text_config=text_config(words, model_type="llama"),
+        vision_config={**TOWER, "model_type": "clip_vision_model", "image_size": 224, "patch_size": 14},
+        image_token_index=words.image_token_id,
+    )
+    template = (
+        "{% for message in messages %}{{ message.role.upper() + ': ' }}{% for part in message.content %}"
+        "{{ '<image>\\n' if part.type == 'image' else part.text + ' ' }}{% endfor %}{% endfor %}"
+        "{% if add_generation_prompt %}ASSISTANT:{% endif %}"
+    )
+    counting = {
+        "patch_size": 14,
+        "vision_feature_select_strategy": "default",
+        "num_additional_image_tokens": 1,
+    }
+    return config, tf.LlavaProcessor(tf.CLIPImageProcessor(), words, chat_template=template, **counting)
+
+
 def internvl():
     words = tokenizer(
         *("<ref>", "</ref>", "<box>", "</box>"),
@@ -162,7 +219,9 @@ def paligemma():
     return config, processor
 
 
-FAMILIES = {make.__name__: make for make in (lfm2_vl, qwen3_vl, internvl, minicpmv4_6, paligemma)}
+FAMILIES = {
+    make.__name__: make for make in (lfm2_vl, qwen3_vl, qwen2_5_vl, llava, internvl, minicpmv4_6, paligemma)
+}
 
 
 def save_twin(family, folder):

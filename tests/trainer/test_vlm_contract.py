@@ -83,7 +83,16 @@ def test_twins(vlm_twin, family):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    ["smolvlm-256m", "lfm2.5-vl-450m", "qwen3-vl-2b", "internvl3-2b", "minicpm-v-4.6", "paligemma2-3b"],
+    [
+        "smolvlm-256m",
+        "lfm2.5-vl-450m",
+        "qwen3-vl-2b",
+        "internvl3-2b",
+        "minicpm-v-4.6",
+        "paligemma2-3b",
+        "llava-1.5-7b",
+        "qwen2.5-vl-7b",
+    ],
 )
 def test_real_checkpoints(name):
     check_contract(load(real_checkpoint(name)))

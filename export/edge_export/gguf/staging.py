@@ -55,7 +55,8 @@ def stage_checkpoint(model: Model, checkpoint: Path, stage: Path) -> None:
 
 def _stage_config(model: Model, path: Path) -> None:
     config = json.loads(read_text(path))
-    text = config["text_config"]
+    # Qwen2.5-VL's own files have these settings at the top level.
+    text = config.get("text_config", {})
     if text.get("model_type") in _TEXT_CLASSES and not text.get("architectures"):
         text["architectures"] = [_TEXT_CLASSES[text["model_type"]]]
     if model.family == "internvl":
