@@ -25,6 +25,15 @@ class BuildFile(Data):
     sha256: str
 
 
+class Kernels(Data):
+    """How the exporting host's ONNX Runtime runs a quantized graph, read from its optimised form."""
+
+    integer_layers: int
+    float_layers: list[str]
+    """Those that were quantized and run in float all the same."""
+    integer_operators: dict[str, int]
+
+
 class Calibration(Data):
     method: str
     datasets: list[str]
@@ -35,6 +44,8 @@ class Calibration(Data):
     on_sample_scenes: bool
     quantized_weight_share: float
     layout: Int8Layout = "cpu"
+    kernels: Kernels | None = None
+    """None for TensorRT, which chooses its kernels on the device."""
 
 
 class Parity(Data):

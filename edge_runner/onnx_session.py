@@ -28,6 +28,7 @@ def open_session(
     optimise: bool = True,
     provider_options: dict[str, str] | None = None,
     profile_in: Path | None = None,
+    save_optimised: Path | None = None,
 ) -> Any:
     if find_spec("onnxruntime") is None:
         raise InputError(
@@ -43,6 +44,8 @@ def open_session(
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if save_optimised:
+        options.optimized_model_filepath = str(save_optimised)
     if profile_in:
         options.enable_profiling, options.profile_file_prefix = True, str(profile_in / "profile")
     if provider != CPU_PROVIDER:

@@ -8,6 +8,7 @@ import onnx
 
 from edge_export.half import convert_to_fp16
 from edge_export.images import CalibrationSet, calibration_set, parity_frames
+from edge_export.kernels import find_kernels
 from edge_export.quantize import METHODS, quantize_int8
 from edge_export.tensorrt_rules import broken_rules
 from edge_runner.build_choice import ExportOptions
@@ -68,6 +69,8 @@ def export_detector(source: Source, precision: str, workspace: Path, options: Ex
         else:
             log.info("%.0f%% of the weights are in FP16.", 100 * convert_to_fp16(exact, path, frames))
         parity, outputs = check(precision)
+        if calibration and calibration.layout == "cpu" and outputs:
+            calibration = calibration.model_copy(update={"kernels": find_kernels(path)})
         if calibration and calibration.layout == "tensorrt" and (faults := broken_rules(onnx.load(path))):
             parity = Parity(verdict="broken", reason=f"it breaks TensorRT's rules: {'; '.join(faults)}")
     files = {"model": path}

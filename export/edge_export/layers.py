@@ -1,9 +1,13 @@
 """Tells the body of a graph, which a lower precision suits, from its box decoding, which none does."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 import onnx
+from onnx import numpy_helper
+
+from edge_runner.heads import Floats
 
 WEIGHTED_OPERATORS = ("Conv", "MatMul", "Gemm")
 
@@ -21,6 +25,22 @@ def input_name(graph: onnx.GraphProto) -> str:
     initializers = {tensor.name for tensor in graph.initializer}
     (name,) = (item.name for item in graph.input if item.name not in initializers)
     return str(name)
+
+
+def readers_of(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto]]:
+    readers = defaultdict(list)
+    for node in graph.node:
+        for name in node.input:
+            readers[name].append(node)
+    return readers
+
+
+def replace_weights(graph: onnx.GraphProto, node: onnx.NodeProto, by_input: Mapping[int, Floats]) -> None:
+    """Under new names, as other nodes may share the old ones."""
+    for index, values in by_input.items():
+        name = f"{node.name}.input_{index}"
+        graph.initializer.append(numpy_helper.from_array(values, name))
+        node.input[index : index + 1] = [name]
 
 
 def weight_counts(graph: onnx.GraphProto) -> dict[str, int]:

@@ -8,8 +8,10 @@ from typing import Any
 
 import onnx
 from onnxruntime import quantization
+from onnxscript.optimizer import remove_unused_nodes
 
 from edge_devices.profile import Int8Layout
+from edge_export.cpu_layout import fold_into_convolutions, joints, keep_biases_apart
 from edge_export.layers import (
     WEIGHTED_OPERATORS,
     input_name,
@@ -18,6 +20,7 @@ from edge_export.layers import (
     weight_counts,
 )
 from edge_export.opset import TENSORRT_OPSET, lower_opset, opset_of
+from edge_export.smoothing import smooth_products
 from edge_runner.errors import InputError, first_line
 from edge_runner.heads import Floats
 from edge_runner.images import Pixels
@@ -25,8 +28,8 @@ from edge_runner.runtimes.onnx import to_batch
 from host_trainer.victims.onnx_graph import load_with_plain_weights
 
 METHODS: dict[Int8Layout, str] = {
-    "cpu": "mean range of the images; QDQ, unsigned activations, 7-bit per-channel weights; "
-    "last layers float",
+    "cpu": "mean range of the images; QDQ, unsigned activations, 7-bit per-channel weights; batch norms "
+    "folded, matrix products smoothed, operators between convolutions quantized; last layers float",
     "tensorrt": "mean range of the images; QDQ, symmetric activations, 8-bit per-channel weights; "
     "bias and last layers float",
 }
@@ -59,17 +62,24 @@ def quantize_int8(source: Path, destination: Path, frames: Sequence[Pixels], lay
     chosen = [node for node in suited if node.name not in in_float]
     if not chosen:
         raise InputError("The model has no layer that INT8 could apply to. Use the fp32 build.")
+    names, operators = [node.name for node in chosen], {node.op_type for node in chosen}
     prepared = destination.with_name("prepared.onnx")
-    onnx.save(model, prepared)
     try:
+        if layout == "cpu":
+            between = joints(model.graph, names, in_float)
+            keep_biases_apart(model.graph, smooth_products(model, names, frames, prepared))
+            remove_unused_nodes(model)
+            names += [node.name for node in between]
+            operators |= {node.op_type for node in between}
+        onnx.save(model, prepared)
         with _quiet_root_logger():
             quantization.quantize_static(
                 prepared,
                 destination,
                 _Frames(input_name(model.graph), frames),
                 quant_format=quantization.QuantFormat.QDQ,
-                op_types_to_quantize=sorted({node.op_type for node in chosen}),
-                nodes_to_quantize=[node.name for node in chosen],
+                op_types_to_quantize=sorted(operators),
+                nodes_to_quantize=names,
                 per_channel=True,
                 weight_type=quantization.QuantType.QInt8,
                 **_settings(layout),
@@ -80,10 +90,10 @@ def quantize_int8(source: Path, destination: Path, frames: Sequence[Pixels], lay
             "Check that its fp32 build passes, or export it again at opset 17."
         ) from error
     finally:
-        prepared.unlink()
+        prepared.unlink(missing_ok=True)
     if layout == "tensorrt":
         _bypass_pairs(destination, in_float)
-    return sum(weights[node.name] for node in chosen) / total
+    return sum(weights.get(name, 0) for name in names) / total
 
 
 def _bypass_pairs(path: Path, in_float: set[str]) -> None:
@@ -134,6 +144,8 @@ def _prepared(model: onnx.ModelProto, layout: Int8Layout) -> onnx.ModelProto:
             f"Export it again at opset {TENSORRT_OPSET}."
         )
     name_nodes(model.graph)
+    if layout == "cpu":
+        fold_into_convolutions(model.graph)
     return model
 
 
