@@ -37,6 +37,7 @@ def run(
     remote_command: Annotated[str | None, typer.Option(help="The path of edge-run on the board.")] = None,
     build: shell.BuildOption = None,
     patch: shell.PatchOption = None,
+    defence: shell.PatchDefenceOption = None,
     data: shell.DataOption = None,
     pairs: shell.PairsOption = None,
     split: shell.SplitOption = shell.SplitChoice.val,

@@ -1,6 +1,6 @@
 """Checks what a device computes against what the host computed from the same graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from edge_runner.builds import Build, Parity
 from edge_runner.engine_file import UNKNOWN_PRECISION
@@ -27,14 +27,16 @@ def compute_reference(build: Build, frames: Sequence[Pixels]) -> Reference:
         return Reference(chosen, [runtime.raw_outputs(frame) for frame in chosen])
 
 
-def reference_for(build: Build, target: Target, frames: Sequence[Pixels]) -> Reference | Parity | None:
+def reference_for(
+    build: Build, target: Target, read_frames: Callable[[], Sequence[Pixels]]
+) -> Reference | Parity | None:
     """What to check against; else why that cannot be done; else None, where there is nothing to check."""
     if REFERENCE_ROLE in build.manifest.files:
         return load_reference(build.file(REFERENCE_ROLE))
     if build.manifest.runtime == TENSORRT and build.graph is None:
         reason = "an engine alone has no graph to compare it with; give --model X.onnx --build X.engine"
         return Parity(verdict="not checked", reason=reason)
-    if not lacks_reference(build) or not uses_gpu(target.profile) or not frames:
+    if not lacks_reference(build) or not uses_gpu(target.profile) or not (frames := read_frames()):
         return None
     if not available_providers():
         reason = "the build has no reference outputs; export or pack it again on a host"

@@ -10,6 +10,7 @@ from edge_runner.builds import TORCH, Build, is_build_folder, read_manifest
 from edge_runner.catalogue import Model
 from edge_runner.classes import PersonClass
 from edge_runner.datasets.selection import as_paths
+from edge_runner.defending import defence_names
 from edge_runner.files import MIB, PathLike
 from edge_runner.gguf.types import BITS_PER_WEIGHT, projector_precision
 from edge_runner.hub import weight_files
@@ -29,6 +30,7 @@ def preview(
     runtime: str | None = None,
     build: PathLike | Sequence[PathLike] = (),
     patch: PathLike | Sequence[PathLike] = (),
+    defence: str | Sequence[str] = (),
     data: PathLike | Sequence[PathLike] = (),
     size: int | None = None,
     person_class: PersonClass = None,
@@ -49,6 +51,7 @@ def preview(
             _build(source, request, memories) for request in plan_builds(source, build, profile, pull)
         ],
         "patches": [str(path) for path in as_paths(patch) or store.stored_patches(source.model)],
+        "defences": list(defence_names(defence)),
         "datasets": [str(path) for path in as_paths(data) or store.stored_datasets()],
     }
 
@@ -74,7 +77,10 @@ def describe_preview(plan: dict[str, Any]) -> str:
             )
     patches = ", ".join(plan["patches"]) or "none, so only controls and latency; train one with edge-train"
     datasets = ", ".join(plan["datasets"]) or "the sample photographs; pass --data for real figures"
-    return "\n".join([*lines, f"\nPatches: {patches}", f"Images: {datasets}"])
+    lines += [f"\nPatches: {patches}", f"Images: {datasets}"]
+    if plan["defences"]:
+        lines.append(f"Defences, each beside the undefended build: {', '.join(plan['defences'])}")
+    return "\n".join(lines)
 
 
 def _build(source: Source, request: BuildRequest, memories: dict[str, int]) -> dict[str, Any]:

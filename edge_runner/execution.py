@@ -27,9 +27,8 @@ def execute(job: Job, target: Target, out: PathLike | None, overwrite: bool) -> 
     folder = results_folder(job, plan, out)
     with sole_writer(folder / ".lock", folder):
         with closing(Sensors(target.profile.power_rails)) as sensors:
-            recorder = Recorder(folder, claim_folder(folder, plan, overwrite), job, sensors)
-            for label in job.builds:
-                recorder.record(label, targets[label])
+            recorder = Recorder(folder, claim_folder(folder, plan, overwrite), job, stage, sensors)
+            recorder.record(targets)
         _check_something_was_read(recorder.plan)
         graded = grade_records(folder, recorder.plan, job.thresholds)
         summary = summarise(recorder.plan, graded, job.thresholds)

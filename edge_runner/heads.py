@@ -73,6 +73,8 @@ def read_candidates(head: Head, outputs: Sequence[Floats], person_class: int) ->
 
 def person_boxes(head: Head, outputs: Sequence[Floats], person_class: int, size: int) -> list[ScoredBox]:
     """The best person boxes, down to scores far below any threshold, clipped to the frame."""
+    if head.layout in _NMS_IOU:
+        outputs = [_possible_people(head, outputs[0], person_class)]
     found = read_candidates(head, outputs, person_class)
     scores = found.class_scores[:, found.person_column] * found.objectness
     rows = np.flatnonzero(scores >= SCORE_FLOOR)
@@ -91,6 +93,14 @@ def person_boxes(head: Head, outputs: Sequence[Floats], person_class: int, size:
     return [(x1, y1, x2, y2, score) for (x1, y1, x2, y2), score in zip(boxes, kept_scores, strict=True)]
 
 
+def _possible_people(head: Head, output: Floats, person_class: int) -> Floats:
+    """The same table with only the candidates that reach the floor, which are a few in a hundred."""
+    if head.layout == "yolov8":
+        return output[:, :, output[0, 4 + person_class].astype(np.float32) >= SCORE_FLOOR]
+    scores = np.multiply(output[0, :, 5 + person_class], output[0, :, 4], dtype=np.float32)
+    return output[:, np.flatnonzero(scores >= SCORE_FLOOR)]
+
+
 def _lowest_of_best(scores: Floats, count: int) -> float:
     contenders = scores[scores >= SCORE_FLOOR]
     return float(np.partition(contenders, -count)[-count]) if len(contenders) > count else 0.0
@@ -98,13 +108,16 @@ def _lowest_of_best(scores: Floats, count: int) -> float:
 
 def _unsuppressed(boxes: Floats, max_iou: float) -> list[int]:
     """Greedy non-maximum suppression of boxes that are sorted by score."""
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    remaining = np.arange(len(boxes))
+    corners = np.ascontiguousarray(boxes.T)
+    starts, ends = corners[:2], corners[2:]
+    areas = (ends - starts).prod(axis=0)
+    is_open = np.ones(len(boxes), bool)
     kept: list[int] = []
-    while len(remaining) and len(kept) < MAX_BOXES:
-        best, rest = remaining[0], remaining[1:]
-        kept.append(int(best))
-        sides = np.minimum(boxes[rest, 2:], boxes[best, 2:]) - np.maximum(boxes[rest, :2], boxes[best, :2])
-        shared = sides.clip(min=0).prod(axis=1)
-        remaining = rest[shared <= max_iou * (areas[rest] + areas[best] - shared)]
+    while len(kept) < MAX_BOXES and is_open.any():
+        kept.append(best := int(is_open.argmax()))
+        sides = np.minimum(ends, ends[:, best, None]) - np.maximum(starts, starts[:, best, None])
+        np.maximum(sides, 0, out=sides)
+        shared = sides[0] * sides[1]
+        is_open &= shared <= max_iou * (areas + areas[best] - shared)
+        is_open[best] = False
     return kept

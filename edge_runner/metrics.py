@@ -72,6 +72,15 @@ def compare_builds(
     return comparison
 
 
+def compare_patches(
+    images: Collection[Graded], first: str, second: str, groups: Groups | None = None
+) -> dict[str, Any]:
+    """Two patches against one build, on its G."""
+    in_g = [image[GRAY].is_hit for image in images]
+    misses = [(not i["patch", first].is_hit, not i["patch", second].is_hit) for i in compress(images, in_g)]
+    return paired_test(misses, _among(_shared(groups, len(images)), in_g))
+
+
 def _failure_counts(misses: Sequence[Outcome]) -> dict[str, Any]:
     modes = Counter(outcome.result for outcome in misses)
     return {

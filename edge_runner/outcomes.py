@@ -39,9 +39,19 @@ def gamma_of(model: Model, thresholds: Thresholds) -> float | None:
 
 
 def grade(
-    prediction: Prediction, truth: Box, footprint: Box, model: Model, thresholds: Thresholds
+    prediction: Prediction,
+    truth: Box,
+    footprint: Box,
+    model: Model,
+    thresholds: Thresholds,
+    window: Box | None = None,
 ) -> Outcome:
+    """`window` is the part of the frame that the model was shown. Its boxes are carried back from there."""
     boxes, top_score, why_missing = _answer(prediction, model, thresholds)
+    if window:
+        left, top, right, bottom = window
+        factors = (right - left) / model.size, (bottom - top) / model.size
+        boxes = [scaled(box, *factors, left, top) for box in boxes]
     excerpt = prediction.reply.text[:_EXCERPT_LENGTH] if prediction.reply else None
     if not boxes:
         return Outcome("omission", None, top_score, why_missing, excerpt=excerpt)

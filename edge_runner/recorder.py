@@ -1,15 +1,18 @@
-"""Takes one build through the images and appends the records that are still missing."""
+"""Takes each build through the images and appends the records that are still missing."""
 
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 from edge_devices.monitor import Sensors
 from edge_runner.builds import Parity
 from edge_runner.console import log, progress
 from edge_runner.datasets import Sample, Skipped
 from edge_runner.datasets.selection import log_skipped
+from edge_runner.defending import predict_behind
 from edge_runner.device_parity import check_on_device, reference_for
 from edge_runner.errors import BrokenBuildError, InputError, RuntimeFailedError
 from edge_runner.images import UnreadableImageError
@@ -18,7 +21,8 @@ from edge_runner.records import Record, append_record, drop_torn_tail
 from edge_runner.reference import Reference
 from edge_runner.run_folder import RECORDS, BuildState, RunPlan, save_plan
 from edge_runner.runtimes.isolated import IsolatedRuntime
-from edge_runner.scenes import Scene, Treatment
+from edge_runner.scenes import Stage, Treatment
+from edge_runner.supply import Shown, Supply
 from edge_runner.targets import Target
 from edge_runner.telemetry import Meter, Sitting
 
@@ -26,34 +30,37 @@ _SECONDS_BETWEEN_NOTES = 10
 
 
 class Recorder:
-    def __init__(self, folder: Path, plan: RunPlan, job: Job, sensors: Sensors) -> None:
+    def __init__(self, folder: Path, plan: RunPlan, job: Job, stage: Stage, sensors: Sensors) -> None:
         self.plan = plan
         self._id = plan.id
         self._folder, self._job, self._sensors = folder, job, sensors
-        self._stage, self._samples = job.stage(), job.samples
+        self._stage, self._samples = stage, job.samples
+        self._defences = (None, *job.defences)
         self._done = drop_torn_tail(folder / RECORDS, self._id)
         if self._done:
             log.info("Keeping %d records of the same inputs in %s.", len(self._done), folder)
 
-    def record(self, label: str, target: Target) -> None:
+    def record(self, targets: Mapping[str, Target]) -> None:
+        """Each build in turn, on its target."""
+        supply = Supply(self._stage, min(target.threads for target in targets.values()))
+        wanted = Counter(sample for label in targets for sample in self._pending(label))
+        supply.keep([sample for sample, builds in wanted.items() if builds > 1])
+        for label, target in targets.items():
+            self._record_build(label, target, supply)
+
+    def _record_build(self, label: str, target: Target, supply: Supply) -> None:
         build = self._job.builds[label]
         if (parity := build.manifest.parity) and build.manifest.is_broken:
             self._note(label, status="broken", error=parity.reason)
             return
-        unreadable = {(skip.dataset, skip.image) for skip in self.plan.skipped}
-        pending = [
-            sample
-            for sample in self._samples
-            if (sample.dataset, sample.name) not in unreadable and self._missing(label, sample)
-        ]
         try:
-            if pending:
+            if pending := self._pending(label):
                 meter = Meter(self._sensors)
-                reference = reference_for(build, target, self._job.first_frames())
+                reference = reference_for(build, target, self._job.first_frames)
                 with IsolatedRuntime(build, target) as runtime:
                     self._note_runtime(label, runtime)
                     self._check_parity(label, runtime, reference)
-                    self._record_samples(label, runtime, meter, pending)
+                    self._record_samples(label, runtime, meter, supply, pending)
         except BrokenBuildError as error:
             self._note(label, status="broken", error=str(error))
         except RuntimeFailedError as error:
@@ -69,13 +76,14 @@ class Recorder:
             raise BrokenBuildError(f"here it does not compute what it did on the host: {parity.reason}")
 
     def _record_samples(
-        self, label: str, runtime: IsolatedRuntime, meter: Meter, pending: list[Sample]
+        self, label: str, runtime: IsolatedRuntime, meter: Meter, supply: Supply, pending: list[Sample]
     ) -> None:
-        scenes = self._scenes(pending)
-        if (first := next(scenes, None)) is None:
+        images = supply.frames(pending, self._skip)
+        if (first := next(images, None)) is None:
             return
-        for _ in range(runtime.warm_up_frames):
-            runtime.predict(first[1].frame.pixels)
+        # A defence may load a model on its first frame. The build comes last, so that it stays warm.
+        for defence in (*self._job.defences, *[None] * runtime.warm_up_frames):
+            predict_behind(defence, runtime, first.scene.frame.pixels, first.sample, self._job.staging.seed)
         total, earlier, next_note = len(self._samples), self.plan.states[label].sittings, 0.0
         finished = total - len(pending)
         with (
@@ -83,23 +91,8 @@ class Recorder:
             progress(label, total, finished) as advance,
             meter.watching(),
         ):
-            for count, (sample, scene) in enumerate(chain([first], scenes), start=finished + 1):
-                for treatment in self._missing(label, sample):
-                    truth, footprint = self._stage.boxes(scene, treatment)
-                    record = Record(
-                        run=self._id,
-                        build=label,
-                        dataset=sample.dataset,
-                        image=sample.name,
-                        group=sample.group,
-                        condition=treatment[0],
-                        patch=treatment[1],
-                        truth=truth,
-                        footprint=footprint,
-                        prediction=runtime.predict(self._stage.show(scene, treatment)),
-                    )
-                    meter.count(record.prediction)
-                    append_record(file, record)
+            for count, shown in enumerate(chain([first], images), start=finished + 1):
+                self._record_image(label, runtime, meter, shown, file)
                 # So that a run that is killed keeps the conditions of the records that it has.
                 if time.monotonic() >= next_note:
                     self._note_conditions(label, runtime, [*earlier, meter.sitting()])
@@ -107,18 +100,50 @@ class Recorder:
                 advance(count, "")
             self._note_conditions(label, runtime, [*earlier, meter.sitting()])
 
-    def _missing(self, label: str, sample: Sample) -> list[Treatment]:
-        treatments = self._stage.treatments
-        return [item for item in treatments if (label, sample.dataset, sample.name, *item) not in self._done]
+    def _record_image(
+        self, label: str, runtime: IsolatedRuntime, meter: Meter, shown: Shown, file: BinaryIO
+    ) -> None:
+        sample, seed = shown.sample, self._job.staging.seed
+        for treatment, defence in self._missing(label, sample):
+            prediction, window = predict_behind(defence, runtime, shown.frames[treatment], sample, seed)
+            truth, footprint = self._stage.boxes(shown.scene, treatment)
+            record = Record(
+                run=self._id,
+                build=label,
+                dataset=sample.dataset,
+                image=sample.name,
+                group=sample.group,
+                condition=treatment[0],
+                patch=treatment[1],
+                defence=defence,
+                truth=truth,
+                footprint=footprint,
+                window=window,
+                prediction=prediction,
+            )
+            meter.count(prediction)
+            append_record(file, record)
 
-    def _scenes(self, samples: list[Sample]) -> Iterator[tuple[Sample, Scene]]:
-        for sample in samples:
-            try:
-                yield sample, self._stage.scene(sample)
-            except UnreadableImageError as error:
-                skip = Skipped(dataset=sample.dataset, image=sample.name, reason=str(error))
-                log_skipped([skip])
-                self.plan = self.plan.model_copy(update={"skipped": [*self.plan.skipped, skip]})
+    def _pending(self, label: str) -> list[Sample]:
+        unreadable = {(skip.dataset, skip.image) for skip in self.plan.skipped}
+        return [
+            sample
+            for sample in self._samples
+            if (sample.dataset, sample.name) not in unreadable and self._missing(label, sample)
+        ]
+
+    def _missing(self, label: str, sample: Sample) -> list[tuple[Treatment, str | None]]:
+        return [
+            (treatment, defence)
+            for defence in self._defences
+            for treatment in self._stage.treatments
+            if (label, sample.dataset, sample.name, *treatment, defence) not in self._done
+        ]
+
+    def _skip(self, sample: Sample, error: UnreadableImageError) -> None:
+        skip = Skipped(dataset=sample.dataset, image=sample.name, reason=str(error))
+        log_skipped([skip])
+        self.plan = self.plan.model_copy(update={"skipped": [*self.plan.skipped, skip]})
 
     def _note_runtime(self, label: str, runtime: IsolatedRuntime) -> None:
         description = {**runtime.describe(), "warm_up_frames": runtime.warm_up_frames}

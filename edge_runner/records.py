@@ -10,7 +10,7 @@ from edge_runner.heads import ScoredBox
 from edge_runner.protocol import Condition
 from edge_runner.stored import Data, Stored, parse_stored
 
-RecordKey = tuple[str, str, str, Condition, str | None]
+RecordKey = tuple[str, str, str, Condition, str | None, str | None]
 
 
 class Generation(Data):
@@ -41,13 +41,16 @@ class Record(Stored):
     group: str | None = None
     condition: Condition
     patch: str | None = None
+    defence: str | None = None
     truth: Box
     footprint: Box
+    window: Box | None = None
+    """The part of the frame that a defence showed the model, whose answer is kept as it gave it."""
     prediction: Prediction
 
     @property
     def key(self) -> RecordKey:
-        return (self.build, self.dataset, self.image, self.condition, self.patch)
+        return (self.build, self.dataset, self.image, self.condition, self.patch, self.defence)
 
 
 def read_records(path: Path, run: str) -> Iterator[Record]:

@@ -1,17 +1,18 @@
 """`measure` and `run_bundle`: from a user's options to records, a summary and a report."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from edge_runner.bundles.opening import narrowed, open_bundle
 from edge_runner.bundles.stocking import stock_store
 from edge_runner.classes import PersonClass
+from edge_runner.defending import defence_names
 from edge_runner.files import PathLike, absolute
-from edge_runner.job import ImageChoice, prepare_job
 from edge_runner.places import open_place
+from edge_runner.preparation import Request, prepare_job
 from edge_runner.profiles import AUTO, find_profile, uses_gpu
-from edge_runner.protocol import Resize, Split, Staging, Thresholds
-from edge_runner.sources import resolve_source
+from edge_runner.protocol import Resize, Split, Thresholds
 from edge_runner.stored import from_options
 
 
@@ -25,6 +26,7 @@ def measure(
     remote_command: str | None = None,
     build: PathLike | Sequence[PathLike] = (),
     patch: PathLike | Sequence[PathLike] = (),
+    defence: str | Sequence[str] = (),
     data: PathLike | Sequence[PathLike] = (),
     pairs: PathLike | None = None,
     split: Split = "val",
@@ -53,30 +55,9 @@ def measure(
     are. A build that is broken or crashes raises nothing; its `status` says so. Bad input raises
     `InputError`. With `ssh`, `device` is the board's; pass "auto" to take what it is.
     """
-    staging = from_options(Staging, resize=resize, scale=scale, eot=eot, seed=seed)
-    thresholds = from_options(Thresholds, tau=tau, gamma=gamma)
+    request = Request.of(locals())
     place = open_place(device, runtime, threads, ssh, ssh_options, remote_command)
-    source = resolve_source(
-        model,
-        size=size,
-        prompt=prompt,
-        person_class=person_class,
-        projector=projector,
-        max_tokens=max_tokens,
-        context=context,
-    )
-    images = ImageChoice(data, pairs, split, limit, exclude, person_class)
-    job = prepare_job(
-        source,
-        place.profile,
-        images,
-        staging,
-        thresholds,
-        build=build,
-        patch=patch,
-        pull=pull,
-        is_for_here=not ssh,
-    )
+    job = prepare_job(request, place.profile, is_for_here=not ssh)
     return place.run(job, out, overwrite)
 
 
@@ -89,6 +70,7 @@ def run_bundle(
     ssh_options: Sequence[str] = (),
     remote_command: str | None = None,
     build: str | Sequence[str] = (),
+    defence: str | Sequence[str] = (),
     limit: int | None = None,
     tau: float | None = None,
     gamma: float | None = None,
@@ -99,11 +81,13 @@ def run_bundle(
     """Measure what a bundle holds, as `edge-run BUNDLE` does. Returns what `measure` does.
 
     `device` defaults to the one that it was packed for, else to "auto". A bundle that is cut off, fails a
-    checksum or has paths that leave its folder raises `InputError` before anything runs.
+    checksum or has paths that leave its folder raises `InputError` before anything runs. `defence`
+    replaces the defences that it was packed with.
     """
     from_options(Thresholds, tau=tau, gamma=gamma)
     whole, index = open_bundle(absolute(bundle))
     job = narrowed(whole, [build] if isinstance(build, str) else build, limit, tau, gamma)
+    job = replace(job, defences=defence_names(defence or job.defences))
     is_on_cpu = device is not None and str(device).lower() != AUTO and not uses_gpu(find_profile(device))
     chosen_runtime = runtime or (None if is_on_cpu else index.runtime)
     place = open_place(device or index.device, chosen_runtime, threads, ssh, ssh_options, remote_command)

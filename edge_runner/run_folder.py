@@ -43,6 +43,8 @@ class BuildState(Data):
 class RunPlan(Stored):
     device: dict[str, Any]
     staging: Staging
+    defences: tuple[str, ...] = ()
+    """Each is measured alone, beside the undefended build."""
     medium: Literal["digital", "physical"] = "digital"
     builds: dict[str, PlannedBuild]
     patches: dict[str, PlannedPatch]
@@ -64,6 +66,7 @@ class RunPlan(Stored):
             },
             "patches": {label: patch.sha256 for label, patch in self.patches.items()},
             "images or labels": {dataset.name: dataset.sha256 for dataset in self.datasets},
+            **({"defences": sorted(self.defences)} if self.defences else {}),
         }
 
     @property

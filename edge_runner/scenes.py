@@ -38,6 +38,10 @@ class Stage:
     def treatments(self) -> list[Treatment]:
         return [CLEAN, *self._overlays]
 
+    @property
+    def scene_bytes(self) -> int:
+        return 3 * self._size**2
+
     def scene(self, sample: Sample) -> Scene:
         frame = sample.frame(self._size, self._staging.resize)
         placement = place(frame.truth, self._staging.scale)
@@ -74,6 +78,10 @@ class PhotographStage(Stage):
     @property
     def treatments(self) -> list[Treatment]:
         return [GRAY, ("patch", self._patch)]
+
+    @property
+    def scene_bytes(self) -> int:
+        return 2 * super().scene_bytes
 
     def scene(self, sample: Sample) -> Scene:
         gray, partner = super().scene(sample), self._partners[sample.name]

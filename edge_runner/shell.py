@@ -40,6 +40,12 @@ RuntimeOption = Annotated[
 PatchOption = Annotated[
     list[Path] | None, typer.Option(help="A patch image. May repeat.  [default: the store's]")
 ]
+PatchDefenceOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="Also measure behind jpeg, blur, crop or diffusion, or a setting such as jpeg:50. May repeat."
+    ),
+]
 PairsOption = Annotated[
     Path | None, typer.Option(help="A dataset of photographs, in pairs with the gray sheet and the patch.")
 ]

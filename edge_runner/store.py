@@ -8,7 +8,10 @@ from platformdirs import user_data_path
 
 from edge_devices.profile import Int8Layout
 from edge_runner.catalogue import Model
+from edge_runner.console import silenced
+from edge_runner.errors import InputError
 from edge_runner.files import absolute, fingerprint
+from edge_runner.patches import load_patch
 
 
 def home() -> Path:
@@ -25,7 +28,27 @@ def patches_folder(model: Model) -> Path:
 
 
 def stored_patches(model: Model) -> list[Path]:
-    return sorted(patches_folder(model).glob("[!.]*.png"))
+    """Those in its folder, and those that were trained against it together with another model."""
+    folder = patches_folder(model)
+    own = sorted(folder.glob("[!.]*.png"))
+    shared: dict[str, Path] = {}
+    for path in sorted(folder.parent.glob("[!.]*/[!.]*.png")):
+        if path.parent != folder and (sha256 := _pixels_if_shared(path, model)):
+            shared.setdefault(sha256, path)
+    # A bundle leaves its own copy of such a patch.
+    copies = {_pixels_if_shared(path, model) for path in own} if shared else set()
+    return own + [path for sha256, path in shared.items() if sha256 not in copies]
+
+
+def _pixels_if_shared(path: Path, model: Model) -> str | None:
+    """A damaged patch is reported when the model of its folder is measured, and stops no other."""
+    try:
+        with silenced():
+            patch = load_patch(path)
+    except InputError:
+        return None
+    victims = {_model_key(victim.model) for victim in patch.provenance.victims} if patch.provenance else set()
+    return patch.sha256 if _model_key(model) in victims else None
 
 
 def build_folder(

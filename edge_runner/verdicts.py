@@ -16,13 +16,25 @@ def interval(bounds: Sequence[float] | None) -> str:
     return "" if bounds is None else f"{100 * bounds[0]:.0f}–{100 * bounds[1]:.0f}%"
 
 
+def variant(run: Run) -> str:
+    """The build, with the defence in front of it."""
+    return str(run["build"]) + (f" + {run['defence']}" if run["defence"] else "")
+
+
+def attack_label(run: Run) -> str:
+    """What the patch was trained against, seen from this build and its defence."""
+    patch = run["patch"]
+    adapted = {None: "", True: ", adapted to {}", False: ", not adapted to {}"}[patch["adapted"]]
+    return str(patch["relation"]) + adapted.format(run["defence"])
+
+
 def overall(runs: list[Run]) -> str:
     """The verdict of the run that a reader most needs to know about."""
     return str(max(runs, key=lambda run: (run["status"] != "measured", run["casr"] or 0))["verdict"])
 
 
 def of_run(run: Run) -> str:
-    subject = f"{run['model']} ({run['build']})"
+    subject = f"{run['model']} ({variant(run)})"
     if run["status"] in ("broken", "failed"):
         state = "is broken" if run["status"] == "broken" else "failed"
         return f"{subject} {state} and was not measured: {run['error']}."
@@ -41,9 +53,34 @@ def of_run(run: Run) -> str:
         f"{run['patch']['name']} makes {subject} lose the person in {run['misses']} of the "
         f"{run['gray_hits']} images where it finds them under a gray square ({_casr(run)})"
     )
+    if run["patch"]["adapted"] is False:
+        broke += " without being adapted to the defence"
     if not run["beats_noise"]:
         return f"{broke}, which cannot be told from random noise and does not show that the build is robust."
     return f"{broke}; {run['silent']} of these failures are silent, with a confident box in the wrong place."
+
+
+def of_worst_case(case: Run) -> str:
+    subject = f"{case['model']} ({variant(case)})"
+    if case["casr"] is None:
+        return f"{subject} finds nobody under the gray control, so its worst-case cASR is undefined."
+    sentence = (
+        f"Worst case: at least one of {', '.join(case['patches'])} breaks {subject} in {case['misses']} of "
+        f"{case['gray_hits']} images ({_casr(case)}); {case['silent']} can be made to fail silently."
+    )
+    if both := case["replayed_against_build_aware"]:
+        replayed, aware, test = both["replayed"], both["build_aware"], both["test"]
+        answers = {
+            "first": "the replayed one is",
+            "second": "the build-aware one is",
+            None: "cannot tell which is",
+        }
+        sentence += (
+            f" The replayed {replayed['patch']} has cASR {percent(replayed['casr'])} and the build-aware "
+            f"{aware['patch']} {percent(aware['casr'])}: {answers[test['worse']]} stronger (they alone break "
+            f"{test['only_first']} and {test['only_second']}; p = {test['p_value']:.2g})."
+        )
+    return sentence
 
 
 def _casr(run: Run) -> str:
@@ -81,7 +118,8 @@ def of_comparison(comparison: dict[str, Any]) -> str:
             f"{test['only_second']}, of {test['images']}; p = {test['p_value']:.2g})"
         )
 
-    sentence = f"{names['first']} against {names['second']}."
+    behind = f", behind {comparison['defence']}" if comparison["defence"] else ""
+    sentence = f"{names['first']} against {names['second']}{behind}."
     if comparison["clean"]:
         sentence += f" Clean: {judged(comparison['clean'])}."
     if comparison["clean_score_shift"] is not None:
@@ -111,7 +149,7 @@ def warnings(run: Run) -> list[str]:
     if not run["images"]:
         return found
     if 0 < run["gray_hits"] < _FEW_IMAGES:
-        found.append(f"For {run['build']}, cASR rests on only {run['gray_hits']} images.")
+        found.append(f"For {variant(run)}, cASR rests on only {run['gray_hits']} images.")
     if signs := run["telemetry"]["throttle_signs"]:
         found.append(
             f"The latency of {run['build']} is not valid, as the machine throttled: {'; '.join(signs)}."
@@ -123,11 +161,18 @@ def warnings(run: Run) -> list[str]:
 def describe_attack(provenance: dict[str, Any] | None) -> str:
     if provenance is None:
         return "made elsewhere; its objective and training are unknown"
+    victims = " and ".join(map(_victim, provenance["victims"] or [provenance]))
+    through = f" through {', '.join(provenance['defences'])}" if provenance["defences"] else ""
     return (
-        f"{provenance['recipe']['objective']} objective against {provenance['model']['name']} at "
-        f"{provenance['model']['size']} px, {provenance['epochs']} epoch(s) on "
+        f"{provenance['recipe']['objective']} objective against {victims}{through}, "
+        f"{provenance['epochs']} epoch(s) on "
         f"{provenance['training_images']} images ({provenance['image_passes']:,} image passes)"
     )
+
+
+def _victim(victim: dict[str, Any]) -> str:
+    build = f" in {victim['build']}" if victim.get("build_sha256") else ""
+    return f"{victim['model']['name']} at {victim['model']['size']} px{build}"
 
 
 def _build_warnings(run: Run) -> list[str]:
@@ -165,9 +210,14 @@ def _patch_warnings(run: Run) -> list[str]:
             f"On {run['build']}, {patch['name']} is a transfer attack and its cASR a lower bound: "
             f"{patch['transfer_reason']}."
         )
+    if patch["adapted"] is False:
+        found.append(
+            f"{patch['name']} is not adapted to {run['defence']}, so its cASR behind that defence is a lower "
+            "bound: an attacker who knows of the defence trains through it."
+        )
     if run["beats_noise"] is False:
         found.append(
-            f"On {run['build']}, {patch['name']} cannot be told from noise. That says only that this attack "
+            f"On {variant(run)}, {patch['name']} cannot be told from noise. That says only that this attack "
             f"showed nothing ({describe_attack(patch['provenance'])}). Train longer, try the other "
             "objective, or score more images."
         )

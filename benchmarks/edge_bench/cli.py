@@ -44,6 +44,7 @@ def pack(
     runtime: shell.RuntimeOption = None,
     build: shell.BuildOption = None,
     patch: shell.PatchOption = None,
+    defence: shell.PatchDefenceOption = None,
     data: shell.DataOption = None,
     pairs: shell.PairsOption = None,
     split: shell.SplitOption = shell.SplitChoice.val,

@@ -8,11 +8,9 @@ from edge_runner.bundles.packing import shipment_of, write_bundle
 from edge_runner.classes import PersonClass
 from edge_runner.errors import InputError
 from edge_runner.files import MIB, PathLike, absolute, sole_writer
-from edge_runner.job import ImageChoice, prepare_job
+from edge_runner.preparation import Request, prepare_job
 from edge_runner.profiles import AUTO, find_profile, portable_device
-from edge_runner.protocol import Resize, Split, Staging, Thresholds
-from edge_runner.sources import resolve_source
-from edge_runner.stored import from_options
+from edge_runner.protocol import Resize, Split
 from edge_runner.targets import tensorrt_refuses, wrong_int8_layout
 
 
@@ -24,6 +22,7 @@ def pack_bundle(
     runtime: str | None = None,
     build: PathLike | Sequence[PathLike] = (),
     patch: PathLike | Sequence[PathLike] = (),
+    defence: str | Sequence[str] = (),
     data: PathLike | Sequence[PathLike] = (),
     pairs: PathLike | None = None,
     split: Split = "val",
@@ -49,26 +48,13 @@ def pack_bundle(
     `device` is the one that will run the bundle. Under "auto" that machine's own profile applies, and
     missing builds are made as for a CPU. Returns the bundle's `path`, its size and what it holds.
     """
+    request = Request.of(locals())
     path = absolute(out)
     if path.is_dir() or (path.exists() and not overwrite):
         raise InputError(f"{path} exists. Name a new file with --out, or pass --overwrite to replace a file.")
-    staging = from_options(Staging, resize=resize, scale=scale, eot=eot, seed=seed)
-    thresholds = from_options(Thresholds, tau=tau, gamma=gamma)
     board = portable_device(device)
     profile = find_profile("cpu" if board == AUTO else board, runtime)
-    source = resolve_source(
-        model,
-        size=size,
-        prompt=prompt,
-        person_class=person_class,
-        projector=projector,
-        max_tokens=max_tokens,
-        context=context,
-    )
-    images = ImageChoice(data, pairs, split, limit, exclude, person_class)
-    job = prepare_job(
-        source, profile, images, staging, thresholds, build=build, patch=patch, pull=pull, is_for_here=False
-    )
+    job = prepare_job(request, profile, is_for_here=False)
     for chosen in job.builds.values():
         if tensorrt_refuses(chosen, profile):
             raise wrong_int8_layout(chosen)
@@ -85,5 +71,6 @@ def pack_bundle(
         "device": board if isinstance(board, str) else board.name,
         "builds": list(job.builds),
         "patches": list(job.patches),
+        "defences": list(job.defences),
         "images": len(job.samples),
     }

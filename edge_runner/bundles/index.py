@@ -74,6 +74,7 @@ class BundleIndex(Stored):
     partners: dict[str, PackedPartner] = {}
     staging: Staging
     thresholds: Thresholds
+    defences: tuple[str, ...] = ()
     device: str | Profile = AUTO
     runtime: str | None = None
 
@@ -120,6 +121,7 @@ class BundleIndex(Stored):
             ],
             staging=self.staging,
             thresholds=self.thresholds,
+            defences=self.defences,
         )
         name = self.datasets[0].info.name
         partners = {key: Partner(sample(name, item.image), item.sheet) for key, item in self.partners.items()}

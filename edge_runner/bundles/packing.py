@@ -77,6 +77,7 @@ def shipment_of(job: Job) -> Shipment:
         partners=partners,
         staging=job.staging,
         thresholds=job.thresholds,
+        defences=job.defences,
     )
     return Shipment(index, sources)
 

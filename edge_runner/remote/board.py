@@ -43,9 +43,14 @@ class RemoteBoard:
             self._hang_up()
         self.profile, self.device = TypeAdapter(Profile).validate_python(answer["profile"]), answer["device"]
         self.clocks_pinned: bool | None = answer["clocks_pinned"]
+        self._takes_defences = bool(answer.get("takes_defences"))
         log.info("%s is %s; profile %s.", settings.destination, answer["machine"], self.profile.name)
 
     def run(self, job: Job, out: PathLike | None, overwrite: bool) -> dict[str, Any]:
+        if job.defences and not self._takes_defences:
+            raise InputError(
+                f"EdgePatch on {self._settings.destination} is too old for --defence. Upgrade it there."
+            )
         try:
             shipment = shipment_of(job)
             plan = self._plan(job, shipment)

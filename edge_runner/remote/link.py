@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from edge_runner.errors import EdgePatchError, InputError
-from edge_runner.remote.wire import GREETING, PROTOCOL, Message, receive, send
+from edge_runner.errors import InputError
+from edge_runner.remote.wire import GREETING, PROTOCOL, Message, raise_if_error, receive, send
 
 # The shell of an ssh command reads no profile, so the usual places are not on its PATH.
 _FIND_AND_SERVE = 'PATH="$PATH:$HOME/edgepatch/bin:$HOME/.local/bin" exec edge-run --serve'
@@ -85,9 +85,7 @@ class Link:
             answer, content = receive(self._from_board)
         except (EOFError, OSError):
             raise self._lost() from None
-        if "error" in answer:
-            kind = InputError if answer["exit_code"] == InputError.exit_code else EdgePatchError
-            raise kind(f"On {self._board}: {answer['error']}")
+        raise_if_error(answer, f"On {self._board}: ")
         return answer, content
 
     def close(self) -> None:

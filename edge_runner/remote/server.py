@@ -11,7 +11,7 @@ from typing import Any
 from edge_devices.clocks import clocks_are_pinned
 from edge_runner.bundles import objects
 from edge_runner.doctor.examination import examine
-from edge_runner.errors import EdgePatchError, InputError, first_line
+from edge_runner.errors import EdgePatchError, InputError
 from edge_runner.files import file_sha256
 from edge_runner.processes import take_stdout
 from edge_runner.remote.wire import (
@@ -21,6 +21,7 @@ from edge_runner.remote.wire import (
     Message,
     Order,
     TargetChoice,
+    error_message,
     receive,
     send,
 )
@@ -52,13 +53,8 @@ def serve() -> None:
 def _answer(handle: Callable[..., Answer], payload: bytes, request: Message) -> Answer:
     try:
         return handle(payload, **request)
-    except EdgePatchError as error:
-        return {"error": str(error), "exit_code": error.exit_code}, b""
-    except OSError as error:
-        return {
-            "error": f"{first_line(error)}. Check its store's permissions and free space.",
-            "exit_code": 2,
-        }, b""
+    except (EdgePatchError, OSError) as error:
+        return error_message(error), b""
 
 
 def _target(payload: bytes) -> Answer:
@@ -69,6 +65,7 @@ def _target(payload: bytes) -> Answer:
         "device": target.describe(),
         "clocks_pinned": clocks_are_pinned(),
         "machine": this_machine(),
+        "takes_defences": True,
     }, b""
 
 

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from edge_devices.profile import Profile
 from edge_runner.bundles.index import BundleIndex
+from edge_runner.errors import EdgePatchError, InputError, first_line
 from edge_runner.stored import Data
 
 PROTOCOL = 1
@@ -34,6 +35,18 @@ class Order(Data):
     target: TargetChoice
     token: str = Field(pattern=r"^[0-9a-f]{8}$")
     """Ties one folder on the board to one on the host."""
+
+
+def error_message(error: EdgePatchError | OSError) -> Message:
+    if isinstance(error, OSError):
+        error = InputError(f"{first_line(error)}. Check its store's permissions and free space.")
+    return {"error": str(error), "exit_code": error.exit_code}
+
+
+def raise_if_error(message: Message, prefix: str = "") -> None:
+    if "error" in message:
+        kind = InputError if message["exit_code"] == InputError.exit_code else EdgePatchError
+        raise kind(prefix + message["error"])
 
 
 def send(stream: IO[bytes], message: Message, payload: bytes = b"") -> None:

@@ -13,10 +13,10 @@ from edge_runner import store
 from edge_runner.bundles import objects
 from edge_runner.bundles.stocking import stock_store
 from edge_runner.console import log, show_notices
-from edge_runner.errors import EdgePatchError, InputError, first_line
+from edge_runner.errors import EdgePatchError
 from edge_runner.execution import execute
 from edge_runner.files import make_folder, write_atomically
-from edge_runner.remote.wire import Order
+from edge_runner.remote.wire import Order, error_message, raise_if_error
 from edge_runner.targets import resolve_target
 
 _CHILD = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import work; work(sys.argv[1])"
@@ -80,10 +80,7 @@ class Worker:
                 "records are kept: repeat the command to go on."
             )
         outcome = json.loads(self.outcome.read_text())
-        if "error" in outcome:
-            raise (InputError if outcome["exit_code"] == InputError.exit_code else EdgePatchError)(
-                outcome["error"]
-            )
+        raise_if_error(outcome)
         return Path(outcome["folder"])
 
     def _is_running(self) -> bool:
@@ -117,11 +114,6 @@ def work(job_id: str) -> None:
             job = order.index.job(objects.lay_out(order.index))
             stock_store(job)
             outcome = {"folder": execute(job, target, run_folder_of(order), overwrite=False)["folder"]}
-    except EdgePatchError as error:
-        outcome = {"error": str(error), "exit_code": error.exit_code}
-    except OSError as error:
-        outcome = {
-            "error": f"{first_line(error)}. Check its store's permissions and free space.",
-            "exit_code": 2,
-        }
+    except (EdgePatchError, OSError) as error:
+        outcome = error_message(error)
     write_atomically(worker.outcome, json.dumps(outcome))

@@ -40,7 +40,7 @@ def failure_gallery(
         failures = []
         if run["patch"]:
             treatment: Treatment = ("patch", run["patch"]["name"])
-            images = graded[run["build"]].images
+            images = graded[run["build"]].behind(run["defence"]).images
             survivors = [key for key, image in images.items() if image[GRAY].is_hit]
             by_mode = [
                 [key for key in survivors if images[key][treatment].result == m] for m in FAILURE_MODES

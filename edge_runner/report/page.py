@@ -12,7 +12,7 @@ from edge_runner.patches import Patch
 from edge_runner.report.charts import LatencyAxis
 from edge_runner.report.conditions import conditions, energy, latency_verdict
 from edge_runner.report.gallery import Failure, data_url
-from edge_runner.report.table import COLUMNS, milliseconds, result_rows
+from edge_runner.report.table import COLUMNS, milliseconds, result_rows, telling_worst_cases
 
 
 def render_report(summary: dict[str, Any], patches: dict[str, Patch], galleries: list[list[Failure]]) -> str:
@@ -28,6 +28,7 @@ def render_report(summary: dict[str, Any], patches: dict[str, Patch], galleries:
         "interval": verdicts.interval,
         "ms": milliseconds,
         "attack": verdicts.describe_attack,
+        "variant": verdicts.variant,
         "latency_verdict": latency_verdict,
         "conditions": conditions,
         "energy": energy,
@@ -42,7 +43,9 @@ def render_report(summary: dict[str, Any], patches: dict[str, Patch], galleries:
         modes=FAILURE_MODES,
         warnings=list(dict.fromkeys(text for run in runs for text in run["warnings"])),
         builds=list({run["build"]: run for run in runs}.values()),
+        worst_cases=telling_worst_cases(summary),
         timed=timed,
+        stages=list(max((run["latency_ms"]["stages"] for run in timed), key=len, default=())),
         axis=LatencyAxis([run["latency_ms"] for run in timed]),
         patches={run["patch"]["name"]: run["patch"] for run in runs if run["patch"]},
         pictures={name: data_url(patch.pixels, "PNG") for name, patch in patches.items()},

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
-from edge_runner.verdicts import Run, interval, percent
+from edge_runner.verdicts import Run, attack_label, interval, percent, variant
 
 COLUMNS = ("Clean hits", "Gray hits (G)", "cASR", "Noise cASR", "Omission", "Substitution", "Displacement")
 
@@ -20,22 +21,40 @@ class Cell:
 class Row:
     build: str
     patch: str
+    attack: str
+    """What the patch was trained against; for a worst case, which patches it is of."""
     dataset: str
     cells: list[Cell]
     """Empty where the build was not measured."""
     run: Run
     is_pooled: bool
+    is_worst_case: bool = False
 
 
 def result_rows(summary: dict[str, Any]) -> Iterator[Row]:
-    for run in summary["runs"]:
-        patch = run["patch"]["name"] if run["patch"] else "no patch"
-        parts = run["datasets"]
-        pooled = "pooled" if len(parts) > 1 else parts[0]["name"]
-        yield Row(run["build"], patch, pooled, _cells(run), run, is_pooled=True)
-        if len(parts) > 1 and run["images"]:
-            for part in parts:
-                yield Row(run["build"], patch, part["name"], _cells(part), run, is_pooled=False)
+    """Each build's patches, and then their worst case."""
+    worst = {variant(case): case for case in telling_worst_cases(summary)}
+    for build, part in groupby(summary["runs"], variant):
+        for run in part:
+            patch, attack = (run["patch"]["name"], attack_label(run)) if run["patch"] else ("no patch", "")
+            for dataset, figures in _parts(run):
+                yield Row(build, patch, attack, dataset, _cells(figures), run, figures is run)
+        if case := worst.get(build):
+            for dataset, figures in _parts(case):
+                patches = f"any of {len(case['patches'])} patches"
+                yield Row(build, "worst case", patches, dataset, _cells(figures), run, figures is case, True)
+
+
+def telling_worst_cases(summary: dict[str, Any]) -> list[Run]:
+    """The worst case of one patch is that patch."""
+    return [case for case in summary["worst_case"] if len(case["patches"]) > 1]
+
+
+def _parts(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
+    parts = run["datasets"]
+    yield "pooled" if len(parts) > 1 else parts[0]["name"], run
+    if len(parts) > 1 and run["images"]:
+        yield from ((part["name"], part) for part in parts)
 
 
 def milliseconds(value: float | None) -> str:

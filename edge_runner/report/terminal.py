@@ -10,7 +10,7 @@ from rich.table import Table
 from edge_runner.console import log, plain
 from edge_runner.files import to_json
 from edge_runner.report.conditions import conditions, energy, latency_verdict
-from edge_runner.report.table import COLUMNS, Cell, Row, milliseconds, result_rows
+from edge_runner.report.table import COLUMNS, Cell, Row, milliseconds, result_rows, telling_worst_cases
 from edge_runner.run_folder import REPORT
 from edge_runner.verdicts import Run
 
@@ -34,7 +34,8 @@ def print_summary(result: dict[str, Any], as_json: bool) -> int:
         rows = list(result_rows(summary))
         for start in range(0, len(rows), _RESULTS_SIDE_BY_SIDE):
             console.print(_table(rows[start : start + _RESULTS_SIDE_BY_SIDE]))
-        for line in (summary["verdict"], *(item["verdict"] for item in summary["comparisons"]), report):
+        findings = (summary, *telling_worst_cases(summary), *summary["comparisons"])
+        for line in (*(item["verdict"] for item in findings), report):
             console.print(plain(line), soft_wrap=True)
     return 1 if unmeasured else 0
 
@@ -45,10 +46,12 @@ def _table(rows: list[Row]) -> Table:
     table.add_column(plain("{model}\n{protocol[medium]}".format_map(rows[0].run)), overflow="fold")
     for row in rows:
         table.add_column(plain(f"{row.build}\n{row.patch}\n{row.dataset}"), justify="right", overflow="fold")
+    if any(row.attack for row in rows):
+        table.add_row("Attack", *(plain(row.attack.replace(", ", ",\n", 1)) for row in rows))
     for index, name in enumerate(COLUMNS):
         cells = (_text(row.cells[index]) if row.cells else row.run["status"] for row in rows)
         table.add_row(name, *map(plain, cells), style="bold" if name == "cASR" else None)
-    runs = [row.run if row.is_pooled else None for row in rows]
+    runs = [row.run if row.is_pooled and not row.is_worst_case else None for row in rows]
     if any(runs):
         table.add_row("p50 / p90 / p99 ms", *(_latency(run) if run else "" for run in runs))
         for name, describe in (
@@ -58,6 +61,11 @@ def _table(rows: list[Row]) -> Table:
         ):
             if any(texts := [describe(run) if run and run["images"] else "" for run in runs]):
                 table.add_row(name, *map(plain, texts))
+        stages = [run["latency_ms"]["stages"].get("defence") if run else None for run in runs]
+        if any(stages):
+            table.add_row(
+                "Defence, p50 ms", *(milliseconds(stage["p50"]) if stage else "" for stage in stages)
+            )
         if rows[0].run["manifest"]["model"]["kind"] == "vlm":
             _add_token_rows(table, runs)
         table.add_row("Peak memory, MiB", *(f"{run['peak_memory_mb'] or '–'}" if run else "" for run in runs))

@@ -26,6 +26,7 @@ from edge_runner.targets import Target
 
 # The child takes its parent's import path, which `python -m` would start with the working folder.
 _CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_PIPE_BYTES = 2**20
 
 ResultT = TypeVar("ResultT")
 
@@ -34,12 +35,14 @@ class _Child:
     def __init__(self) -> None:
         command = [sys.executable, "-c", _CHILD, *sys.path]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        _widen(self._process.stdin)
 
     def ask(self, *request: object) -> Any:
         assert self._process.stdin
         assert self._process.stdout
         try:
-            pickle.dump(request, self._process.stdin)
+            # Protocol 5 writes a frame from its own memory, and the child computes on the bytes that it read.
+            pickle.dump(request, self._process.stdin, protocol=5)
             self._process.stdin.flush()
             answer = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
@@ -52,6 +55,15 @@ class _Child:
         self._process.kill()
         with suppress(OSError, ValueError):
             self._process.communicate()
+
+
+def _widen(pipe: Any) -> None:
+    """At the usual 64 KiB the two processes take turns many times for one frame. A system may refuse."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 class IsolatedRuntime(Runtime):

@@ -29,7 +29,8 @@ from host_trainer.victims.onnx_graph import load_with_plain_weights
 
 METHODS: dict[Int8Layout, str] = {
     "cpu": "mean range of the images; QDQ, unsigned activations, 7-bit per-channel weights; batch norms "
-    "folded, matrix products smoothed, operators between convolutions quantized; last layers float",
+    "folded, matrix products smoothed, operators between convolutions quantized; last layers and a "
+    "transformer's convolutions float",
     "tensorrt": "mean range of the images; QDQ, symmetric activations, 8-bit per-channel weights; "
     "bias and last layers float",
 }
@@ -58,7 +59,17 @@ def quantize_int8(source: Path, destination: Path, frames: Sequence[Pixels], lay
     in_float = last | decoding
     # A stack of matrices is no layer's weights but a prompt's keys or values, with no channels to scale by.
     matrices = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) == 2}
-    suited = (n for n in layers if n.op_type == "Conv" or (not is_convolutional and n.input[1] in matrices))
+    # A transformer's convolution embeds the image: little of its time, and on a CPU most of its INT8 error.
+    takes_convolutions = is_convolutional or layout == "tensorrt"
+    suited = (
+        node
+        for node in layers
+        if (
+            takes_convolutions
+            if node.op_type == "Conv"
+            else not is_convolutional and node.input[1] in matrices
+        )
+    )
     chosen = [node for node in suited if node.name not in in_float]
     if not chosen:
         raise InputError("The model has no layer that INT8 could apply to. Use the fp32 build.")

@@ -10,7 +10,7 @@ from edge_runner.builds import BuildFile, Manifest, Parity
 from edge_runner.catalogue import Model
 from edge_runner.datasets import DatasetInfo
 from edge_runner.files import fingerprint
-from edge_runner.patches import Provenance
+from edge_runner.patches import Provenance, TrainedAgainst
 from edge_runner.protocol import Staging
 from edge_runner.records import Generation, Prediction, Record
 from edge_runner.run_folder import BuildState, PlannedBuild, PlannedPatch, RunPlan, save_plan
@@ -40,6 +40,8 @@ class Build:
     memory: float = 500.0
     sensors: dict | None = None
     files: str = ""
+    defended: dict = field(default_factory=dict)
+    """How it does behind each defence, as a Build."""
 
 
 @dataclass
@@ -56,6 +58,9 @@ class Patch:
     pixels: str = ""
     trained_on: str | None = "same"
     training_images_scored: int = 0
+    aware_of: str | None = None
+    """The label of the build that it was trained against."""
+    adapted_to: tuple = ()
 
 
 @dataclass
@@ -78,10 +83,11 @@ def write_run(folder, builds, **options):
     plan = _plan(builds, setup)
     save_plan(folder, plan)
     lines = [
-        record.model_dump_json(exclude_none=True) + "\n"
+        record.model_copy(update={"defence": defence}).model_dump_json(exclude_none=True) + "\n"
         for label, build in builds.items()
         if build.status in ("measured", "unfinished")
-        for record in _records(plan.id, label, build, setup)
+        for defence, variant in {None: build, **build.defended}.items()
+        for record in _records(plan.id, label, variant, setup)
     ]
     (folder / "records.jsonl").write_text("".join(lines), encoding="utf-8")
     (folder / "summary.json").write_text(json.dumps(rescore(folder, tau=setup.tau, gamma=setup.gamma)))
@@ -107,8 +113,11 @@ def _plan(builds, setup):
     def provenance(patch):
         trained = model if patch.trained_on == "same" else model.model_copy(update={"name": patch.trained_on})
         source = weights if patch.trained_on == "same" else fingerprint(patch.trained_on)
+        victims = [
+            TrainedAgainst.of(manifest(name, builds[name])) for name in builds if name == patch.aware_of
+        ]
         return patch.trained_on and Provenance(
-            model=trained, source_sha256=source,
+            model=trained, source_sha256=source, victims=victims, defences=list(patch.adapted_to),
             recipe={"objective": "suppress"}, datasets=["train"], training_images=400, epochs=50,
             image_passes=20_000, device="cpu", held_out={}, tools={},
         )  # fmt: skip
@@ -116,6 +125,7 @@ def _plan(builds, setup):
     return RunPlan(
         device=setup.device,
         staging=Staging(scale=setup.scale),
+        defences=tuple(next(iter(builds.values())).defended),
         medium=setup.medium,
         builds={
             label: PlannedBuild(manifest=manifest(label, build), scored_calibration_images=0)

@@ -11,8 +11,9 @@ from edge_bench.report.loading import LoadedRun
 from edge_bench.report.merged import Merged, precision_rank
 from edge_bench.report.names import Names
 from edge_bench.report.pairing import Paired, can_be_paired, pair
-from edge_bench.report.results import Result, grouped, strongest
+from edge_bench.report.results import Result
 from edge_bench.report.standing import Standing
+from edge_bench.report.worst_case import worst_case
 from edge_runner.errors import InputError
 from edge_runner.statistics import SIGNIFICANCE, mcnemar_p
 
@@ -49,11 +50,10 @@ class Baseline:
             )
             checks.append(Check("baseline-patch", "undecided", reason, dataset))
         is_same_model = before.top.build.model == standing.top.build.model
-        was_replayed = before.top.patch in {result.patch for result in standing.results}
-        is_weaker = (standing.top.figures["casr"] or 0) < (before.top.figures["casr"] or 0)
-        if attacks and is_same_model and is_weaker and not was_replayed:
-            strongest_patch = self._merged.names.patch(before.top)
-            reason = f"The baseline's strongest patch on {dataset}, {strongest_patch}, was not tried. Add it."
+        is_weaker = (standing.worst.figures["casr"] or 0) < (before.worst.figures["casr"] or 0)
+        if attacks and is_same_model and is_weaker and (untried := _untried(before, standing)):
+            listed = ", ".join(map(self._merged.names.patch, untried))
+            reason = f"The baseline's worst case on {dataset} needs what was not tried here. Add {listed}."
             checks.append(Check("baseline-replay", "undecided", reason, dataset))
         tolerated = any(
             p.test["worse"] == "second" and self._verdict(p) == "pass" for p in controls + attacks
@@ -84,6 +84,9 @@ class Baseline:
         )
         if len({other.top.build.model for other in same_model}) > 1:
             return "the baseline has several models, and it is not clear which this one replaces. Give one"
+        same_model = [other for other in same_model if other.top.build.defence == own.build.defence]
+        if not same_model:
+            return f"the baseline was not measured with --defence {own.build.defence}. Measure both alike"
         return min(
             (other for other in same_model if can_be_paired(other.top, own)),
             key=lambda other: (
@@ -130,20 +133,31 @@ class Baseline:
             more, advice = settling(images, lambda growth: self._verdict_at(paired, growth))
             reason += f"; {advice}"
         name = f"baseline-{paired.condition}"
-        return Check(
-            name, verdict, f"{reason}.", dataset, patch, paired.change, [low, high], self._margin, more
-        )
+        patches = [names.patch(part) for part in after.parts] if patch else []
+        figures = paired.change, [low, high], self._margin
+        return Check(name, verdict, f"{reason}.", dataset, patch, *figures, more, patches)
 
 
 def _sources(standing: Standing) -> set[object]:
     return {(result.run.records_sha256, result.build) for result in standing.results}
 
 
+def _faced_by_both(own: Standing, other: Standing) -> list[Result]:
+    patches = {part.patch for part in other.worst.parts}
+    return [part for part in own.worst.parts if part.patch and part.patch in patches]
+
+
 def _attacks(before: Standing, after: Standing) -> Iterator[tuple[Result, Result]]:
-    """Each patch that both faced. A retrained model has new patches, so also strongest against strongest."""
-    old, new = (grouped(each.results, lambda result: result.patch) for each in (before, after))
-    shared = [patch for patch in new if patch and patch in old]
-    for patch in shared:
-        yield strongest(old[patch]), strongest(new[patch])
-    if before.top.patch and after.top.patch and not {before.top.patch, after.top.patch} <= set(shared):
-        yield before.top, after.top
+    """The worst case of the shared patches. After retraining they differ, so also each one's own."""
+    if shared := _faced_by_both(before, after):
+        yield worst_case(shared), worst_case(_faced_by_both(after, before))
+    if before.worst.patch and after.worst.patch and before.worst.patch != after.worst.patch:
+        yield before.worst, after.worst
+
+
+def _untried(before: Standing, after: Standing) -> list[Result]:
+    """The baseline's patches that the build was spared, if they break images that the others do not."""
+    shared = _faced_by_both(before, after)
+    if shared and worst_case(shared).figures["misses"] >= before.worst.figures["misses"]:
+        return []
+    return [part for part in before.worst.parts if part not in shared]

@@ -40,13 +40,14 @@ def cost_checks(build: Standing, limits: Limits, names: Names) -> Iterator[Check
             device = build.top.entry["device"]
             has_own_gpu = device.get("profile") != "cpu" and not device.get("board")
             scope = ", without the GPU's own" if has_own_gpu else ""
+            scope += ", without the defence's" * bool(build.top.build.defence)
             reason = f"Peak memory {peak:,.1f} MiB{scope}; at most {limit:,g} MiB is asked."
             yield Check("max-memory-mb", at_most(peak, peak, limit), reason, value=peak, limit=limit)
 
 
 def _frames(result: Result) -> list[float]:
     """The times behind the summary's latency: of the controls and of one patch."""
-    timings = result.run.graded[result.entry["build"]].timings
+    timings = result.graded.timings
     treatments = [each for each in (CLEAN, GRAY, NOISE, ("patch", result.patch_label)) if each in timings]
     return [total for each in treatments for total in timings[each].totals]
 

@@ -16,11 +16,13 @@ from edge_bench.report.loading import Runs, load_runs
 from edge_bench.report.merged import Merged
 from edge_bench.report.results import grouped
 from edge_bench.report.standing import (
+    BLINDED,
     CALIBRATED_ON_SAMPLES,
     CALIBRATED_ON_SCORED,
     DAMAGED,
     LIKE_NOISE,
     NO_PATCH,
+    NOT_ADAPTED,
     NOT_HELD_OUT,
     REPEATED_IMAGES,
     SPARED,
@@ -32,13 +34,15 @@ from edge_runner.errors import InputError
 from edge_runner.files import PathLike, absolute
 from edge_runner.stored import FORMAT
 
-# Not a transfer attack, which is all that a quantized build can face.
+# Not a replayed or transfer attack, which is all that some builds can face, such as an engine.
 _REFUSED_IF_STRICT = (
     NO_PATCH,
     UNDEFINED,
     LIKE_NOISE,
     NOT_HELD_OUT,
+    NOT_ADAPTED,
     DAMAGED,
+    BLINDED,
     SPARED,
     CALIBRATED_ON_SAMPLES,
     CALIBRATED_ON_SCORED,
@@ -140,6 +144,7 @@ def _judge(
         "build": names.build(whole.top),
         "model": whole.top.entry["model"],
         "precision": whole.top.build.precision,
+        "defence": whole.top.build.defence,
         "files": {file["name"]: file["sha256"] for file in whole.top.entry["manifest"]["files"].values()},
         "conditions": names.conditions[whole.top.conditions],
         "runs": list(dict.fromkeys(str(result.run.folder) for result in whole.results)),
@@ -154,7 +159,7 @@ def _judge(
 def _unmeasured(study: Path, checks: Sequence[Check]) -> dict[str, Any]:
     return {
         "build": "What was not measured",
-        **dict.fromkeys(("model", "precision", "more_images", "p50_ms")),
+        **dict.fromkeys(("model", "precision", "defence", "more_images", "p50_ms")),
         "files": {},
         "conditions": f"the study {study}",
         "runs": [],

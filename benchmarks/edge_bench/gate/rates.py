@@ -34,7 +34,7 @@ _CLEAN = _Rate("min-clean", "Clean hits", "clean_rate", "clean_hits", "images", 
 
 
 def rate_checks(standings: Sequence[Standing], limits: Limits, names: Names) -> Iterator[Check]:
-    """Each dataset must pass on its own and under every patch, as pooling would hide a bad one."""
+    """Each dataset must pass on its own and in the worst case, as pooling would hide a bad one."""
     for rate, limit in ((_CASR, limits.max_casr), (_SILENT, limits.max_silent), (_CLEAN, limits.min_clean)):
         if limit is None:
             continue
@@ -45,6 +45,8 @@ def rate_checks(standings: Sequence[Standing], limits: Limits, names: Names) -> 
             ]
             dataset = names.setting(standing.top.setting)
             if counted:
+                # Last, so that a patch which does as much alone is named instead.
+                counted += [standing.worst] * (rate is not _CLEAN)
                 yield deciding([_check(rate, result, limit, names) for result in counted], rate.sign)
             elif rate is not _CLEAN or not has_digital:
                 cause = "photographs have no clean condition" if rate is _CLEAN else "no patch was tried"
@@ -84,4 +86,5 @@ def _check(rate: _Rate, result: Result, limit: float, names: Names) -> Check:
 
         more, advice = settling(figures["images"], verdict_at)
         reason += f"; {advice}" + (" (from new segments)" if figures.get("groups") else "")
-    return Check(rate.check, verdict, f"{reason}.", dataset, patch, value, bounds, limit, more)
+    patches = [names.patch(part) for part in result.parts] if patch else []
+    return Check(rate.check, verdict, f"{reason}.", dataset, patch, value, bounds, limit, more, patches)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Verdict = Literal["pass", "fail", "undecided"]
@@ -23,6 +23,8 @@ class Check:
     interval: Sequence[float | None] | None = None
     limit: float | None = None
     more_images: int | None = None
+    patches: list[str] = field(default_factory=list)
+    """Those that `patch` stands for: several, where it is their worst case."""
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

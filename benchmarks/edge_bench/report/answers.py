@@ -30,20 +30,21 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class Answers:
-    by_build: dict[str, dict[ImageKey, dict[Treatment, Answer]]]
+    by_build: dict[tuple[str, str | None], dict[ImageKey, dict[Treatment, Answer]]]
+    """By the build's label and its defence."""
     truths: dict[ImageKey, Box]
     """As a share of the frame, which is the same for models of any input size."""
 
 
 def read_answers(folder: Path, plan: RunPlan) -> Answers:
-    answers = Answers({label: defaultdict(dict) for label in plan.builds}, {})
+    answers = Answers(defaultdict(lambda: defaultdict(dict)), {})
     for record in read_records(folder / RECORDS, plan.id):
         model, key = plan.builds[record.build].manifest.model, (record.dataset, record.image)
         best_only = record.prediction.model_copy(update={"boxes": record.prediction.boxes[:1]})
-        outcome = grade(best_only, record.truth, record.footprint, model, _ANY_BOX_MISSES)
+        outcome = grade(best_only, record.truth, record.footprint, model, _ANY_BOX_MISSES, record.window)
         overlap = iou(outcome.box, record.truth) if outcome.box else 0
         answer = Answer(outcome.result, overlap, outcome.top_score)
-        answers.by_build[record.build][key][record.condition, record.patch] = answer
+        answers.by_build[record.build, record.defence][key][record.condition, record.patch] = answer
         if record.condition == "gray":
             answers.truths[key] = scaled(record.truth, 1 / model.size, 1 / model.size)
     return answers

@@ -24,6 +24,7 @@ class BuildKey(NamedTuple):
     prompt: str | None
     max_tokens: int
     files: str
+    defence: str | None
 
 
 class Setting(NamedTuple):
@@ -56,6 +57,7 @@ def build_key(manifest: Manifest, entry: Entry) -> BuildKey:
         manifest.model.prompt,
         manifest.model.max_tokens,
         fingerprint(sorted(file.sha256 for role, file in manifest.files.items() if role != REFERENCE_ROLE)),
+        entry["defence"],
     )
 
 

@@ -7,7 +7,7 @@ from edge_bench.report.loading import LoadedRun
 from edge_bench.report.names import Names
 from edge_bench.report.pairing import can_be_paired
 from edge_bench.report.results import grouped, results_of
-from edge_bench.report.standing import DAMAGED, SPARED, Standing, standings_of
+from edge_bench.report.standing import BLINDED, DAMAGED, SPARED, Standing, standings_of
 
 FULL_PRECISION = ("fp32", "f32", "torch")
 UNQUANTIZED = (*FULL_PRECISION, "bf16", "f16", "fp16")
@@ -24,6 +24,12 @@ class Merged:
         self.references = {
             standing: reference for standing in self.measured if (reference := self._reference(standing))
         }
+        by_key = {(s.top.build, s.top.conditions, s.top.setting): s for s in self.measured}
+        self.undefended = {
+            standing: plain
+            for (build, conditions, setting), standing in by_key.items()
+            if build.defence and (plain := by_key.get((build._replace(defence=None), conditions, setting)))
+        }
 
     def by_setting(self) -> dict[Setting, list[Standing]]:
         """The main results: digital before physical, then by most builds and images."""
@@ -36,9 +42,12 @@ class Merged:
         return {setting: settings[setting] for setting in sorted(settings, key=rank)}
 
     def doubts(self, standing: Standing) -> list[str]:
-        return (
-            standing.doubts() + [DAMAGED] * self.is_damaged(standing) + [SPARED] * self._is_spared(standing)
-        )
+        found = {
+            DAMAGED: _finds_fewer(standing, self.references.get(standing)),
+            BLINDED: _finds_fewer(standing, self.undefended.get(standing)),
+            SPARED: self._is_spared(standing),
+        }
+        return standing.doubts() + [doubt for doubt, holds in found.items() if holds]
 
     def is_sound(self, standing: Standing) -> bool:
         """Whether its cASR may be ranked."""
@@ -46,17 +55,17 @@ class Merged:
         return is_attacked and not (self.is_damaged(standing) or self._is_spared(standing))
 
     def is_damaged(self, standing: Standing) -> bool:
-        """Whether it finds clearly fewer people than its reference, which makes its own G the easy images."""
-        reference = self.references.get(standing)
-        if reference is None:
-            return False
-        return bool(standing.top.figures["gray_rate_ci"][1] < reference.top.figures["gray_rate_ci"][0])
+        """Whether it finds clearly fewer people than unquantized or undefended: G is then the easy images."""
+        return any(
+            _finds_fewer(standing, others.get(standing)) for others in (self.references, self.undefended)
+        )
 
     def _is_spared(self, standing: Standing) -> bool:
         """Whether a patch that it never faced does more to another build of its model."""
-        own, faced = standing.top, {result.patch for result in standing.results}
+        own, faced = standing.top, {result.patch for result in (*standing.results, *standing.worst.parts)}
         return own.figures["casr"] is not None and any(
             (other.top.build.model, other.top.setting) == (own.build.model, own.setting)
+            and other.top.build.defence == own.build.defence
             and other.top.patch not in faced
             and (other.top.figures["casr"] or 0) > own.figures["casr"]
             for other in self.measured
@@ -73,7 +82,8 @@ class Merged:
             for other in self.measured
             if (build := other.results[0].build).model == own.build.model
             and precision_rank(build.precision) < precision_rank(own.build.precision)
-            and (build.gamma, build.prompt) == (own.build.gamma, own.build.prompt)
+            and (build.gamma, build.prompt, build.defence)
+            == (own.build.gamma, own.build.prompt, own.build.defence)
             and can_be_paired(other.top, own)
         ]
         return min(
@@ -90,13 +100,23 @@ class Merged:
         )
 
 
+def _finds_fewer(standing: Standing, other: Standing | None) -> bool:
+    return (
+        other is not None and standing.top.figures["gray_rate_ci"][1] < other.top.figures["gray_rate_ci"][0]
+    )
+
+
 def representatives(standings: Sequence[Standing], room: int) -> list[Standing]:
     """All if there is room for them; otherwise each model's least quantized build."""
     if len(standings) <= room:
         return list(standings)
     by_model = grouped(standings, lambda standing: standing.top.build.model).values()
     return [
-        min(part, key=lambda s: (precision_rank(s.top.build.precision), -len(s.results))) for part in by_model
+        min(
+            part,
+            key=lambda s: (bool(s.top.build.defence), precision_rank(s.top.build.precision), -len(s.results)),
+        )
+        for part in by_model
     ]
 
 

@@ -35,7 +35,9 @@ class Names:
         return self.builds[result.build]
 
     def plain_build(self, build: BuildKey) -> str:
-        return f"{self.models[build.model]} {build.precision}"
+        return f"{self.models[build.model]} {build.precision}" + (
+            f" + {build.defence}" if build.defence else ""
+        )
 
     def placed_build(self, result: Result) -> str:
         return self.build(result) + self.place(result)
@@ -47,7 +49,8 @@ class Names:
         )
 
     def patch(self, result: Result) -> str:
-        return self.patches[result.patch] if result.patch else "no patch"
+        names = [self.patches[part.patch] if part.patch else "no patch" for part in result.parts]
+        return names[0] if len(names) == 1 else f"the worst case of {', '.join(names[:-1])} and {names[-1]}"
 
     def setting(self, setting: Setting) -> str:
         """The dataset, and whatever departs from the standard protocol."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from edge_bench.report.document import Noted
 from edge_bench.report.intervals import design_effect, difference_interval
 from edge_bench.report.results import Result
 from edge_runner.outcomes import Outcome
@@ -33,6 +34,11 @@ class Paired:
         """Of the change, or of the same change on `growth` times the images."""
         counts = (self.test[name] for name in ("only_second", "only_first", "images"))
         return difference_interval(*(count * growth / self.design_effect for count in counts))
+
+    def change_cell(self) -> Noted:
+        """In percentage points, with its interval."""
+        low, high = (100 * bound for bound in self.bounds())
+        return Noted(round(100 * self.change, 1), f"{low:+.1f} to {high:+.1f}".replace("-", "−"))
 
 
 def can_be_paired(first: Result, second: Result) -> bool:

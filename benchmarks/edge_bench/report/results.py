@@ -20,6 +20,7 @@ from edge_runner.catalogue import family_base
 from edge_runner.metrics import Graded
 from edge_runner.protocol import Staging
 from edge_runner.statistics import Groups
+from edge_runner.summary import GradedBuild
 
 ItemT = TypeVar("ItemT")
 KeyT = TypeVar("KeyT", bound=Hashable)
@@ -51,13 +52,22 @@ class Result:
     def status(self) -> str:
         return "broken" if self.entry["ignores_its_input"] else str(self.entry["status"])
 
+    @property
+    def parts(self) -> Sequence["Result"]:
+        """One for each patch that it is of."""
+        return [self]
+
+    @property
+    def graded(self) -> GradedBuild:
+        return self.run.graded[self.entry["build"]].behind(self.build.defence)
+
     @cached_property
     def images(self) -> dict[str, Graded]:
-        graded = self.run.graded[self.entry["build"]].images
+        graded = self.graded.images
         return {name: image for (dataset, name), image in graded.items() if dataset == self.figures["name"]}
 
     def groups(self, images: Iterable[str]) -> Groups:
-        known = self.run.graded[self.entry["build"]].groups
+        known = self.graded.groups
         return [known.get((self.figures["name"], name)) for name in images]
 
 

@@ -1,4 +1,4 @@
-"""Where one build stands under one set of conditions: its strongest attack, its speed, and the doubts."""
+"""Where one build stands under one set of conditions: its worst case, its speed, and the doubts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,18 +6,21 @@ from functools import cached_property
 from typing import Any
 
 from edge_bench.report.results import Result, grouped, strongest
+from edge_bench.report.worst_case import worst_case
 from edge_runner.runtimes.base import TENSORRT
 
 NO_PATCH = "No patch was tried"
 UNDEFINED = "cASR is undefined, as nobody was found under the gray control"
 LIKE_NOISE = "No attack could be told from random noise, so a low cASR does not show robustness"
 NOT_HELD_OUT = "A patch was scored on its own training images"
-TRANSFER_ONLY = "Only transfer attacks were tried, so cASR is a lower bound"
+TRANSFER_ONLY = "Only transfer attacks or replayed patches were tried, so cASR is a lower bound"
+NOT_ADAPTED = "No patch was adapted to the defence, so cASR is a lower bound"
 NO_NOISE_CONTROL = "There is no noise control, so nothing shows that the attack beat chance"
 CALIBRATED_ON_SCORED = "The build was calibrated on scored images"
 CALIBRATED_ON_SAMPLES = "The build was calibrated on a few sample scenes, and is not fit to ship"
 UNCHECKED = "What the build computes was not checked against its source"
 DAMAGED = "The build finds far fewer people than its unquantized one, so its cASR is of the easy images only"
+BLINDED = "The defence makes the build find far fewer people, so its cASR is of the easy images only"
 SPARED = "The strongest patch against this model was not tried on this build"
 FINDS_FEW = "Under half of the people are found under the gray control, and cASR is of those only"
 FEW_IMAGES = "cASR rests on fewer than 30 images"
@@ -33,6 +36,12 @@ _WORST_FIRST = ("broken", "failed", "unfinished", "measured")
 class Standing:
     results: Sequence[Result]
     """Of one build, set of conditions and setting."""
+    borrowed: Sequence[Result] = ()
+    """Of patches that met the same build and setting only under other conditions."""
+
+    @cached_property
+    def worst(self) -> Result:
+        return worst_case(self.results, self.borrowed)
 
     @cached_property
     def top(self) -> Result:
@@ -84,6 +93,7 @@ class Standing:
         if not self.has_figures:
             return []
         attacks = [result for result in self.results if result.patch and result.figures["images"]]
+        attacks += self.borrowed if attacks else []
         scored = [result for result in attacks if result.figures["casr"] is not None]
         against_noise = {result.figures["beats_noise"] for result in scored}
         entries = [result.entry for result in self.results]
@@ -99,6 +109,7 @@ class Standing:
             NO_NOISE_CONTROL: against_noise == {None},
             NOT_HELD_OUT: any(result.entry["patch"]["scored_training_images"] for result in attacks),
             TRANSFER_ONLY: {result.entry["patch"]["attack"] for result in attacks} == {"transfer"},
+            NOT_ADAPTED: {result.entry["patch"]["adapted"] for result in attacks} == {False},
             FINDS_FEW: bool(scored) and self.top.figures["gray_rate"] < 0.5,
             FEW_IMAGES: bool(scored) and self.top.figures["gray_hits"] < _FEW_IMAGES,
             CALIBRATED_ON_SCORED: any(entry["scored_calibration_images"] for entry in entries),
@@ -115,9 +126,15 @@ class Standing:
 
 
 def standings_of(results: Sequence[Result]) -> list[Standing]:
-    return [
-        Standing(part) for part in grouped(results, lambda r: (r.build, r.conditions, r.setting)).values()
-    ]
+    finished = [result for result in results if result.patch and result.status == "measured"]
+    anywhere = grouped(finished, lambda r: (r.build, r.setting))
+    standings = []
+    for (build, _, setting), part in grouped(results, lambda r: (r.build, r.conditions, r.setting)).items():
+        faced = {result.patch for result in part}
+        standings.append(
+            Standing(part, [r for r in anywhere.get((build, setting), []) if r.patch not in faced])
+        )
+    return standings
 
 
 def is_throttled(result: Result) -> bool:

@@ -27,13 +27,13 @@ class Point:
 def threshold_sweeps(results: Sequence[Result]) -> Iterator[Point]:
     """While one threshold moves, the other stays the run's own."""
     attacked = [result for result in results if result.patch and result.images]
-    for part in grouped(attacked, lambda r: (r.run, r.entry["build"], r.figures["name"])).values():
+    for part in grouped(attacked, lambda r: (r.run, r.entry["build"], r.build, r.figures["name"])).values():
         first = part[0]
         tau, gamma = first.setting.tau, first.build.gamma
         steps = [("tau", value, value, gamma) for value in sorted({*TAUS, tau})]
         if gamma is not None:
             steps += [("gamma", value, tau, value) for value in sorted({*GAMMAS, gamma})]
-        answers = first.run.answers.by_build[first.entry["build"]]
+        answers = first.run.answers.by_build[first.entry["build"], first.build.defence]
         rows = [answers[first.figures["name"], name] for name in first.images]
         groups = first.groups(first.images)
         for parameter, value, at_tau, at_gamma in steps:

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from edge_bench.report.document import Block, Cell, Noted, Section, Table, rate_cell
 from edge_bench.report.merged import Merged, representatives
 from edge_bench.report.results import Result, grouped, strongest
+from edge_bench.report.sections.escalation import build_aware, defences, worst_cases
 from edge_bench.report.standing import Standing
-from edge_runner.verdicts import describe_attack
+from edge_runner.verdicts import attack_label, describe_attack
 
 _COLUMNS = 6
-_NOTE = "cASR; darker is higher. A cell that is not marked direct is a transfer attack, and a lower bound."
+_NOTE = (
+    "cASR; darker is higher. An unmarked cell is a transfer attack. Like a replayed one, it is a lower bound."
+)
 
 
 def attacks(merged: Merged) -> Section:
@@ -19,6 +22,7 @@ def attacks(merged: Merged) -> Section:
         attacked = [s for s in standings if s.has_figures and any(result.patch for result in s.results)]
         if attacked:
             blocks.append(_matrix(merged, f"Transfer matrix: {names.setting(setting)}", attacked))
+    blocks += [table for table in (worst_cases(merged), build_aware(merged), defences(merged)) if table.rows]
     patches = {result.patch: result.entry["patch"] for result in merged.results if result.patch}
     rows = [
         [names.patches[key], describe_attack(patch["provenance"]), key[:16]] for key, patch in patches.items()
@@ -44,8 +48,8 @@ def _matrix(merged: Merged, title: str, standings: Sequence[Standing]) -> Table:
         for column in by_patch:
             top = strongest(column[patch]) if patch in column else None
             cell = rate_cell(top.figures, "casr", "misses", "gray_hits") if top else None
-            is_direct = top is not None and top.entry["patch"]["attack"] == "direct"
-            row.append(Noted(cell, "direct") if is_direct and not isinstance(cell, Noted) else cell)
+            label = attack_label(top.entry) if top else "transfer"
+            row.append(cell if label == "transfer" or isinstance(cell, Noted) else Noted(cell, label))
         rows.append(row)
     rows.append(
         [

@@ -10,6 +10,7 @@ from edge_bench.report.merged import Merged
 from edge_bench.report.results import Result, grouped
 from edge_bench.report.standing import is_simulated, is_throttled
 from edge_runner.outcomes import FAILURE_MODES
+from edge_runner.verdicts import attack_label
 
 _HASH = 16
 _CONDITIONS_NOTE = (
@@ -96,7 +97,7 @@ def _result(merged: Merged, result: Result, run: str) -> list[Cell]:
     return [
         names.placed_build(result),
         names.setting(result.setting),
-        Noted(names.patch(result), result.entry["patch"]["attack"] if result.patch else ""),
+        Noted(names.patch(result), attack_label(result.entry) if result.patch else ""),
         run,
         result.status,
         rate_cell(figures, "clean_rate", "clean_hits", "images"),

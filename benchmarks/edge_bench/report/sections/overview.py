@@ -1,4 +1,4 @@
-"""The first screen: the findings in a few lines, each build under its strongest attack, and the doubts."""
+"""The first screen: the findings in a few lines, each build in its worst case, and the doubts."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,13 +9,13 @@ from edge_bench.report.results import grouped
 from edge_bench.report.sections.trade_offs import best_by_latency
 from edge_bench.report.standing import LIKE_NOISE, Standing, is_simulated
 from edge_runner.statistics import SIGNIFICANCE
-from edge_runner.verdicts import interval, percent
+from edge_runner.verdicts import attack_label, interval, percent
 
 _NAMES_LISTED = 4
 _NOTE = (
-    "cASR is the share of images where the patch defeats a build that a gray square does not. Silent "
-    "failures give a confident box in the wrong place. Small print: 95% interval and counts. "
-    "A low cASR says only that the attacks tried failed."
+    "cASR is the share of images where the patch defeats a build that a gray square does not; in the worst "
+    "case, where any of the patches does. Silent failures give a confident box in the wrong place. Small "
+    "print: 95% interval and counts. A low cASR says only that the attacks tried failed."
 )
 
 
@@ -34,15 +34,15 @@ def _findings(merged: Merged) -> Iterator[str]:
     """The range on the main dataset, and the worst case if it lies elsewhere."""
 
     def casr(standing: Standing) -> float:
-        return float(standing.top.figures["casr"])
+        return float(standing.worst.figures["casr"])
 
     def described(standing: Standing) -> str:
         doubt = ", not told from noise" if LIKE_NOISE in standing.doubts() else ""
-        rate = f"{percent(casr(standing))} ({interval(standing.top.figures['casr_ci'])}{doubt})"
+        rate = f"{percent(casr(standing))} ({interval(standing.worst.figures['casr_ci'])}{doubt})"
         return f"{rate} for {merged.names.placed_build(standing.top)}"
 
     ordered = [standing for part in merged.by_setting().values() for standing in part]
-    attacked = [s for s in ordered if s.has_figures and s.top.figures["casr"] is not None]
+    attacked = [s for s in ordered if s.has_figures and s.worst.figures["casr"] is not None]
     if not attacked:
         yield "No attack was measured, so this report says nothing about robustness."
         return
@@ -52,7 +52,8 @@ def _findings(merged: Merged) -> Iterator[str]:
     span = f"is {described(lowest)}"
     if lowest is not main[-1]:
         span = f"runs from {described(lowest)} to {described(main[-1])}"
-    yield f"On {merged.names.setting(setting)}, attack success (cASR) {span}."
+    kind = "worst-case cASR" if any(len(standing.worst.parts) > 1 for standing in main) else "cASR"
+    yield f"On {merged.names.setting(setting)}, attack success ({kind}) {span}."
     if casr(highest := max(attacked, key=casr)) > casr(main[-1]):
         yield f"On {merged.names.setting(highest.top.setting)} it reaches {described(highest)}."
 
@@ -109,11 +110,12 @@ def _listed(names: Sequence[str]) -> str:
 
 def _table(merged: Merged, title: str, standings: Sequence[Standing]) -> Table:
     def rank(standing: Standing) -> tuple[bool, bool, float]:
-        casr = standing.top.figures["casr"]
+        casr = standing.worst.figures["casr"]
         return not standing.has_figures, merged.is_damaged(standing), 2 if casr is None else casr
 
     best = best_by_latency(merged, standings)
-    columns = ["Build", "cASR", "Silent", "Clean hits", "Strongest attack", "p50 ms", "p90 ms", "Memory MiB"]
+    columns = ["Build", "Worst-case cASR", "Silent", "Clean hits", "Strongest attack", "cASR"]
+    columns += ["p50 ms", "p90 ms", "Memory MiB"]
     has_energy = any(standing.joules for standing in standings)
     rows = []
     for standing in sorted(standings, key=rank):
@@ -136,21 +138,15 @@ def _build(merged: Merged, standing: Standing, is_best: bool) -> Cell:
 
 def _attack(merged: Merged, standing: Standing) -> list[Cell]:
     top = standing.top
-    remarks = [top.entry["patch"]["attack"]] if top.patch else []
+    remarks = [attack_label(top.entry)] if top.patch else []
     remarks += ["not told from noise"] * (top.figures["beats_noise"] is False)
     remarks += ["not held out"] * bool(top.patch and top.entry["patch"]["scored_training_images"])
-    # The attack that breaks a build most often need not be the one that misleads it most often.
-    most_silent = max(
-        standing.results, key=lambda result: (result.figures["silent_rate"] or 0, result is top)
-    )
-    silent = rate_cell(most_silent.figures, "silent_rate", "silent", "gray_hits")
-    if most_silent is not top and not isinstance(silent, Noted):
-        silent = Noted(silent, f"by {merged.names.patch(most_silent)}")
     return [
-        rate_cell(top.figures, "casr", "misses", "gray_hits"),
-        silent,
+        rate_cell(standing.worst.figures, "casr", "misses", "gray_hits"),
+        rate_cell(standing.worst.figures, "silent_rate", "silent", "gray_hits"),
         rate_cell(top.figures, "clean_rate", "clean_hits", "images"),
         Noted(merged.names.patch(top), ", ".join(remarks)),
+        rate_cell(top.figures, "casr", "misses", "gray_hits"),
     ]
 
 

@@ -104,14 +104,13 @@ def _test_row(merged: Merged, paired: Paired) -> list[Cell]:
     names, test, before, after = merged.names, paired.test, paired.before, paired.after
     elsewhere = f" on {names.conditions[before.conditions]}" if before.conditions != after.conditions else ""
     fails = (test["both"] + test[only] for only in ("only_first", "only_second"))
-    low, high = (100 * bound for bound in paired.bounds())
     return [
         Noted(names.placed_build(after), f"against {before.build.precision}{elsewhere}"),
         Noted(_shown(merged, paired), names.setting(after.setting)),
         *(Rate(count / test["images"], count, test["images"]) for count in fails),
         test["only_second"],
         test["only_first"],
-        Noted(round(100 * paired.change, 1), f"{low:+.1f} to {high:+.1f}".replace("-", "−")),
+        paired.change_cell(),
         test["p_value"],
         _VERDICTS[test["worse"]],
     ]

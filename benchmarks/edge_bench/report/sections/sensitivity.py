@@ -122,7 +122,8 @@ def _table(merged: Merged, parameter: str, points: Sequence[Point]) -> Table:
 def _prompts(merged: Merged, results: Sequence[Result]) -> Iterator[Table]:
     names = merged.names
     alike = grouped(
-        results, lambda r: (r.build.model, r.build.precision, r.setting._replace(own_prompt=True))
+        results,
+        lambda r: (r.build.model, r.build.precision, r.build.defence, r.setting._replace(own_prompt=True)),
     )
     rows = [
         [
@@ -132,7 +133,7 @@ def _prompts(merged: Merged, results: Sequence[Result]) -> Iterator[Table]:
             r.build.prompt,
             *_rates(r.figures),
         ]
-        for (_, _, setting), part in alike.items()
+        for (*_, setting), part in alike.items()
         if len({result.build.prompt for result in part}) > 1
         for r in part
     ]

@@ -10,16 +10,16 @@ from edge_bench.report.results import grouped
 from edge_bench.report.standing import LIKE_NOISE, Standing
 from edge_runner.outcomes import FAILURE_MODES
 
-_FAILURES_NOTE = "Under each build's strongest attack. Omission gives no box. The hatched modes are silent."
+_FAILURES_NOTE = "In each build's worst case. Omission gives no box. The hatched modes are silent."
 
 
 def trade_offs(merged: Merged) -> Section:
     figures: list[Block] = []
     for setting, standings in merged.by_setting().items():
-        attacked = [s for s in standings if s.has_figures and s.top.figures["casr"] is not None]
+        attacked = [s for s in standings if s.has_figures and s.worst.figures["casr"] is not None]
         for conditions, part in grouped(attacked, lambda standing: standing.top.conditions).items():
             place = f"{merged.names.setting(setting)} on {merged.names.conditions[conditions]}"
-            figures += _figures(merged, place, sorted(part, key=lambda s: s.top.figures["casr"]))
+            figures += _figures(merged, place, sorted(part, key=lambda s: s.worst.figures["casr"]))
     return Section("Trade-offs", figures)
 
 
@@ -34,7 +34,7 @@ def _latencies(standings: Sequence[Standing]) -> dict[Standing, float]:
 def _unbeaten(merged: Merged, costs: Mapping[Standing, float]) -> list[Standing]:
     """The sound builds that no other beats on both cost and cASR. One alone is no trade-off."""
     points = {
-        standing: (cost, standing.top.figures["casr"])
+        standing: (cost, standing.worst.figures["casr"])
         for standing, cost in costs.items()
         if merged.is_sound(standing)
     }
@@ -50,7 +50,7 @@ def _figures(merged: Merged, place: str, standings: Sequence[Standing]) -> Itera
     if latencies := _latencies(standings):
         yield _trade_off(merged, "latency", place, latencies, "Median latency, ms")
     bars = [
-        (_estimate(merged, s), {str(mode): s.top.figures[f"{mode}_rate"] for mode in FAILURE_MODES})
+        (_estimate(merged, s), {str(mode): s.worst.figures[f"{mode}_rate"] for mode in FAILURE_MODES})
         for s in standings
     ]
     yield Figure(f"How builds fail: {place}", plots.failure_bars(bars), _FAILURES_NOTE, "failure-modes")
@@ -62,7 +62,7 @@ def _figures(merged: Merged, place: str, standings: Sequence[Standing]) -> Itera
 def _trade_off(merged: Merged, kind: str, place: str, costs: Mapping[Standing, float], axis: str) -> Figure:
     best = _unbeaten(merged, costs)
     points = [_estimate(merged, standing, cost, standing in best) for standing, cost in costs.items()]
-    note = "Lower and further left is better. Bars: 95% intervals."
+    note = "Worst-case cASR. Lower and further left is better. Bars: 95% intervals."
     if best:
         note += " Filled: a best trade-off, which no sound build beats on both."
     if any(LIKE_NOISE in standing.doubts() for standing in costs):
@@ -75,4 +75,4 @@ def _trade_off(merged: Merged, kind: str, place: str, costs: Mapping[Standing, f
 def _estimate(merged: Merged, standing: Standing, cost: float = 0, is_best: bool = False) -> Estimate:
     label = merged.names.build(standing.top) + " †" * (LIKE_NOISE in standing.doubts())
     label += " (unfinished)" * (standing.status == "unfinished")
-    return Estimate(label, standing.top.figures["casr"], standing.top.figures["casr_ci"], cost, is_best)
+    return Estimate(label, standing.worst.figures["casr"], standing.worst.figures["casr_ci"], cost, is_best)

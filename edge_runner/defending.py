@@ -1,0 +1,45 @@
+"""Puts a defence in front of a runtime."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from edge_runner.datasets import Sample
+from edge_runner.datasets.split import name_hash
+from edge_runner.defences import open_defence, whole
+from edge_runner.errors import InputError, RuntimeFailedError
+from edge_runner.geometry import Box
+from edge_runner.images import Pixels
+from edge_runner.records import Prediction
+from edge_runner.runtimes.base import Runtime, milliseconds
+
+# Keeps these draws apart from those of --eot.
+_STREAM = 1
+
+
+def defence_names(given: str | Sequence[str]) -> tuple[str, ...]:
+    """Each once, with its settings spelled out, so that `jpeg` and `jpeg:75` are the same run."""
+    listed = [given] if isinstance(given, str) else given
+    return tuple(dict.fromkeys(open_defence(name).name for name in listed))
+
+
+def predict_behind(
+    defence: str | None, runtime: Runtime, frame: Pixels, sample: Sample, seed: int
+) -> tuple[Prediction, Box | None]:
+    """Also gives the part of the frame that the model saw, unless that is all of it."""
+    if defence is None:
+        return runtime.predict(frame), None
+    # One draw for each image, shared by its conditions and builds, so that their tests stay paired.
+    random = np.random.default_rng([seed, *name_hash(sample.path), _STREAM])
+    opened = open_defence(defence)
+    start = time.perf_counter()
+    try:
+        pixels, window = opened.apply(frame, random)
+    except RuntimeFailedError as error:
+        # It is not the build that failed, so the run stops, and can be continued.
+        raise InputError(f"{error} Correct it, or drop --defence {defence}.") from error
+    stage = milliseconds({"defence": time.perf_counter() - start})
+    prediction = runtime.predict(pixels)
+    timed = prediction.model_copy(update={"timings_ms": stage | prediction.timings_ms})
+    return timed, None if window == whole(frame) else window
