@@ -1,0 +1,74 @@
+"""A whole edge-run, from its start to its report, against a bare loop of the same inferences.
+
+python benchmarks/speed/run_against_inferences.py --model YOLO.onnx --data DATA --patch PATCH [--images 500]
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from pairs import command, in_turn, seconds_of, seconds_of_command
+
+from edge_devices.machine import usable_cores
+from edge_runner.datasets import load_datasets
+from edge_runner.onnx_session import CPU_PROVIDER, open_session
+from edge_runner.patches import load_patch
+from edge_runner.protocol import Staging
+from edge_runner.runtimes.onnx import to_batch
+from edge_runner.scenes import Stage
+from edge_runner.sources import resolve_source
+
+# The bare loop goes round this many images, which keeps its tensors small and in the caches.
+_DISTINCT_IMAGES = 4
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for flag in ("--model", "--data", "--patch"):
+        parser.add_argument(flag, type=Path, required=True)
+    parser.add_argument("--images", type=int, default=500)
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    stage = Stage(
+        resolve_source(options.model).model.size, Staging(), {"p": load_patch(options.patch).pixels}
+    )
+    scenes = map(stage.scene, load_datasets(options.data, "all", limit=_DISTINCT_IMAGES)[0].samples)
+    batches = [to_batch(stage.show(scene, treatment)) for scene in scenes for treatment in stage.treatments]
+    frames = options.images * len(stage.treatments)
+    session = open_session(options.model, CPU_PROVIDER, options.threads)
+    name = session.get_inputs()[0].name
+    recorded: list[float] = []
+    bare: list[float] = []
+
+    def infer(index: int) -> float:
+        return seconds_of(lambda: session.run(None, {name: batches[index % len(batches)]}))
+
+    def inferences(_: int) -> float:
+        for index in range(5):
+            infer(index)
+        times = list(map(infer, range(frames)))
+        bare.append(1000 * statistics.median(times))
+        return sum(times)
+
+    def whole_run(_: int) -> float:
+        flags = [f"--{flag}={getattr(options, flag)}" for flag in ("model", "data", "patch", "threads")]
+        with tempfile.TemporaryDirectory() as out:
+            line = command("edge-run", *flags, "--split", "all", "--limit", options.images, "--out", out)
+            seconds = seconds_of_command(line)
+            (run,) = json.loads(Path(out, "summary.json").read_text())["runs"]
+        if run["latency_ms"]["samples"] != frames:
+            sys.exit(f"The dataset has {run['images']} usable images, not {options.images}. Lower --images.")
+        recorded.append(run["latency_ms"]["stages"]["inference"]["p50"])
+        return seconds
+
+    in_turn({"edge-run": whole_run, f"{frames} inferences": inferences}, options.rounds)
+    inside, alone = statistics.median(recorded), statistics.median(bare)
+    print(f"one inference: {inside:.2f} ms as recorded, {alone:.2f} ms in the bare loop")
+
+
+if __name__ == "__main__":
+    main()
