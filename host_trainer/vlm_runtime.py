@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from edge_runner.images import Pixels
+from edge_runner.judges.answers import Answer, Query
 from edge_runner.records import Generation, Prediction
 from edge_runner.runtimes.base import milliseconds
 from edge_runner.runtimes.vlm import Trace, VlmRuntime, check_context, greedy_token
 from host_trainer.compositor import to_tensor
+from host_trainer.judges.questioner import TorchQuestioner
 from host_trainer.victims.loading import describe_torch
 from host_trainer.victims.vlm import Vlm
 
@@ -24,15 +26,12 @@ class TorchVlm(VlmRuntime):
 
         self._victim, self._device = victim, device
         tokenizer, network = victim.processor.tokenizer, victim.network
-        stated = network.generation_config.eos_token_id
-        self._end_tokens = {tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])} - {
-            None
-        }
+        self._end_tokens = victim.end_tokens
         # A fresh config, because checkpoints ship with sampling and repetition penalties.
         network.generation_config = transformers.GenerationConfig(
             do_sample=False,
             max_new_tokens=victim.model.max_tokens,
-            eos_token_id=sorted(self._end_tokens),
+            eos_token_id=self._end_tokens,
             pad_token_id=tokenizer.eos_token_id,
         )
 
@@ -78,6 +77,10 @@ class TorchVlm(VlmRuntime):
         text_tokens = [token for token in tokens if token != self._victim.network.config.image_token_id]
         logits = self._victim.answer_logits(frames, torch.tensor([list(answer)], device=self._device))
         return Trace(text_tokens, len(tokens) - len(text_tokens), logits[0].cpu().numpy())
+
+    @torch.no_grad()
+    def answer(self, frame: Pixels | None, queries: Sequence[Query]) -> list[Answer]:
+        return TorchQuestioner(self._victim).answer(frame, queries)
 
     def describe(self) -> dict[str, Any]:
         dtype = str(self._victim.network.dtype).removeprefix("torch.")

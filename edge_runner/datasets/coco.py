@@ -57,7 +57,7 @@ def read_coco(path: Path, person_class: PersonClass) -> list[LabelledImage]:
 def _labelled_images(document: Any, path: Path, person_class: PersonClass) -> list[LabelledImage]:
     names = {int(category["id"]): str(category["name"]) for category in document.get("categories") or []}
     finder = FileFinder()
-    folders = finder.subfolders(_parents(path), [*_own_folders(path), "images", "data", "JPEGImages", "."])
+    folders = image_folders(finder, path)
     images: dict[str, LabelledImage] = {}
     for entry in document["images"]:
         if str(entry["id"]) in images:
@@ -92,13 +92,18 @@ def _only_keys_in_use(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if key in _KEYS_IN_USE}
 
 
+def image_folders(finder: FileFinder, path: Path) -> list[Path]:
+    return finder.subfolders(_parents(path), [*_own_folders(path), "images", "data", "JPEGImages", "."])
+
+
 def _parents(path: Path) -> list[Path]:
     return [path.parent, path.parent.parent]
 
 
 def _own_folders(path: Path) -> list[str]:
     """instances_val2017.json labels val2017/ or images/val2017/."""
-    subset = path.stem.partition("_")[2] if path.stem.lower().startswith("instances_") else path.stem
+    has_kind = path.stem.lower().startswith(("instances_", "captions_"))
+    subset = path.stem.partition("_")[2] if has_kind else path.stem
     return [subset, f"images/{subset}"]
 
 

@@ -154,11 +154,11 @@ def _named(paths: list[Path]) -> dict[str, Path]:
         depth = 1
         while any(other.parts[-depth:] == path.parts[-depth:] for other in others):
             depth += 1
-        named[_printable("/".join(path.parts[-depth:]))] = path
+        named[printable_name("/".join(path.parts[-depth:]))] = path
     return named
 
 
-def _printable(name: str) -> str:
+def printable_name(name: str) -> str:
     """A file name need not be valid UTF-8, but JSON must be."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
@@ -196,7 +196,7 @@ def _inspect(
     for image in images:
         if len(samples) == limit:
             break
-        name = _printable(image.path.relative_to(folder).as_posix())
+        name = printable_name(image.path.relative_to(folder).as_posix())
         try:
             truth = _truth_in_pixels(image)
         except UnreadableImageError as error:

@@ -1,42 +1,35 @@
 """A CSV of image,x1,y1,x2,y2 in pixels, as spreadsheets save it."""
 
-import csv
-import io
 import re
 import unicodedata
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 from edge_runner.classes import PersonClass, person_names
+from edge_runner.datasets.csv_rows import Row, has_columns, read_rows
 from edge_runner.datasets.finder import FileFinder
 from edge_runner.datasets.labels import LabelledImage, check_corners, parse_box, parse_size
 from edge_runner.errors import InputError
-from edge_runner.files import MAX_LABEL_BYTES, read_text
 from edge_runner.geometry import Box
 
 _CORNERS = ("x1", "y1", "x2", "y2")
+_COLUMNS = ("image", *_CORNERS)
+IMAGE_ALIASES = dict.fromkeys(("file", "filename", "path", "imagepath", "imagename"), "image")
 _ALIASES = {
-    **dict.fromkeys(("file", "filename", "path", "imagepath", "imagename"), "image"),
+    **IMAGE_ALIASES,
     **dict(zip(("xmin", "ymin", "xmax", "ymax"), _CORNERS, strict=True)),
     **dict.fromkeys(("label", "labelname", "classname", "classid", "category", "categoryname"), "class"),
 }
-_DELIMITERS = ",;\t|"
-_MAX_ROWS_ABOVE_HEADER = 50
 _BLANKS = ("", "na", "n/a", "nan", "null", "none", "-")
 _GROUPED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
 _WHOLE_NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(?:[ ,.']\d{3})+)(?:[.,]00?)?")
 
-Row = tuple[str, dict[str, str]]
-"""Where the row stands, and its cells by column name."""
-
 
 def has_box_columns(path: Path) -> bool:
-    return _find_header(read_text(path, MAX_LABEL_BYTES)) is not None
+    return has_columns(path, _COLUMNS, _ALIASES)
 
 
 def read_table(path: Path, person_class: PersonClass) -> list[LabelledImage]:
-    rows = list(_rows(path))
+    rows = list(read_rows(path, _COLUMNS, _ALIASES))
     classes = {cells["class"] for _, cells in rows if cells.get("class")}
     people = person_names(classes, person_class, str(path)) if classes else {""}
     decimal_mark = _decimal_mark(rows)
@@ -83,47 +76,6 @@ def _image_size(cells: dict[str, str], box: Box) -> tuple[int, int] | None:
     size = parse_size(cells.get("width"), cells.get("height"))
     is_the_box = size and abs(size[0] - (box[2] - box[0])) <= 1 and abs(size[1] - (box[3] - box[1])) <= 1
     return parse_size(cells.get("imagewidth"), cells.get("imageheight")) or (None if is_the_box else size)
-
-
-def _rows(path: Path) -> Iterator[Row]:
-    text = read_text(path, MAX_LABEL_BYTES)
-    found = _find_header(text)
-    if found is None:
-        raise InputError(f"{path} has no header row with the columns image, x1, y1, x2, y2. Add one.")
-    delimiter, header_index, columns = found
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row in islice(reader, header_index + 1, None):
-            cells = [cell.strip() for cell in row]
-            if not any(cells) or _column_names(cells) == columns:
-                continue
-            where = f"{path}, line {reader.line_num}"
-            if any(cells[len(columns) :]):
-                raise InputError(
-                    f"{where} has more cells than the header. Put quotes around values that hold "
-                    f"'{delimiter}', such as numbers with a decimal comma."
-                )
-            yield where, dict(zip(columns, cells + [""] * len(columns), strict=False))
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from error
-
-
-def _find_header(text: str) -> tuple[str, int, list[str]] | None:
-    for delimiter in _DELIMITERS:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            for index, row in enumerate(islice(reader, _MAX_ROWS_ABOVE_HEADER)):
-                columns = _column_names(row)
-                if {"image", *_CORNERS} <= set(columns):
-                    return delimiter, index, columns
-        except csv.Error:
-            continue
-    return None
-
-
-def _column_names(row: list[str]) -> list[str]:
-    names = [re.sub(r"\(.*\)|[\W_]", "", cell).lower() for cell in row]
-    return [_ALIASES[name] if name in _ALIASES and _ALIASES[name] not in names else name for name in names]
 
 
 def _decimal_mark(rows: list[Row]) -> str | None:

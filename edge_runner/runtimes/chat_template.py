@@ -17,9 +17,11 @@ _IMAGE_PLACEHOLDER = re.compile(
 _TRAINING_TAGS = re.compile(r"\{%(-?)\s*(?:end)?generation\s*(-?)%\}")
 
 
-def render_chat(template: str, prompt: str, marker: str, bos_token: str, eos_token: str) -> str:
-    """One user turn, the image first, with `marker` where the image goes."""
-    if _IMAGE_PLACEHOLDER.search(prompt) or marker in prompt:
+def render_chat(
+    template: str, prompt: str, marker: str | None, bos_token: str, eos_token: str, reply: str | None = None
+) -> str:
+    """One user turn, the image first, with `marker` where the image goes. Without a marker it has none."""
+    if _IMAGE_PLACEHOLDER.search(prompt) or (marker and marker in prompt):
         raise InputError("The prompt holds an image placeholder. Remove it; the image is added for you.")
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
@@ -27,13 +29,18 @@ def render_chat(template: str, prompt: str, marker: str, bos_token: str, eos_tok
     environment.filters["tojson"] = lambda value, **options: json.dumps(value, ensure_ascii=False)
     environment.globals |= {"raise_exception": _fail, "strftime_now": datetime.now().strftime}
     # Older templates take a message as one string only.
-    contents: list[Any] = [[{"type": "image"}, {"type": "text", "text": prompt}], f"<image>\n{prompt}"]
+    parts = [*([{"type": "image"}] if marker else []), {"type": "text", "text": prompt}]
+    contents: list[tuple[Any, Any]] = [
+        (parts, [{"type": "text", "text": reply}]),
+        (f"<image>\n{prompt}" if marker else prompt, reply),
+    ]
     cause = "it has no place for an image" if template else "there is none"
-    for content in contents:
+    for asked, answered in contents:
+        turns = [{"role": "user", "content": asked}, {"role": "assistant", "content": answered}]
         try:
             text = environment.from_string(_TRAINING_TAGS.sub(r"{#\1 \2#}", template)).render(
-                messages=[{"role": "user", "content": content}],
-                add_generation_prompt=True,
+                messages=turns if reply else turns[:1],
+                add_generation_prompt=not reply,
                 enable_thinking=False,
                 bos_token=bos_token,
                 eos_token=eos_token,
@@ -41,8 +48,8 @@ def render_chat(template: str, prompt: str, marker: str, bos_token: str, eos_tok
         except (TemplateError, TypeError) as error:
             cause = first_line(error)
             continue
-        marked, images = _IMAGE_PLACEHOLDER.subn(marker, text)
-        if images == 1:
+        marked, images = _IMAGE_PLACEHOLDER.subn(marker or "", text)
+        if images == bool(marker):
             return marked
     raise InputError(
         f"The chat template in the GGUF file cannot be used: {cause}. Convert the model with edge-export "

@@ -18,6 +18,7 @@ from edge_runner.builds import Build
 from edge_runner.errors import EdgePatchError, RuntimeFailedError, first_line
 from edge_runner.heads import Floats
 from edge_runner.images import Pixels
+from edge_runner.judges.answers import Answer, Query
 from edge_runner.processes import describe_exit, take_stdout
 from edge_runner.records import Prediction
 from edge_runner.runtimes.base import Runtime, open_runtime
@@ -92,6 +93,9 @@ class IsolatedRuntime(Runtime):
     def trace(self, frame: Pixels, answer: Sequence[int]) -> Trace:
         trace: Trace = self._child.ask("trace", frame, answer)
         return trace
+
+    def answer(self, frame: Pixels | None, queries: Sequence[Query]) -> list[Answer]:
+        return list(self._child.ask("answer", frame, queries))
 
     def peak_memory_mb(self) -> float:
         return round(float(self._child.ask("call", peak_memory_mb)), 1)

@@ -105,14 +105,40 @@ class Session:
         llama.llama_memory_clear(llama.llama_get_memory(self._context), True)
         self._position.value = 0
 
+    def save(self) -> tuple[Any, int]:
+        """The sequence so far. Unlike cutting it back, restoring this suits recurrent layers too."""
+        if not self._position.value:
+            return None, 0
+        state = (ctypes.c_uint8 * llama.llama_state_seq_get_size(self._context, 0))()
+        _check(not llama.llama_state_seq_get_data(self._context, state, len(state), 0), "save its state")
+        return state, self._position.value
+
+    def restore(self, saved: tuple[Any, int]) -> None:
+        llama.llama_memory_clear(llama.llama_get_memory(self._context), False)
+        state, self._position.value = saved
+        if state:
+            _check(not llama.llama_state_seq_set_data(self._context, state, len(state), 0), "restore a state")
+
+    def tokenize(self, text: str, with_control_tokens: bool) -> list[int]:
+        encoded = text.encode(errors="replace")
+        tokens = (llama.llama_token * (len(encoded) + 8))()
+        arguments = (encoded, len(encoded), tokens, len(tokens), False, with_control_tokens)
+        count = llama.llama_tokenize(self._vocabulary, *arguments)
+        _check(min(count, 0), "tokenize")
+        return list(tokens[:count])
+
+    def opening_tokens(self, text: str) -> list[int]:
+        """What the vocabulary wants ahead of `text`."""
+        needs_bos = llama.llama_vocab_get_add_bos(self._vocabulary) and not self._begins_with_bos(text)
+        return [llama.llama_vocab_bos(self._vocabulary)] if needs_bos else []
+
     @contextmanager
     def chunks(self, text: str, frame: Pixels) -> Iterator[list[Any]]:
         """The prompt as runs of text tokens and views of the image."""
         pixels = np.ascontiguousarray(frame)
         height, width, _ = pixels.shape
         encoded = text.encode()
-        adds_bos = not (self.bos_token and text.startswith(self.bos_token))
-        request = mtmd.mtmd_input_text(encoded, len(encoded), adds_bos, True)
+        request = mtmd.mtmd_input_text(encoded, len(encoded), not self._begins_with_bos(text), True)
         bitmap = mtmd.mtmd_bitmap_init(width, height, pixels.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8)))
         chunks = mtmd.mtmd_input_chunks_init()
         try:
@@ -138,6 +164,11 @@ class Session:
 
     def encode_image(self, chunk: Any) -> None:
         _check(mtmd.mtmd_encode_chunk(self._vision, chunk), "encode the image")
+
+    def image_features(self, chunk: Any) -> Floats:
+        """A copy of those of the view that was encoded last."""
+        size = self.length(chunk) * llama.llama_model_n_embd(self._model)
+        return np.ctypeslib.as_array(mtmd.mtmd_get_output_embd(self._vision), (size,)).copy()
 
     def feed_image(self, chunk: Any) -> None:
         """Feed the view that was encoded last."""
@@ -174,6 +205,9 @@ class Session:
     def ends_reply(self, token: int) -> bool:
         return bool(llama.llama_vocab_is_eog(self._vocabulary, token))
 
+    def end_tokens(self) -> list[int]:
+        return list(filter(self.ends_reply, range(self._vocabulary_size)))
+
     def spell(self, tokens: Sequence[int]) -> str:
         """Control tokens are kept, as some grammars' tags are such tokens."""
         buffer = ctypes.create_string_buffer(1024)
@@ -183,6 +217,9 @@ class Session:
                 length = llama.llama_token_to_piece(self._vocabulary, token, buffer, len(buffer), 0, True)
                 pieces.append(buffer.raw[: max(length, 0)])
         return b"".join(pieces).decode(errors="replace")
+
+    def _begins_with_bos(self, text: str) -> bool:
+        return bool(self.bos_token) and text.startswith(self.bos_token)
 
     def _own(self, handle: Any, free: Any, failure: str) -> Any:
         if handle:

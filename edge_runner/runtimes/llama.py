@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from edge_devices.machine import gpu_name
 from edge_runner.builds import Build
 from edge_runner.errors import require_extra
 from edge_runner.images import Pixels
+from edge_runner.judges.answers import Answer, Query
 from edge_runner.records import Generation, Prediction
 from edge_runner.runtimes.base import milliseconds
 from edge_runner.runtimes.chat_template import render_chat
+from edge_runner.runtimes.questioning import Questioner
 from edge_runner.runtimes.vlm import Trace, VlmRuntime, check_context, greedy_token
 from edge_runner.targets import Target
 
@@ -67,6 +70,15 @@ class LlamaRuntime(VlmRuntime):
             self._session.feed_text([token])
             logits.append(self._session.logits().copy())
         return Trace(text_tokens, image_tokens, np.stack(logits))
+
+    def answer(self, frame: Pixels | None, queries: Sequence[Query]) -> list[Answer]:
+        return self._questioner.answer(frame, queries)
+
+    @cached_property
+    def _questioner(self) -> Questioner:
+        from edge_runner.runtimes.llama_questioner import LlamaQuestioner
+
+        return LlamaQuestioner(self._session, self._model)
 
     def describe(self) -> dict[str, Any]:
         import llama_cpp

@@ -10,6 +10,7 @@ from edge_runner.catalogue import Model
 from edge_runner.errors import BrokenBuildError, InputError
 from edge_runner.heads import Floats
 from edge_runner.images import Pixels
+from edge_runner.judges.answers import Answer, Query
 from edge_runner.runtimes.base import Runtime
 
 
@@ -28,6 +29,10 @@ class VlmRuntime(Runtime):
 
     @abstractmethod
     def trace(self, frame: Pixels, answer: Sequence[int]) -> Trace: ...
+
+    @abstractmethod
+    def answer(self, frame: Pixels | None, queries: Sequence[Query]) -> list[Answer]:
+        """As a judge: the frame is encoded once, and no query sees another."""
 
 
 def check_context(model: Model, prompt_tokens: int) -> None:

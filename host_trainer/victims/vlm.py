@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.hooks import RemovableHandle
 
 from edge_runner.builds import Build
 from edge_runner.errors import InputError, first_line
@@ -38,6 +39,9 @@ class Vlm(nn.Module):
         self._check_against_processor()
         self.network = load_network("AutoModelForImageTextToText", build.location, dtype)
         self.recomputes_activations = self.network.num_parameters() > _CHECKPOINT_ABOVE_PARAMETERS
+        stated = self.network.generation_config.eos_token_id
+        ends = {self.processor.tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])}
+        self.end_tokens: list[int] = sorted(ends - {None})
 
     def inputs(self, frames: Tensor) -> Inputs:
         """What the processor would give for these frames (batch, 3, size, size), but differentiable."""
@@ -63,13 +67,14 @@ class Vlm(nn.Module):
         inputs["input_ids"] = torch.cat([inputs["input_ids"], given], dim=1)
         for key in _ANSWER_FILL.keys() & inputs.keys():
             inputs[key] = torch.cat([inputs[key], torch.full_like(given, _ANSWER_FILL[key])], dim=1)
-        # Cut at the output layer, because not every family heeds `logits_to_keep`.
-        only_answer = self.network.get_output_embeddings().register_forward_pre_hook(
-            lambda _, arguments: (arguments[0][:, -answers.shape[1] :],)
-        )
-        with only_answer, self._activation_checkpointing():
+        with self.last_logits_only(answers.shape[1]), self._activation_checkpointing():
             logits: Tensor = self.network(**inputs, use_cache=False).logits
         return logits.float()
+
+    def last_logits_only(self, positions: int) -> RemovableHandle:
+        """A context manager. It cuts at the output layer, as not every family heeds `logits_to_keep`."""
+        output: nn.Module = self.network.get_output_embeddings()
+        return output.register_forward_pre_hook(lambda _, arguments: (arguments[0][:, -positions:],))
 
     def box_log_likelihood(self, frames: Tensor, boxes: Sequence[Box]) -> Tensor:
         """log p(box tokens | prompt) for each frame. Boxes run from 0 to 1."""

@@ -44,10 +44,17 @@ def _repeated_views(images: Tensor, processor: Any, template: Inputs) -> Tensor:
     return images[:, None].repeat(1, template["pixel_values"].shape[1], 1, 1, 1)
 
 
-def _chat_inputs(processor: Any, prompt: str, images: list[Image.Image], options: Inputs) -> Inputs:
-    turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}
+def render_chat(processor: Any, prompt: str, with_image: bool = True, reply: str | None = None) -> str:
+    image = [{"type": "image"}] if with_image else []
+    turns = [{"role": "user", "content": [*image, {"type": "text", "text": prompt}]}]
+    if reply:
+        turns.append({"role": "assistant", "content": [{"type": "text", "text": reply}]})
     switches = {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
-    text = processor.apply_chat_template([turn], add_generation_prompt=True, **switches)
+    return str(processor.apply_chat_template(turns, add_generation_prompt=not reply, **switches))
+
+
+def _chat_inputs(processor: Any, prompt: str, images: list[Image.Image], options: Inputs) -> Inputs:
+    text = render_chat(processor, prompt)
     bos = processor.tokenizer.bos_token
     inputs = processor(
         text=[text] * len(images),
