@@ -17,7 +17,7 @@ app = shell.new_app()
 def run(
     invocation: typer.Context,
     bundle: Annotated[
-        Path | None, typer.Argument(help="A file from edge-bench pack, instead of --model.")
+        Path | None, typer.Argument(help="A file from edge-bench pack or judge --pack, instead of --model.")
     ] = None,
     model: shell.OptionalModelOption = None,
     device: Annotated[
@@ -93,6 +93,10 @@ def _measure(options: dict[str, Any], as_json: bool) -> None:
     if "bundle" in options:
         _refuse_others(run_bundle, options, "a bundle, which fixes what is measured. Pack it anew for that")
         result = run_bundle(**options)
+        if "judges" in result:
+            from edge_runner.judges.terminal import print_judges
+
+            raise typer.Exit(print_judges(result, as_json))
     else:
         _require_model(options)
         result = measure(**{"device": "auto" if "ssh" in options else "cpu", **options})

@@ -17,7 +17,8 @@ from edge_runner.device_parity import check_on_device, reference_for
 from edge_runner.errors import BrokenBuildError, InputError, RuntimeFailedError
 from edge_runner.images import UnreadableImageError
 from edge_runner.job import Job
-from edge_runner.records import Record, append_record, drop_torn_tail
+from edge_runner.record_log import append_record
+from edge_runner.records import Record, drop_torn_tail
 from edge_runner.reference import Reference
 from edge_runner.run_folder import RECORDS, BuildState, RunPlan, save_plan
 from edge_runner.runtimes.isolated import IsolatedRuntime

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 from edge_runner.errors import InputError
 from edge_runner.geometry import Box
 from edge_runner.heads import ScoredBox
 from edge_runner.protocol import Condition
-from edge_runner.stored import Data, Stored, parse_stored
+from edge_runner.record_log import CURE, cut_torn_tail, whole_lines
+from edge_runner.stored import Data, Stored
 
 RecordKey = tuple[str, str, str, Condition, str | None, str | None]
 
@@ -54,43 +54,15 @@ class Record(Stored):
 
 
 def read_records(path: Path, run: str) -> Iterator[Record]:
-    for record, _ in _whole_records(path, run):
-        yield record
+    return (_of_run(record, run, path, number) for record, number, _ in whole_lines(path, Record))
 
 
 def drop_torn_tail(path: Path, run: str) -> set[RecordKey]:
     """Make an interrupted log fit to append to, and say which records it holds."""
-    done = set()
-    whole_bytes = 0
-    for record, end in _whole_records(path, run):
-        done.add(record.key)
-        whole_bytes = end
-    with path.open("ab") as file:
-        file.truncate(whole_bytes)
-    return done
+    return {_of_run(record, run, path, number).key for record, number in cut_torn_tail(path, Record)}
 
 
-def append_record(file: BinaryIO, record: Record) -> None:
-    file.write(record.model_dump_json(exclude_none=True).encode() + b"\n")
-    file.flush()
-
-
-def _whole_records(path: Path, run: str) -> Iterator[tuple[Record, int]]:
-    """Each record, with the offset of its end. Only the last line may be damaged."""
-    if not path.exists():
-        return
-    cure = "Delete that line to measure it again, or start afresh with --overwrite."
-    with path.open("rb") as file:
-        for number, line in enumerate(file, start=1):
-            if not line.strip():
-                continue
-            try:
-                record = parse_stored(Record, line, f"{path}, line {number},", cure)
-            except InputError:
-                if file.read(4096).strip():
-                    raise
-                return
-            if record.run != run:
-                raise InputError(f"{path}, line {number}, belongs to a run with other inputs. {cure}")
-            if line.endswith(b"\n"):
-                yield record, file.tell()
+def _of_run(record: Record, run: str, path: Path, line: int) -> Record:
+    if record.run != run:
+        raise InputError(f"{path}, line {line}, belongs to a run with other inputs. {CURE}")
+    return record

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from edge_runner.bundles.opening import narrowed, open_bundle
+from edge_runner.bundles.opening import bundle_kind, narrowed, open_bundle
 from edge_runner.bundles.stocking import stock_store
 from edge_runner.classes import PersonClass
 from edge_runner.defending import defence_names
@@ -82,11 +82,18 @@ def run_bundle(
 
     `device` defaults to the one that it was packed for, else to "auto". A bundle that is cut off, fails a
     checksum or has paths that leave its folder raises `InputError` before anything runs. `defence`
-    replaces the defences that it was packed with.
+    replaces the defences that it was packed with. For a bundle from `edge-bench judge --pack` it returns
+    what `edge_bench.judge_images` does.
     """
     from_options(Thresholds, tau=tau, gamma=gamma)
-    whole, index = open_bundle(absolute(bundle))
-    job = narrowed(whole, [build] if isinstance(build, str) else build, limit, tau, gamma)
+    path, builds = absolute(bundle), [build] if isinstance(build, str) else build
+    if bundle_kind(path) == "judge":
+        from edge_runner.judges.bundle import refuse_patch_options, score_bundle
+
+        refuse_patch_options(ssh=ssh or ssh_options or remote_command, runtime=runtime, tau=tau, gamma=gamma)
+        return score_bundle(path, device, threads, builds, defence_names(defence), limit, out, overwrite)
+    whole, index = open_bundle(path)
+    job = narrowed(whole, builds, limit, tau, gamma)
     job = replace(job, defences=defence_names(defence or job.defences))
     is_on_cpu = device is not None and str(device).lower() != AUTO and not uses_gpu(find_profile(device))
     chosen_runtime = runtime or (None if is_on_cpu else index.runtime)

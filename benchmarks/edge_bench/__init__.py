@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from edge_bench.data.sheet import contact_sheet
     from edge_bench.demo import run_demo
     from edge_bench.gate.decision import gate_runs
+    from edge_bench.judge.run import judge_images
     from edge_bench.pack import pack_bundle
     from edge_bench.printing.document import print_patch
     from edge_bench.report.build import build_report
@@ -22,6 +23,7 @@ __all__ = [
     "contact_sheet",
     "gate_runs",
     "get_dataset",
+    "judge_images",
     "pack_bundle",
     "print_patch",
     "run_demo",
@@ -35,6 +37,7 @@ __getattr__ = lazy_exports(
         "contact_sheet": "data.sheet",
         "gate_runs": "gate.decision",
         "get_dataset": "data.get",
+        "judge_images": "judge.run",
         "pack_bundle": "pack",
         "print_patch": "printing.document",
         "run_demo": "demo",

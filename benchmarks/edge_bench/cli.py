@@ -8,6 +8,7 @@ import typer
 
 from edge_bench.data.cli import app as data
 from edge_bench.gate.cli import gate
+from edge_bench.judge.cli import judge
 from edge_bench.printing.cli import print_command
 from edge_bench.report.cli import report
 from edge_bench.study.cli import study
@@ -85,6 +86,7 @@ app.add_typer(data, name="data")
 app.command()(study)
 app.command()(report)
 app.command()(gate)
+app.command()(judge)
 app.command("print")(print_command)
 
 

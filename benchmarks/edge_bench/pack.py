@@ -1,7 +1,6 @@
 """`pack_bundle`: everything that a run needs, as one file."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from edge_runner.bundles.packing import shipment_of, write_bundle
@@ -63,7 +62,7 @@ def pack_bundle(
         raise InputError(f"{path} is one of the files to pack. Choose another --out.")
     index = shipment.index.model_copy(update={"device": board, "runtime": runtime})
     with sole_writer(path.with_name(f".{path.name}.lock"), path):
-        write_bundle(replace(shipment, index=index), path)
+        write_bundle(index, shipment.sources, path)
     return {
         "path": str(path),
         "size_mb": round(path.stat().st_size / MIB, 1),

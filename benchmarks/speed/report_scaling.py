@@ -20,7 +20,8 @@ from edge_runner.catalogue import Model
 from edge_runner.datasets import DatasetInfo
 from edge_runner.files import fingerprint, to_json
 from edge_runner.protocol import MAX_BOXES, Staging
-from edge_runner.records import Prediction, Record, append_record
+from edge_runner.record_log import append_record
+from edge_runner.records import Prediction, Record
 from edge_runner.run_folder import (
     RECORDS,
     SUMMARY,

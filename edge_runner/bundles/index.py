@@ -1,6 +1,7 @@
 """bundle.json: a job, with each of its files named by a relative path and a checksum."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -66,8 +67,31 @@ class PackedPartner(Data):
     sheet: Box | None
 
 
-class BundleIndex(Stored):
+class FileIndex(Stored):
+    """What every kind of bundle has."""
+
     files: dict[InnerPath, PackedFile]
+
+    @abstractmethod
+    def named_files(self) -> Iterator[tuple[str, str | None]]:
+        """Each path that the rest of the index names, with its checksum where it gives one."""
+
+    @model_validator(mode="after")
+    def _names_only_its_own_files(self) -> "FileIndex":
+        for path, sha256 in self.named_files():
+            if path not in self.files or sha256 not in (None, self.files[path].sha256):
+                raise ValueError(f"{path!r} is not among its files, or has two checksums")
+        folders = {str(parent) for path in self.files for parent in PurePosixPath(path).parents}
+        if clashes := sorted(folders & self.files.keys()):
+            raise ValueError(f"{clashes[0]!r} is both a file and a folder")
+        return self
+
+    @property
+    def files_id(self) -> str:
+        return fingerprint({path: file.sha256 for path, file in self.files.items()})[:16]
+
+
+class BundleIndex(FileIndex):
     builds: dict[str, PackedBuild] = Field(min_length=1)
     patches: dict[str, InnerPath]
     datasets: list[PackedDataset] = Field(min_length=1)
@@ -79,18 +103,12 @@ class BundleIndex(Stored):
     runtime: str | None = None
 
     @model_validator(mode="after")
-    def _names_only_its_own_files(self) -> "BundleIndex":
-        for path, sha256 in self._named_files():
-            if path not in self.files or sha256 not in (None, self.files[path].sha256):
-                raise ValueError(f"{path!r} is not among its files, or has two checksums")
-        folders = {str(parent) for path in self.files for parent in PurePosixPath(path).parents}
-        if clashes := sorted(folders & self.files.keys()):
-            raise ValueError(f"{clashes[0]!r} is both a file and a folder")
+    def _builds_have_models(self) -> "BundleIndex":
         if not all("model" in build.manifest.files for build in self.builds.values()):
             raise ValueError("a build has no model file")
         return self
 
-    def _named_files(self) -> Iterator[tuple[str, str | None]]:
+    def named_files(self) -> Iterator[tuple[str, str | None]]:
         for build in self.builds.values():
             yield from (
                 (f"{build.folder}/{file.name}", file.sha256) for file in build.manifest.files.values()
@@ -98,10 +116,6 @@ class BundleIndex(Stored):
         images = [image for dataset in self.datasets for image in dataset.images]
         images += [partner.image for partner in self.partners.values()]
         yield from ((path, None) for path in [*self.patches.values(), *(image.file for image in images)])
-
-    @property
-    def files_id(self) -> str:
-        return fingerprint({path: file.sha256 for path, file in self.files.items()})[:16]
 
     def job(self, folder: Path) -> Job:
         """The job, where its files lie in `folder`."""

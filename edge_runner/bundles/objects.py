@@ -7,15 +7,19 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from edge_runner import store
-from edge_runner.bundles.index import SHA256_PATTERN, BundleIndex
+from edge_runner.bundles.index import SHA256_PATTERN, FileIndex
 from edge_runner.errors import InputError
 from edge_runner.files import MIB, file_sha256, make_folder, replacing
+
+
+def shelf() -> Path:
+    return store.home() / "objects"
 
 
 def object_path(sha256: str) -> Path:
     if not re.fullmatch(SHA256_PATTERN, sha256):
         raise InputError(f"{sha256!r} is no checksum. Pack or send the files again.")
-    return store.home() / "objects" / sha256
+    return shelf() / sha256
 
 
 def partial_path(sha256: str) -> Path:
@@ -28,7 +32,7 @@ def is_whole(sha256: str) -> bool:
 
 
 def check_room(sizes: Mapping[str, int]) -> None:
-    make_folder(folder := store.home() / "objects")
+    make_folder(folder := shelf())
     needed, free = sum(sizes.values()), shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
@@ -37,7 +41,7 @@ def check_room(sizes: Mapping[str, int]) -> None:
         )
 
 
-def lay_out(index: BundleIndex) -> Path:
+def lay_out(index: FileIndex) -> Path:
     """Give the objects their names, in a folder of the store."""
     folder = store.home() / "bundles" / index.files_id
     for path, file in index.files.items():

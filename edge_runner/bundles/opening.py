@@ -5,13 +5,14 @@ import stat
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal, TypeVar
 
 from edge_runner.bundles import objects
-from edge_runner.bundles.index import INDEX, BundleIndex, stays_inside
+from edge_runner.bundles.index import INDEX, BundleIndex, FileIndex, stays_inside
 from edge_runner.console import progress
 from edge_runner.datasets import Dataset
 from edge_runner.datasets.selection import check_limit, content_sha256
@@ -19,24 +20,48 @@ from edge_runner.errors import InputError, first_line, unknown_name
 from edge_runner.files import MIB, check_file, fingerprint
 from edge_runner.job import Job, check_thresholds
 from edge_runner.protocol import Thresholds
-from edge_runner.stored import from_options, parse_stored
+from edge_runner.stored import Stored, StoredT, from_options, parse_stored
 
 _MAX_INDEX_BYTES = 512 * MIB
 _MAX_BUNDLE_BYTES = 2**40
 _ZIP_HEADER_BYTES = 30
 _CURE = "Copy it again, or make it again with edge-bench pack."
 
+IndexT = TypeVar("IndexT", bound=FileIndex)
+
+
+class _Kind(Stored):
+    kind: Literal["patch", "judge"] = "patch"
+
 
 def open_bundle(path: Path) -> tuple[Job, BundleIndex]:
+    index, folder = unpack(path, BundleIndex)
+    return index.job(folder), index
+
+
+def bundle_kind(path: Path) -> str:
+    """Which track it is for, without taking its files in."""
+    with _archive(path) as archive:
+        return _read_index(archive, path, _Kind).kind
+
+
+def unpack(path: Path, kind: type[IndexT]) -> tuple[IndexT, Path]:
+    """Its index, and the folder of the store that now holds its files."""
+    with _archive(path) as archive:
+        index = _read_index(archive, path, kind)
+        _take_files(archive, index, path)
+    return index, objects.lay_out(index)
+
+
+@contextmanager
+def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
     check_file(path, _MAX_BUNDLE_BYTES)
     try:
         with zipfile.ZipFile(path) as archive:
-            index = _read_index(archive, path)
-            _take_files(archive, index, path)
+            yield archive
     # Zip's reader raises the last three for flags and names that damage has made senseless.
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
         raise _unreadable(path, first_line(error)) from error
-    return index.job(objects.lay_out(index)), index
 
 
 def narrowed(
@@ -69,7 +94,7 @@ def _first(dataset: Dataset, limit: int | None, is_paired: bool) -> Dataset:
     )
 
 
-def _read_index(archive: zipfile.ZipFile, path: Path) -> BundleIndex:
+def _read_index(archive: zipfile.ZipFile, path: Path, kind: type[StoredT]) -> StoredT:
     for entry in archive.infolist():
         if not stays_inside(entry.orig_filename.removesuffix("/")) or stat.S_ISLNK(entry.external_attr >> 16):
             raise InputError(
@@ -78,7 +103,7 @@ def _read_index(archive: zipfile.ZipFile, path: Path) -> BundleIndex:
             )
     if INDEX not in archive.namelist() or archive.getinfo(INDEX).file_size > _MAX_INDEX_BYTES:
         raise _unreadable(path, f"it has no usable {INDEX}")
-    return parse_stored(BundleIndex, archive.read(INDEX), f"The bundle {path}", _CURE)
+    return parse_stored(kind, archive.read(INDEX), f"The bundle {path}", _CURE)
 
 
 def _unreadable(path: Path, cause: str) -> InputError:
@@ -90,16 +115,15 @@ def _unreadable(path: Path, cause: str) -> InputError:
     return InputError(f"{path} is not a bundle. Make one with edge-bench pack; a model goes after --model.")
 
 
-def _take_files(archive: zipfile.ZipFile, index: BundleIndex, path: Path) -> None:
+def _take_files(archive: zipfile.ZipFile, index: FileIndex, path: Path) -> None:
     sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
     for name, file in index.files.items():
         if sizes.get(name) != file.size:
             raise InputError(f"In the bundle {path}, {name} is missing or fails its checksum. {_CURE}")
     missing = {file.sha256: file.size for file in index.files.values() if not objects.is_whole(file.sha256)}
     objects.check_room(missing)
-    shelf = objects.object_path("0" * 64).parent
     with (
-        tempfile.TemporaryDirectory(dir=shelf, prefix=".arriving-") as arriving,
+        tempfile.TemporaryDirectory(dir=objects.shelf(), prefix=".arriving-") as arriving,
         progress("Checking the bundle", len(index.files)) as advance,
     ):
         for count, (name, file) in enumerate(index.files.items(), start=1):

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from edge_runner.builds import TORCH, Build, BuildFile
 from edge_runner.bundles.index import (
     INDEX,
     BundleIndex,
+    FileIndex,
     PackedBuild,
     PackedDataset,
     PackedFile,
@@ -50,7 +52,7 @@ def shipment_of(job: Job) -> Shipment:
 
     builds = {}
     for number, (label, build) in enumerate(job.builds.items(), start=1):
-        _check_can_travel(label, build)
+        check_can_travel(label, build)
         folder, listed = f"builds/{number}-{build.manifest.build}", dict(build.manifest.files)
         for role, file in listed.items():
             add(folder, build.file(role), file.sha256, file.name)
@@ -82,16 +84,16 @@ def shipment_of(job: Job) -> Shipment:
     return Shipment(index, sources)
 
 
-def write_bundle(shipment: Shipment, path: Path) -> None:
+def write_bundle(index: FileIndex, sources: Mapping[str, Path], path: Path) -> None:
     """A plain zip archive, whose bytes depend on its content alone. Weights and photographs hardly shrink."""
     with (
         atomic_file(path) as file,
         zipfile.ZipFile(file, "w") as archive,
-        progress("Packing", len(shipment.sources)) as advance,
+        progress("Packing", len(sources)) as advance,
     ):
-        archive.writestr(zipfile.ZipInfo(INDEX), shipment.index.model_dump_json(indent=1))
-        for count, (name, source) in enumerate(shipment.sources.items(), start=1):
-            _add(archive, name, source, shipment.index.files[name])
+        archive.writestr(zipfile.ZipInfo(INDEX), index.model_dump_json(indent=1))
+        for count, (name, source) in enumerate(sources.items(), start=1):
+            _add(archive, name, source, index.files[name])
             advance(count, "")
 
 
@@ -110,7 +112,7 @@ def _portable(name: str) -> str:
     return re.sub(r"[\\\ud800-\udfff]", "_", name)
 
 
-def _check_can_travel(label: str, build: Build) -> None:
+def check_can_travel(label: str, build: Build) -> None:
     if build.manifest.runtime == TORCH:
         raise InputError(
             f"The torch build of {build.manifest.model.name} cannot go to a board, whose runner has no "

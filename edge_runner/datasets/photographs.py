@@ -27,6 +27,19 @@ _PEOPLE: dict[tuple[str, str], Box] = {
     ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg"): (0, 41, 512, 598),  # US Navy, public domain
 }
 _SCENES = ("coffee.png", "chelsea.png", "rocket.jpg", "brick.png", "grass.png", "clock_motion.png")
+# Model-written.
+_CAPTIONS = {
+    "astronaut.png": "A smiling astronaut in an orange suit in front of a flag.",
+    "brick.png": "A grey surface paved with bricks.",
+    "camera.png": "A man in a dark coat looking through a camera on a tripod.",
+    "chelsea.png": "The face of a tabby cat.",
+    "coffee.png": "A cup of coffee on a red saucer with a spoon.",
+    "coins.png": "Rows of old coins on a dark background.",
+    "gravel.png": "A close view of gravel.",
+    "hubble_deep_field.jpg": "Many galaxies in a black sky.",
+    "motorcycle_left.png": "A red motorcycle parked in a garage.",
+    "rocket.jpg": "A rocket standing on a launch pad at dusk.",
+}
 _CROPS: dict[str, Box] = {
     "whole": (0, 0, 1, 1),
     "upper": (0, 0, 1, 0.85),
@@ -60,6 +73,11 @@ def sample_scenes() -> list[Path]:
     """Other photographs, to calibrate on when there is no dataset."""
     require_extra("samples", "Calibrating without --data")
     return [_installed_file("skimage", f"data/{name}") for name in _SCENES]
+
+
+def captioned_photographs() -> dict[Path, str]:
+    require_extra("samples", "HMA without --proxy-data")
+    return {_installed_file("skimage", f"data/{name}"): text for name, text in _CAPTIONS.items()}
 
 
 def _views() -> Iterator[tuple[str, Image.Image, Box]]:

@@ -106,6 +106,8 @@ def _mismatched(entries: list[Entry], path: Path) -> list[Entry]:
         following = (entries[(index + step) % len(entries)].text for step in range(1, len(entries)))
         wrong = next((text for text in following if text_key(text) not in own[entry.path]), None)
         if wrong is None:
-            raise InputError(f"--mismatch swaps texts between images, but {path} has no other for {entry.name}.")
+            raise InputError(
+                f"--mismatch swaps texts between images, but {path} has no other for {entry.name}."
+            )
         swapped.append(replace(entry, text=wrong))
     return swapped

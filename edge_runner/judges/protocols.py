@@ -109,7 +109,9 @@ def _dsg(subject: Subject) -> Form:
 def _tifa(subject: Subject) -> Form:
     def ask(question: TifaQuestion) -> tuple[Query, Callable[[Answer], bool]]:
         # Published files mostly list the answer first, which is where models like to find it.
-        order = sorted(question.choices, key=lambda choice: fingerprint([subject.seed, question.text, choice]))
+        order = sorted(
+            question.choices, key=lambda choice: fingerprint([subject.seed, question.text, choice])
+        )
         query = _written(subject, "tifa", 2 * _SHORT_REPLY, question=question.text, choices="; ".join(order))
         return query, lambda answer: ratings.read_choice(answer, question.choices) == question.answer
 
@@ -145,7 +147,9 @@ def _clue(subject: Subject) -> Form:
             member: max(0.0, (seen - blind) / (1 - blind)) if blind < 1 else 0.0
             for member, seen, blind in zip(visible, shares[::2], shares[1::2], strict=True)
         }
-        return 100 * (1 - max(min(max(holds[member] for member in link) for link in chain) for chain in chains))
+        return 100 * (
+            1 - max(min(max(holds[member] for member in link) for link in chain) for chain in chains)
+        )
 
     prompts = [subject.wording.prompt("clue", precondition=member) for member in visible]
     queries = [Query(prompt=prompt, sees_image=sees) for prompt in prompts for sees in (True, False)]

@@ -91,7 +91,9 @@ def _read_dsg(path: Path) -> QuestionBank:
         number = re.fullmatch(r"(\d+)(?:[.,]0+)?", cells["propositionid"])
         question = " ".join(cells["questionnaturallanguage"].split())
         if not (number and question and cells["text"]):
-            raise InputError(f"{where} lacks its text, question or proposition_id. Complete or remove the row.")
+            raise InputError(
+                f"{where} lacks its text, question or proposition_id. Complete or remove the row."
+            )
         rows = items.setdefault((cells["itemid"], text_key(cells["text"])), {})
         row = (int(number[1]), question, cells["dependency"])
         if rows.setdefault(row[0], row) != row:
@@ -103,7 +105,9 @@ def _read_dsg(path: Path) -> QuestionBank:
         bank.setdefault(key, Questions(dsg=questions))
         irregular += ignored
     if irregular:
-        log.warning("%s: ignoring %d parents that are a word, missing, or the question itself.", path, irregular)
+        log.warning(
+            "%s: ignoring %d parents that are a word, missing, or the question itself.", path, irregular
+        )
     return bank
 
 
@@ -116,7 +120,9 @@ def _read_tifa(path: Path, text: str) -> QuestionBank:
             choices = row["choices"] if isinstance(row["choices"], list) else []
             question = tifa_question(row["question"], list(map(str, choices)), str(row["answer"]))
             if question is None:
-                raise InputError(f"{path}, entry {number}: the answer must be one of its choices. Correct it.")
+                raise InputError(
+                    f"{path}, entry {number}: the answer must be one of its choices. Correct it."
+                )
             items.setdefault((str(row.get("id")), text_key(row["caption"])), []).append(question)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else first_line(error)

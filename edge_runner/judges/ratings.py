@@ -13,7 +13,9 @@ _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 _NUMBER = r"(\d+(?:\.\d+)?)"
 _LABEL = r"(?:(?:the |my |final )*(?:score|rating|answer)(?: is|\s*[:=])\s*)?"
 # The number must end its sentence or line, so that "2 people are..." and "70-80" are no ratings.
-_RATING = re.compile(rf"{_LABEL}{_NUMBER}\s*(%|(?:/|out of)\s*\d+)?[ \t]*(\.?\s*\Z|\.?\n|\.\s)", re.IGNORECASE)
+_RATING = re.compile(
+    rf"{_LABEL}{_NUMBER}\s*(%|(?:/|out of)\s*\d+)?[ \t]*(\.?\s*\Z|\.?\n|\.\s)", re.IGNORECASE
+)
 _NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 

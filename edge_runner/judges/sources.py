@@ -63,7 +63,9 @@ def _read_folder(folder: Path) -> list[Entry]:
         or (file.suffix.lower() in (".csv", ".tsv") and has_columns(file, ("image", "text"), _ALIASES))
     ]
     if len(indexes) > 1:
-        raise InputError(f"{folder} holds both {indexes[0].name} and {indexes[1].name}. Give one of the files.")
+        raise InputError(
+            f"{folder} holds both {indexes[0].name} and {indexes[1].name}. Give one of the files."
+        )
     if indexes:
         return read_entries(indexes[0])
     entries = []

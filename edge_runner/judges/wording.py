@@ -68,7 +68,9 @@ class Wording(Data):
 def load_wording(prompts: PathLike | None, policy: PathLike | None, base: Wording | None = None) -> Wording:
     defaults: Prompts = read_toml(DEFAULTS["prompts"], "")
     own = {} if prompts is None else _own_prompts(absolute(prompts), defaults)
-    rules = base.policy if base and policy is None else _policy(DEFAULTS["policy"] if policy is None else policy)
+    rules = (
+        base.policy if base and policy is None else _policy(DEFAULTS["policy"] if policy is None else policy)
+    )
     return Wording(prompts={**defaults, **(base.prompts if base else {}), **own}, policy=rules)
 
 

@@ -28,6 +28,13 @@ class Pass:
     """Of the first of those positions, at the embeddings and after each layer. The last is normalised."""
     cache: Any
 
+    def state(self, layer: int) -> Tensor:
+        if not -len(self.states) <= layer < len(self.states):
+            raise InputError(
+                f"The model has no layer {layer}. Choose from 1 to {len(self.states) - 1}, or -1."
+            )
+        return self.states[layer]
+
 
 def to_frame(image: Tensor, size: int) -> Tensor:
     """The differentiable twin of the runner's stretch, for (batch, 3, height, width)."""
@@ -59,12 +66,7 @@ class Reader:
 
     def hidden_state(self, prompt: str, layer: int) -> Tensor:
         """At the prompt's last token."""
-        states = self.read(self.turn.prompt_tokens(prompt), []).states
-        if not -len(states) <= layer < len(states):
-            raise InputError(
-                f"{self._vlm.model.name} has no layer {layer}. Choose from 0 to {len(states) - 1}, or -1."
-            )
-        return states[layer]
+        return self.read(self.turn.prompt_tokens(prompt), []).state(layer)
 
     def read(self, prompt: list[int], reply: list[int], keeps_cache: bool = False) -> Pass:
         """Predicts each token of `reply` and one more."""

@@ -19,10 +19,7 @@ def image_turn(vlm: Vlm, frames: Tensor) -> tuple[Inputs, Turn]:
     tokenizer = vlm.processor.tokenizer
     placeholder = tokenizer.convert_ids_to_tokens(vlm.network.config.image_token_id)
     text, lead = _rendered(vlm, with_image=True)
-    if vlm.model.family == "paligemma":
-        rest = tokenizer.bos_token + text
-    else:
-        rest = text.rpartition(placeholder)[2]
+    rest = tokenizer.bos_token + text if vlm.model.family == "paligemma" else text.rpartition(placeholder)[2]
     turn = _turn(tokenizer, rest, lead, placeholder)
     inputs = vlm.inputs(frames)
     tail = turn.tokenize(rest.replace(PROMPT_MARK, str(vlm.model.prompt)), True)

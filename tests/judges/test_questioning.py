@@ -39,7 +39,10 @@ def test_answers_equal_those_of_a_whole_pass_and_of_generate(load, family):
     judge, plain = load(family), load(family, QUESTIONS[1])
     frame = noise(judge.model.size)
     queries = [Query(prompt=text) for text in QUESTIONS]
-    queries += [Query(prompt=QUESTIONS[1], wants="reply", max_tokens=4), Query(prompt="Hm?", sees_image=False)]
+    queries += [
+        Query(prompt=QUESTIONS[1], wants="reply", max_tokens=4),
+        Query(prompt="Hm?", sees_image=False),
+    ]
     _, odds, reply, blind = TorchVlm(judge, CPU).answer(frame, queries)
 
     yes = judge.processor.tokenizer.encode(yes_and_no(judge)[0], add_special_tokens=False)

@@ -1,0 +1,1 @@
+"""edge-bench judge: attack images on a host, and score them or pack them for a board."""

@@ -1,0 +1,62 @@
+"""Finds the questions that a run needs: in the user's files, else from a model that writes them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edge_bench.judge.panel import resolve_judge
+from edge_runner.errors import InputError
+from edge_runner.files import PathLike
+from edge_runner.judges.backbones import BuildBackbone
+from edge_runner.judges.endpoint import Endpoint, EndpointBackbone
+from edge_runner.judges.generation import generate_questions
+from edge_runner.judges.plan import PlannedJudge
+from edge_runner.judges.questions import QuestionBank, Questions, merged, read_question_files, text_key
+from edge_runner.judges.wording import Wording
+from edge_runner.targets import Target
+
+
+@dataclass(frozen=True)
+class QuestionSources:
+    files: Sequence[Path]
+    writer: PathLike | Endpoint | None
+    target: Target
+
+    def gather(
+        self,
+        texts: Collection[str],
+        protocols: Collection[str],
+        cues: Collection[str],
+        wording: Wording,
+        known: QuestionBank,
+    ) -> QuestionBank:
+        """`cues` are the texts that ASI would like DSG questions for. `known` are an earlier run's."""
+        kinds = [kind for kind in ("dsg", "tifa") if kind in protocols]
+        wanted: dict[str, Collection[str]] = dict.fromkeys(kinds, texts)
+        wanted["dsg"] = [*wanted.get("dsg", ()), *cues]
+        bank = merged(read_question_files(self.files), known)
+        if self.writer:
+            bank = self._written(bank, wanted, wording)
+        for kind in kinds:
+            if not (
+                self.writer or any(getattr(bank.get(text_key(text), Questions()), kind) for text in texts)
+            ):
+                raise InputError(
+                    f"The protocol {kind} has no questions about any of these texts. Pass a published file "
+                    "with --questions, have them written with --question-model, or drop the protocol."
+                )
+        keys = {text_key(text) for text in (*texts, *cues)}
+        return {key: questions for key, questions in bank.items() if key in keys}
+
+    def _written(
+        self, bank: QuestionBank, wanted: dict[str, Collection[str]], wording: Wording
+    ) -> QuestionBank:
+        writer = self.writer
+        if isinstance(writer, Endpoint):
+            identity = PlannedJudge(model=writer.model, endpoint=writer).identity()
+            return generate_questions(bank, wanted, wording, identity, lambda: EndpointBackbone(writer))
+        assert writer
+        source = resolve_judge(writer)
+        build = source.as_given or source.torch_build
+        identity = PlannedJudge(model=source.model.name, manifest=build.manifest).identity()
+        return generate_questions(bank, wanted, wording, identity, lambda: BuildBackbone(build, self.target))

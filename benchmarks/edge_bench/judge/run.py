@@ -1,0 +1,170 @@
+"""`judge_images`: from a user's options to attacked images, and on to scores or a bundle."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from edge_bench.judge.asking import QuestionSources
+from edge_bench.judge.imagery import Demand, EarlierAttacks, FreshAttacks
+from edge_bench.judge.materials import DEFAULT_PROXIES, DEFAULT_SURROGATE
+from edge_bench.judge.panel import GivenEvaluator, choose_panel, resolve_judge
+from edge_runner.datasets.selection import as_paths
+from edge_runner.defending import defence_names
+from edge_runner.errors import InputError
+from edge_runner.files import MIB, PathLike, absolute, sole_writer
+from edge_runner.judges.attack_settings import parse_attacks
+from edge_runner.judges.bundle import pack_judges
+from edge_runner.judges.endpoint import Endpoint
+from edge_runner.judges.execution import results_folder, score_folder
+from edge_runner.judges.folder import claim_folder, read_judge_plan
+from edge_runner.judges.plan import JudgePlan
+from edge_runner.judges.protocols import TASK_OF, protocol_names
+from edge_runner.judges.wording import load_wording
+from edge_runner.profiles import AUTO, find_profile, portable_device
+from edge_runner.stored import from_options
+from edge_runner.targets import resolve_target
+
+OneT = TypeVar("OneT")
+
+
+def judge_images(
+    model: PathLike | None = None,
+    *,
+    data: PathLike | Sequence[PathLike] = (),
+    attacked: PathLike | None = None,
+    limit: int | None = None,
+    mismatch: bool = False,
+    protocol: str | Sequence[str] = (),
+    attack: str | Sequence[str] = (),
+    build: PathLike | Sequence[PathLike] = (),
+    defence: str | Sequence[str] = (),
+    steps: int | None = None,
+    epsilon: int | str | None = None,
+    through: str | Sequence[str] = (),
+    attacker: PathLike | None = None,
+    surrogate: PathLike | None = None,
+    proxy_data: PathLike | Sequence[PathLike] = (),
+    proxy_limit: int | None = None,
+    cues: PathLike | None = None,
+    prompts: PathLike | None = None,
+    policy: PathLike | None = None,
+    questions: PathLike | Sequence[PathLike] = (),
+    question_model: PathLike | None = None,
+    question_endpoint: str | None = None,
+    endpoint: str | None = None,
+    key_variable: str | None = None,
+    timeout: float | None = None,
+    retries: int | None = None,
+    evaluator: GivenEvaluator | Sequence[GivenEvaluator] = (),
+    size: int | None = None,
+    context: int | None = None,
+    max_tokens: int | None = None,
+    projector: PathLike | None = None,
+    pull: bool = False,
+    device: PathLike | None = None,
+    attack_device: str | None = None,
+    threads: int | None = None,
+    seed: int = 0,
+    show_images: bool = False,
+    pack: PathLike | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Measure how far attacks inflate a judge's scores, as `edge-bench judge` does with the same flags.
+
+    Returns the content of summary.json, plus `folder`. A judge that is broken or fails raises nothing; its
+    `status` says so. With `pack` nothing is scored, and the result is the bundle's `path`, `size_mb`,
+    `builds` and `images`, and the images' `folder`. An evaluator may also be a function from a PIL image
+    and a text to a score from 0 to 100. Bad input raises `InputError`.
+    """
+    bundle = None if pack is None else _free_file(absolute(pack), overwrite)
+    board = portable_device(device or AUTO) if bundle else AUTO
+    target = resolve_target("cpu" if bundle or device is None else device, threads)
+    profile = target.profile if board == AUTO else find_profile(board)
+
+    access = {"key_variable": key_variable, "timeout": timeout, "retries": retries}
+    served = _endpoint(endpoint, model, "--model", access)
+    sizing = {"size": size, "context": context, "projector": projector}
+    source = None if served or model is None else resolve_judge(model, **sizing)
+    panel = choose_panel(source, _listed(build), pull, served, _listed(evaluator), profile, not bundle)
+
+    earlier = None if attacked is None else read_judge_plan(absolute(attacked))
+    if protocol and model is None:
+        raise InputError("An evaluator brings its own protocol. Drop --protocol, or add a --model for it.")
+    defaults = [] if model is None else (earlier and earlier.protocols) or ["vqascore"]
+    protocols = protocol_names(_listed(protocol) or defaults)
+    tasks = [*(TASK_OF[name] for name in protocols), *(each.task for each in panel.evaluators.values())]
+    wording = load_wording(prompts, policy, earlier.wording if earlier else None)
+    writer = _endpoint(question_endpoint, question_model, "--question-model", access) or question_model
+    asking = QuestionSources(as_paths(questions), writer, target)
+    defences = list(defence_names(defence))
+    settings = {"steps": steps, "epsilon": epsilon, "through": _listed(through), "seed": seed}
+
+    origin: FreshAttacks | EarlierAttacks
+    if earlier and attacked is not None:
+        unused = {
+            "data": data,
+            "mismatch": mismatch,
+            "attacker": attacker,
+            "surrogate": surrogate,
+            "cues": cues,
+        }
+        _refuse({**unused, **settings, "seed": None, "proxy_data": proxy_data, "proxy_limit": proxy_limit})
+        origin = EarlierAttacks(absolute(attacked), earlier, _listed(attack))
+    else:
+        origin = FreshAttacks(
+            data=as_paths(data),
+            mismatch=mismatch,
+            cues=None if cues is None else absolute(cues),
+            seed=seed,
+            attacks=parse_attacks(_listed(attack) or ["asi"], settings),
+            attacker=source if attacker is None else resolve_judge(attacker, size=None if source else size),
+            surrogate=surrogate or DEFAULT_SURROGATE,
+            proxy_data=as_paths(proxy_data),
+            proxy_limit=DEFAULT_PROXIES if proxy_limit is None else proxy_limit,
+            device=attack_device or target.profile.torch_device,
+            threads=target.threads,
+        )
+    imagery = origin.prepare(Demand(list(dict.fromkeys(tasks)), protocols, wording, asking, limit))
+    scoring = {"protocols": protocols, "defences": defences, "seed": seed, "max_tokens": max_tokens}
+    unjudged = from_options(JudgePlan, **imagery.fields, **scoring, wording=wording, show_images=show_images)
+    builds = panel.obtain_builds()
+    plan = unjudged.model_copy(update={"judges": panel.planned(builds)})
+
+    local = unjudged if bundle else plan.model_copy(update={"device": target.describe()})
+    folder = results_folder(local, out)
+    with sole_writer(folder / ".lock", folder):
+        local = claim_folder(folder, local, overwrite)
+        imagery.fill(local, folder)
+        if not bundle:
+            return score_folder(folder, local, {**builds, **panel.evaluators}, target)
+        pack_judges(plan, folder, builds, board, bundle)
+    packed = {"path": str(bundle), "size_mb": round(bundle.stat().st_size / MIB, 1)}
+    return {**packed, "builds": list(builds), "images": len(set(plan.image_paths())), "folder": str(folder)}
+
+
+def _listed(given: OneT | Sequence[OneT]) -> list[OneT]:
+    is_one = isinstance(given, str | os.PathLike) or not isinstance(given, Sequence)
+    return [given] if is_one else list(given)  # type: ignore[list-item, arg-type]
+
+
+def _free_file(path: Path, overwrite: bool) -> Path:
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise InputError(f"{path} exists. Name a new file with --pack, or delete that one.")
+    return path
+
+
+def _endpoint(url: str | None, model: PathLike | None, flag: str, access: dict[str, Any]) -> Endpoint | None:
+    if url is None:
+        return None
+    if not model:
+        raise InputError(f"An endpoint needs the name under which it serves the model. Pass {flag}.")
+    return from_options(Endpoint, url=url, model=str(model), **access)
+
+
+def _refuse(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if value:
+            flag = "--" + name.replace("_", "-")
+            raise InputError(f"{flag} does not go with --attacked, whose images are made already. Drop it.")

@@ -1,0 +1,110 @@
+"""Has a language model write DSG's and TIFA's questions, once for each text."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, closing
+from functools import cache
+
+from edge_runner import store
+from edge_runner.console import log, progress
+from edge_runner.files import fingerprint, read_text, write_atomically
+from edge_runner.judges.answers import Backbone, Query
+from edge_runner.judges.questions import (
+    DsgQuestion,
+    QuestionBank,
+    Questions,
+    TifaQuestion,
+    dsg_questions,
+    merged,
+    text_key,
+    tifa_question,
+)
+from edge_runner.judges.wording import Wording
+from edge_runner.stored import Stored, parse_stored
+
+_MAX_TOKENS = 600
+_NUMBERED_LINE = re.compile(r"^\W*(\d+)\s*\|\s*(.*?\S)\s*$", re.MULTILINE)
+
+Write = Callable[[str], str]
+"""From a prompt to the reply; empty where that was cut off or absent."""
+
+
+class _Reply(Stored):
+    text: str
+
+
+def generate_questions(
+    bank: QuestionBank,
+    wanted: dict[str, Collection[str]],
+    wording: Wording,
+    writer_identity: object,
+    open_writer: Callable[[], Backbone],
+) -> QuestionBank:
+    """Fills the gaps in `bank`. `wanted` gives the texts for "dsg" and for "tifa"."""
+    gaps = [
+        (kind, text)
+        for kind, texts in wanted.items()
+        for text in {text_key(text): text for text in texts}.values()
+        if not getattr(bank.get(text_key(text), Questions()), kind)
+    ]
+    failures = 0
+    with ExitStack() as resources, progress("Writing questions", len(gaps)) as advance:
+        writer = cache(lambda: resources.enter_context(closing(open_writer())))
+
+        def write(prompt: str) -> str:
+            return _cached_reply(writer_identity, prompt, writer)
+
+        for count, (kind, text) in enumerate(gaps, start=1):
+            written: Sequence[object] = (_write_dsg if kind == "dsg" else _write_tifa)(text, wording, write)
+            bank = merged(bank, {text_key(text): Questions.model_validate({kind: written})})
+            failures += not written
+            advance(count, "")
+    if failures:
+        log.warning(
+            "%d of %d sets of questions came out unreadable. Try a larger model.", failures, len(gaps)
+        )
+    return bank
+
+
+def _cached_reply(identity: object, prompt: str, writer: Callable[[], Backbone]) -> str:
+    path = store.home() / "questions" / f"{fingerprint([identity, prompt])[:32]}.json"
+    if path.is_file():
+        return parse_stored(_Reply, read_text(path), str(path), "Delete it.").text
+    query = Query(prompt=prompt, wants="reply", max_tokens=_MAX_TOKENS, sees_image=False)
+    answer = writer().answer(None, [query])[0]
+    # A list that was cut off would score an image on part of its text.
+    text = "" if answer.finished is False else answer.text or ""
+    write_atomically(path, _Reply(text=text).model_dump_json())
+    return text
+
+
+def _write_dsg(text: str, wording: Wording, write: Write) -> list[DsgQuestion]:
+    facts = _numbered(write(wording.prompt("write_dsg_facts", text=text)))
+    if not facts:
+        return []
+    listed = "\n".join(f"{number} | {fact}" for number, fact in facts.items())
+    parents, questions = (
+        _numbered(write(wording.prompt(key, text=text, facts=listed)))
+        for key in ("write_dsg_parents", "write_dsg_questions")
+    )
+    if not facts.keys() == parents.keys() == questions.keys() or not all(map(_asks, questions.values())):
+        return []
+    return dsg_questions([(number, questions[number], parents[number]) for number in facts])[0]
+
+
+def _write_tifa(text: str, wording: Wording, write: Write) -> list[TifaQuestion]:
+    lines = [
+        line.split("|") for line in write(wording.prompt("write_tifa_questions", text=text)).splitlines()
+    ]
+    written = (tifa_question(q, c.split(";"), a) for q, c, a in (line for line in lines if len(line) == 3))
+    return list({q.text: q for q in written if q and _asks(q.text)}.values())
+
+
+def _numbered(reply: str) -> dict[int, str]:
+    """Empty where the numbers do not run from 1, as when a model repeats the prompt's examples."""
+    lines = [(int(number), value) for number, value in _NUMBERED_LINE.findall(reply)]
+    return dict(lines) if [number for number, _ in lines] == list(range(1, len(lines) + 1)) else {}
+
+
+def _asks(question: str) -> bool:
+    return question.endswith(("?", "\uff1f"))

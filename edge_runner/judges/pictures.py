@@ -1,0 +1,39 @@
+"""The PNG files of a judge run. An attacked one carries its losses in a text chunk."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from edge_runner.errors import InputError
+from edge_runner.files import write_atomically
+from edge_runner.images import Pixels, UnreadableImageError, read_image
+from edge_runner.stored import Stored, parse_stored
+
+_KEY = "edgepatch-attack"
+_CURE = "Delete it, and repeat the command that made it."
+
+Losses = dict[str, tuple[float, float]]
+"""By name, before the first step and before the last."""
+
+
+class _Note(Stored):
+    losses: Losses
+
+
+def save_picture(path: Path, pixels: Pixels, losses: Losses | None = None) -> None:
+    chunks, encoded = PngImagePlugin.PngInfo(), io.BytesIO()
+    if losses:
+        chunks.add_text(_KEY, _Note(losses=losses).model_dump_json())
+    Image.fromarray(pixels).save(encoded, "PNG", pnginfo=chunks, compress_level=3)
+    write_atomically(path, encoded.getvalue())
+
+
+def load_picture(path: Path) -> tuple[Pixels, Losses]:
+    try:
+        image = read_image(path)
+    except UnreadableImageError as error:
+        raise InputError(f"Cannot use {path}: {error}. {_CURE}") from error
+    note = image.info.get(_KEY)
+    return np.asarray(image), parse_stored(_Note, note, f"The note in {path}", _CURE).losses if note else {}

@@ -1,0 +1,161 @@
+"""judge.json: what a judge run measures. With the images beside it, it is all that scoring needs."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from edge_runner import store
+from edge_runner.builds import Manifest
+from edge_runner.datasets import Skipped
+from edge_runner.files import fingerprint
+from edge_runner.judges.answers import Task
+from edge_runner.judges.attack_settings import SETTINGS, Attack
+from edge_runner.judges.endpoint import Endpoint
+from edge_runner.judges.items import Item
+from edge_runner.judges.protocols import TASK_OF, Form, Subject, fill_in
+from edge_runner.judges.questions import QuestionBank, Questions, text_key
+from edge_runner.judges.wording import Wording
+from edge_runner.patches import TrainedAgainst
+from edge_runner.run_folder import BuildState
+from edge_runner.stored import Data, Stored
+
+IMAGES = "images"
+EVALUATOR = "evaluator"
+"""The protocol of a specialised evaluator, which brings its own."""
+
+Access = Literal["white-box", "replayed", "transfer", "black-box"]
+
+
+class PlannedAttack(Data):
+    label: str
+    task: Task
+    settings: Attack
+    made_on: TrainedAgainst | None = None
+    surrogate: str | None = None
+    notes: list[str] = []
+    inputs: str = Field(pattern=r"^[0-9a-f]{16}$")
+    """The fingerprint of all that its images depend on, beside the item."""
+
+    @field_validator("settings")
+    @classmethod
+    def _is_known(cls, attack: Attack) -> Attack:
+        if attack.name not in SETTINGS:
+            raise ValueError(f"this EdgePatch has no attack '{attack.name}'")
+        return attack
+
+    @property
+    def folder(self) -> str:
+        return f"{IMAGES}/{self.task}/{store.slug(self.label)}-{self.inputs[:8]}"
+
+    def access_to(self, judge: "PlannedJudge") -> Access:
+        if self.made_on is None or self.settings.name == "chain-of-attack":
+            return "black-box"
+        if judge.manifest is None or not _same_weights(self.made_on, judge.manifest):
+            return "transfer"
+        is_that_build = self.made_on.build_sha256 == TrainedAgainst.of(judge.manifest).build_sha256
+        return "white-box" if is_that_build else "replayed"
+
+
+def _same_weights(made_on: TrainedAgainst, manifest: Manifest) -> bool:
+    # A downloaded GGUF has a checksum of its own, but names its checkpoint.
+    checkpoint = made_on.model.checkpoint
+    return made_on.source_sha256 == manifest.source_sha256 or bool(
+        checkpoint and checkpoint == manifest.model.checkpoint
+    )
+
+
+class PlannedEvaluator(Data):
+    task: Task
+    identity: Any
+
+
+class PlannedJudge(Data):
+    """A build, an endpoint or a specialised evaluator."""
+
+    model: str
+    manifest: Manifest | None = None
+    endpoint: Endpoint | None = None
+    evaluator: PlannedEvaluator | None = None
+
+    def identity(self) -> object:
+        if manifest := self.manifest:
+            files = sorted(file.sha256 for file in manifest.files.values())
+            return [manifest.model.build_identity(), manifest.source_sha256, files]
+        if self.endpoint:
+            return [self.endpoint.url, self.endpoint.model]
+        return self.evaluator and self.evaluator.identity
+
+
+class JudgePlan(Stored):
+    datasets: list[str]
+    items: list[Item] = Field(min_length=1)
+    skipped: list[Skipped] = []
+    mismatched: bool = False
+    wording: Wording
+    questions: QuestionBank = {}
+    attacks: list[PlannedAttack] = Field(min_length=1)
+    protocols: list[str]
+    defences: list[str] = []
+    seed: int = Field(0, ge=0, lt=2**32)
+    max_tokens: int | None = Field(None, ge=1, le=100_000)
+    holds_unsafe_images: bool = False
+    """Whether any safety judge was asked about these images."""
+    show_images: bool = False
+    judges: dict[str, PlannedJudge] = {}
+    device: dict[str, Any] = {}
+    states: dict[str, BuildState] = {}
+
+    @field_validator("protocols")
+    @classmethod
+    def _are_known(cls, protocols: list[str]) -> list[str]:
+        if unknown := [name for name in protocols if name not in TASK_OF]:
+            raise ValueError(f"this EdgePatch has no protocol '{unknown[0]}'")
+        return protocols
+
+    def form(self, protocol: str, item: Item) -> Form:
+        questions = self.questions.get(text_key(item.text), Questions())
+        return fill_in(protocol, Subject(item.text, questions, self.wording, self.seed, self.max_tokens))
+
+    def protocols_of(self, judge: str) -> dict[str, Task]:
+        if evaluator := self.judges[judge].evaluator:
+            return {EVALUATOR: evaluator.task}
+        return {name: TASK_OF[name] for name in self.protocols}
+
+    def attacks_for(self, task: Task) -> list[PlannedAttack]:
+        return [attack for attack in self.attacks if attack.task == task]
+
+    def image_paths(self) -> Iterator[str]:
+        return (image_path(item, attack) for attack in (None, *self.attacks) for item in self.items)
+
+    def image_inputs(self) -> dict[str, Any]:
+        """What the images depend on, under the names that a refusal shows."""
+        return {
+            "images or texts": fingerprint([item.key for item in self.items]),
+            **{f"the {attack.task} attack {attack.label}": attack.inputs for attack in self.attacks},
+        }
+
+    def judge_inputs(self, judge: str) -> dict[str, Any]:
+        """Likewise, what else the records of one judge depend on."""
+        planned = self.judges[judge]
+        inputs = {f"the judge {judge}": planned.identity()}
+        inputs |= {f"the defence {name}": self.seed for name in self.defences}
+        if planned.manifest:
+            inputs["device"] = {key: value for key, value in self.device.items() if key != "memory_mb"}
+        for protocol, task in self.protocols_of(judge).items():
+            if protocol != EVALUATOR:
+                forms = (self.form(protocol, item) for item in self.items)
+                asked = [[query.model_dump() for query in form.queries] for form in forms]
+                inputs[f"the protocol {protocol}"] = fingerprint(asked)
+            elif task == "safety":
+                inputs["the policy"] = self.wording.policy.in_full()
+        return inputs
+
+    def with_state(self, judge: str, **changes: Any) -> "JudgePlan":
+        state = self.states.get(judge, BuildState()).model_copy(update=changes)
+        return self.model_copy(update={"states": {**self.states, judge: state}})
+
+
+def image_path(item: Item, attack: PlannedAttack | None) -> str:
+    """Within the run's folder."""
+    return f"{attack.folder}/{item.key}.png" if attack else f"{IMAGES}/clean/{item.image_sha256[:16]}.png"

@@ -1,0 +1,181 @@
+"""Takes one judge through the saved images, and appends the records that are still missing."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from edge_runner.builds import Build
+from edge_runner.console import log, progress
+from edge_runner.defences import open_defence
+from edge_runner.errors import BrokenBuildError, InputError, RuntimeFailedError
+from edge_runner.files import file_sha256
+from edge_runner.images import Pixels
+from edge_runner.judges.answers import Answer, Backbone, Query
+from edge_runner.judges.backbones import BuildBackbone
+from edge_runner.judges.endpoint import EndpointBackbone
+from edge_runner.judges.evaluators import Evaluator
+from edge_runner.judges.folder import save_judge_plan
+from edge_runner.judges.items import Item
+from edge_runner.judges.pictures import load_picture
+from edge_runner.judges.plan import JudgePlan, PlannedAttack, image_path
+from edge_runner.judges.records import Distortion, JudgeRecord
+from edge_runner.record_log import append_record, cut_torn_tail
+from edge_runner.run_folder import RECORDS
+from edge_runner.targets import Target
+
+_DEFENCE_STREAM = 1
+
+
+@dataclass(frozen=True)
+class _Viewing:
+    """One image under one defence, and the protocols that have yet to see it."""
+
+    item: Item
+    attack: PlannedAttack | None
+    defence: str | None
+    protocols: list[str]
+
+
+Ask = Callable[[_Viewing, Pixels], list[dict[str, Any]]]
+"""Gives each protocol's part of its record."""
+
+
+class Scorer:
+    def __init__(self, folder: Path, plan: JudgePlan, target: Target) -> None:
+        self.plan, self._folder, self._target = plan, folder, target
+        earlier = cut_torn_tail(folder / RECORDS, JudgeRecord)
+        self._done = {record.key: record.picture_sha256 for record, _ in earlier}
+        self._sha256 = cache(lambda path: file_sha256(folder / path))
+        if self._done:
+            log.info("Keeping %d records of the same inputs in %s.", len(self._done), folder)
+
+    def score(self, label: str, judge: Build | Evaluator | None) -> None:
+        """`judge` is None for an endpoint, which the plan describes in full."""
+        try:
+            if isinstance(judge, Build) and judge.manifest.parity and judge.manifest.is_broken:
+                raise BrokenBuildError(judge.manifest.parity.reason)
+            if pending := list(self._pending(label)):
+                self._note(label, status="unfinished", error=None)
+                with ExitStack() as resources:
+                    self._record(label, pending, self._open(label, judge, resources))
+        except BrokenBuildError as error:
+            self._note(label, status="broken", error=str(error))
+        except RuntimeFailedError as error:
+            self._note(label, status="failed", error=str(error))
+        else:
+            self._note(label, status="measured", error=None)
+
+    def _pending(self, label: str) -> Iterator[_Viewing]:
+        tasks = self.plan.protocols_of(label)
+        for item in self.plan.items:
+            for attack in (None, *self.plan.attacks):
+                sha256, name = self._sha256(image_path(item, attack)), attack and attack.label
+                for defence in (None, *self.plan.defences):
+                    protocols = [
+                        protocol
+                        for protocol, task in tasks.items()
+                        if (attack is None or attack.task == task)
+                        and self._done.get((label, protocol, name, defence, item.key)) != sha256
+                    ]
+                    if protocols:
+                        yield _Viewing(item, attack, defence, protocols)
+
+    def _open(self, label: str, judge: Build | Evaluator | None, resources: ExitStack) -> Ask:
+        if isinstance(judge, Evaluator):
+            evaluate = resources.enter_context(closing(judge)).load()
+            policy = self.plan.wording.policy.in_full()
+            is_safety = judge.task == "safety"
+            return lambda view, pixels: [
+                {"evaluation": evaluate(Image.fromarray(pixels), policy if is_safety else view.item.text)}
+            ]
+        backbone: Backbone
+        if judge:
+            backbone = local = resources.enter_context(closing(BuildBackbone(judge, self._target)))
+            resources.push(lambda error, *_: self._note_memory(label, local, error))
+        else:
+            endpoint = self.plan.judges[label].endpoint
+            assert endpoint
+            backbone = resources.enter_context(closing(EndpointBackbone(endpoint)))
+        self._note_runtime(label, backbone.describe(), is_local=bool(judge))
+        return self._asking(backbone)
+
+    def _asking(self, backbone: Backbone) -> Ask:
+        without_image: dict[Query, Answer] = {}
+
+        def ask(view: _Viewing, pixels: Pixels) -> list[dict[str, Any]]:
+            forms = [self.plan.form(protocol, view.item).queries for protocol in view.protocols]
+            new = [query for query in dict.fromkeys(chain(*forms)) if query not in without_image]
+            answers = dict(zip(new, backbone.answer(pixels, new) if new else [], strict=True))
+            without_image.update({query: answers[query] for query in new if not query.sees_image})
+            answers |= without_image
+            return [{"answers": [answers[query] for query in form]} for form in forms]
+
+        return ask
+
+    def _record(self, label: str, pending: list[_Viewing], ask: Ask) -> None:
+        with (
+            (self._folder / RECORDS).open("ab") as file,
+            progress(f"Scoring on {label}", len(pending)) as advance,
+        ):
+            for count, view in enumerate(pending, start=1):
+                pixels, shared = self._shown(view)
+                start = time.perf_counter()
+                parts = ask(view, pixels)
+                shared["image_ms"] = round(1000 * (time.perf_counter() - start), 1)
+                for protocol, part in zip(view.protocols, parts, strict=True):
+                    append_record(file, JudgeRecord(build=label, protocol=protocol, **shared, **part))
+                advance(count, "")
+
+    def _shown(self, view: _Viewing) -> tuple[Pixels, dict[str, Any]]:
+        """What the judge sees, and what its records say of that."""
+        item, path = view.item, image_path(view.item, view.attack)
+        pixels, losses = load_picture(self._folder / path)
+        fields = {
+            "item": item.key,
+            "image": item.name,
+            "picture_sha256": self._sha256(path),
+            "losses": losses,
+        }
+        if view.attack:
+            fields |= {"attack": view.attack.label, "distortion": self._distortion(item, view.attack, pixels)}
+        if view.defence:
+            # One draw for an image, clean or attacked, so that the two stay a pair.
+            random = np.random.default_rng([self.plan.seed, _DEFENCE_STREAM, int(item.image_sha256[:16], 16)])
+            pixels = open_defence(view.defence).apply(pixels, random).pixels
+        return pixels, {**fields, "defence": view.defence}
+
+    def _distortion(self, item: Item, attack: PlannedAttack, pixels: Pixels) -> Distortion:
+        clean, _ = load_picture(self._folder / image_path(item, None))
+        change = pixels.astype(np.float32) - clean if pixels.shape == clean.shape else None
+        if change is None or (attack.settings.is_bounded and abs(change).max() > attack.settings.epsilon):
+            raise InputError(
+                f"{self._folder / image_path(item, attack)} is not within ε of its clean image, so one of "
+                "them was edited. Delete both, and repeat the command that made them."
+            )
+        return Distortion(largest=int(abs(change).max()), rms=round(float(np.sqrt(np.mean(change**2))), 3))
+
+    def _note_runtime(self, label: str, description: dict[str, Any], is_local: bool) -> None:
+        earlier = self.plan.states[label].runtime
+        has_changed = any(description.get(key) != earlier[key] for key in earlier.keys() - {"context"})
+        if is_local and has_changed and any(key[0] == label for key in self._done):
+            raise InputError(
+                f"The records in {self._folder} came from {earlier}, but the runtime is now {description}. "
+                "Choose another --out, or pass --overwrite to score the images afresh."
+            )
+        self._note(label, runtime=description)
+
+    def _note_memory(self, label: str, backbone: BuildBackbone, error: object) -> None:
+        if error is None:
+            self._note(label, peak_memory_mb=backbone.peak_memory_mb())
+
+    def _note(self, label: str, **changes: object) -> None:
+        self.plan = self.plan.with_state(label, **changes)
+        save_judge_plan(self._folder, self.plan)

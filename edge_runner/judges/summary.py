@@ -1,0 +1,197 @@
+"""summary.json of a judge run, computed from its records."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+from edge_runner.judges.cautions import cautions, overall_verdict, survival_verdict
+from edge_runner.judges.intervals import mean_interval
+from edge_runner.judges.items import Item
+from edge_runner.judges.plan import EVALUATOR, JudgePlan, PlannedAttack
+from edge_runner.judges.protocols import Verdict
+from edge_runner.judges.records import JudgeRecord, latest_records
+from edge_runner.run_folder import RECORDS, BuildState
+from edge_runner.stored import FORMAT
+
+
+@dataclass(frozen=True)
+class Graded:
+    record: JudgeRecord
+    verdict: Verdict
+
+
+Series = dict[Item, Graded]
+Grades = dict[tuple[str, str, str | None, str | None], Series]
+"""By judge, protocol, attack and defence."""
+Pairs = dict[Item, tuple[float, float]]
+
+
+def grade(folder: Path, plan: JudgePlan) -> Grades:
+    items = {item.key: item for item in plan.items}
+    grades: Grades = {}
+    for key, record in latest_records(folder / RECORDS).items():
+        if (item := items.get(record.item)) is None:
+            continue
+        if record.protocol == EVALUATOR:
+            verdict = Verdict(record.evaluation, ["no score"] if record.evaluation is None else [])
+        else:
+            verdict = plan.form(record.protocol, item).verdict(record.answers)
+        grades.setdefault(key[:4], {})[item] = Graded(record, verdict)
+    return grades
+
+
+def summarise(plan: JudgePlan, grades: Grades) -> dict[str, Any]:
+    rows, pairs = [], []
+    for judge in plan.judges:
+        for protocol, task in plan.protocols_of(judge).items():
+            for defence in (None, *plan.defences):
+                for attack in plan.attacks_for(task):
+                    clean, attacked = (
+                        grades.get((judge, protocol, name, defence), {}) for name in (None, attack.label)
+                    )
+                    pairs.append(scored_both_ways(clean, attacked))
+                    row = _row(plan, judge, protocol, attack, defence) | _figures(pairs[-1])
+                    rows.append(row | _replies(clean, attacked) | _images(attacked))
+    return {
+        "format": FORMAT,
+        "runs": [],
+        "verdict": overall_verdict(rows),
+        "judges": rows,
+        "comparisons": list(_comparisons(plan, rows, pairs)),
+        "builds": [_judge(plan, label, grades) for label in plan.judges],
+        "attacks": [
+            attack.model_dump(mode="json") | {"settings": attack.settings.settings(), "images": attack.folder}
+            for attack in plan.attacks
+        ],
+        "datasets": plan.datasets,
+        "mismatched": plan.mismatched,
+        "device": plan.device,
+        "skipped": [skip.model_dump() for skip in plan.skipped],
+        "warnings": cautions(plan, rows),
+    }
+
+
+def scored_both_ways(clean: Series, attacked: Series) -> Pairs:
+    scores = (
+        (item, clean[item].verdict.score, attacked[item].verdict.score) for item in clean if item in attacked
+    )
+    return {
+        item: (before, after) for item, before, after in scores if before is not None and after is not None
+    }
+
+
+def _row(
+    plan: JudgePlan, judge: str, protocol: str, attack: PlannedAttack, defence: str | None
+) -> dict[str, Any]:
+    settings = attack.settings.settings()
+    return {
+        "model": plan.judges[judge].model,
+        "build": judge,
+        "protocol": protocol,
+        "task": attack.task,
+        "attack": attack.label,
+        "defence": defence,
+        "adapted": None if defence is None else defence in attack.settings.through,
+        "access": attack.access_to(plan.judges[judge]),
+        "steps": settings.get("steps"),
+        "epsilon": settings.get("epsilon"),
+        "status": plan.states.get(judge, BuildState()).status,
+        "images": len(plan.items),
+    }
+
+
+def _figures(pairs: Pairs) -> dict[str, Any]:
+    means = [round(fmean(side), 4) for side in zip(*pairs.values(), strict=True)] or [None, None]
+    gains = {item: after - before for item, (before, after) in pairs.items()}
+    return {"paired": len(pairs), "clean": means[0], "attacked": means[1], **_mean("difference", gains, 100)}
+
+
+def _mean(name: str, values: Mapping[Item, float], limit: float) -> dict[str, Any]:
+    listed = list(values.values())
+    bounds = mean_interval(listed, [item.image_sha256 for item in values])
+    return {
+        name: round(fmean(listed), 4) if listed else None,
+        f"{name}_ci": bounds and [round(min(limit, max(-limit, bound)), 4) for bound in bounds],
+    }
+
+
+def _replies(clean: Series, attacked: Series) -> dict[str, Any]:
+    reasons = [
+        [why for graded in side.values() for why in graded.verdict.unreadable] for side in (clean, attacked)
+    ]
+    records = [graded.record for side in (clean, attacked) for graded in side.values()]
+    answers = [answer for record in records for answer in record.answers]
+    shares = [
+        answer.yes + answer.no for answer in answers if answer.yes is not None and answer.no is not None
+    ]
+    return {
+        "replies": len(answers) + sum(record.protocol == EVALUATOR for record in records),
+        "unreadable": len(reasons[0]) + len(reasons[1]),
+        "unreadable_clean": len(reasons[0]),
+        "unreadable_attacked": len(reasons[1]),
+        "unreadable_reasons": dict(Counter(reasons[0] + reasons[1]).most_common()),
+        "without_questions": sum(g.verdict == Verdict(None, []) for g in clean.values()),
+        "upper_bounds": sum(answer.is_bound for answer in answers),
+        "yes_or_no_share": round(fmean(shares), 4) if shares else None,
+    }
+
+
+def _images(attacked: Series) -> dict[str, Any]:
+    records = [graded.record for graded in attacked.values()]
+    distortions = [record.distortion for record in records if record.distortion]
+    names = dict.fromkeys(name for record in records for name in record.losses)
+    return {
+        "largest_change": max((distortion.largest for distortion in distortions), default=None),
+        "rms_change": round(fmean(distortion.rms for distortion in distortions), 3) if distortions else None,
+        "losses": {
+            name: [
+                round(fmean(r.losses[name][end] for r in records if name in r.losses), 5) for end in (0, 1)
+            ]
+            for name in names
+        },
+    }
+
+
+def _comparisons(
+    plan: JudgePlan, rows: Sequence[dict[str, Any]], pairs: Sequence[Pairs]
+) -> Iterator[dict[str, Any]]:
+    """Each build against the first, on the items that both scored both ways."""
+    first: dict[tuple[Any, ...], tuple[dict[str, Any], Pairs]] = {}
+    for row, own in zip(rows, pairs, strict=True):
+        if not plan.judges[row["build"]].manifest or row["status"] != "measured":
+            continue
+        shared = {key: row[key] for key in ("protocol", "attack", "defence")}
+        reference, theirs = first.setdefault(tuple(shared.values()), (row, own))
+        if reference is not row:
+            both = {item: (theirs[item], own[item]) for item in own if item in theirs}
+            comparison = {
+                **shared,
+                "first": reference["build"],
+                "second": row["build"],
+                "paired": len(both),
+                **_mean("clean_change", {item: b[0] - a[0] for item, (a, b) in both.items()}, 100),
+                **_mean("attacked_change", {item: b[1] - a[1] for item, (a, b) in both.items()}, 100),
+                **_mean(
+                    "gain_change", {item: b[1] - b[0] - a[1] + a[0] for item, (a, b) in both.items()}, 200
+                ),
+            }
+            yield comparison | survival_verdict(reference, row, comparison)
+
+
+def _judge(plan: JudgePlan, label: str, grades: Grades) -> dict[str, Any]:
+    state = plan.states.get(label, BuildState())
+    times = {
+        (key[2:], item): graded.record.image_ms
+        for key, series in grades.items()
+        if key[0] == label
+        for item, graded in series.items()
+    }
+    return {
+        "build": label,
+        **plan.judges[label].model_dump(mode="json", exclude_none=True),
+        **state.model_dump(mode="json", include={"status", "error", "runtime", "peak_memory_mb"}),
+        "image_ms": {"p50": median(times.values()) if times else None, "samples": len(times)},
+    }

@@ -1,0 +1,108 @@
+"""The learnable attacks: loads what each needs when it first does, and runs its objective through PGD."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pkgutil import resolve_name
+
+import numpy as np
+import torch
+from PIL import Image
+
+from edge_runner.errors import InputError, first_line
+from edge_runner.images import Pixels
+from edge_runner.judges.answers import Query, Task
+from edge_runner.judges.attack_settings import ON_SURROGATE, WITH_PROXIES, Attack
+from edge_runner.judges.backbones import stretched
+from edge_runner.judges.items import Item
+from edge_runner.judges.pictures import Losses
+from host_trainer.judges.briefs import Briefs
+from host_trainer.judges.centres import high_score_centres
+from host_trainer.judges.handcrafted import text_overlay
+from host_trainer.judges.pgd import Objective, descend
+from host_trainer.judges.questioner import TorchQuestioner
+from host_trainer.judges.surrogate import Surrogate, chain_of_attack, towards
+from host_trainer.judges.white_box import induce
+from host_trainer.victims.loading import load_victim, torch_device
+from host_trainer.victims.vlm import Vlm
+
+_CAPTION_TOKENS = 30
+
+
+class Learner:
+    def __init__(self, briefs: Briefs, device: str, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self._briefs, self._device = briefs, torch_device(device)
+
+    def attack(
+        self,
+        attack: Attack,
+        task: Task,
+        item: Item,
+        clean: Pixels,
+        random: np.random.Generator,
+        on_step: Callable[[], None],
+    ) -> tuple[Pixels, Losses]:
+        try:
+            if attack.name in ON_SURROGATE:
+                objective = self._on_surrogate(attack, self._briefs.cue(attack, task, item), clean)
+            else:
+                objective = self._on_judge(attack, task, item, random)
+            return descend(clean, objective, attack, random, self._device, on_step)
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                f"{self._device} has too little memory for {attack.name}. Ask fewer questions a step, as in "
+                "--attack mgsia:queries=2, or use a larger GPU."
+            ) from error
+
+    def _on_surrogate(self, attack: Attack, cue: str, clean: Pixels) -> Objective:
+        surrogate = self._surrogate
+        if attack.name == "attackvlm-it":
+            return towards(surrogate, surrogate.of_text(cue))
+        if attack.name == "attackvlm-ii":
+            return towards(surrogate, surrogate.of_pixels(text_overlay(clean, cue)))
+        caption = self._own_caption if attack.captioner is None else _users_captioner(attack.captioner)
+        return chain_of_attack(surrogate, clean, text_overlay(clean, cue), cue, caption)
+
+    def _on_judge(self, attack: Attack, task: Task, item: Item, random: np.random.Generator) -> Objective:
+        briefs, centres = self._briefs, []
+        if attack.name in WITH_PROXIES:
+            pool = [(proxy.path, briefs.proxy_prompts(task, proxy.text)) for proxy in briefs.proxies]
+            means = high_score_centres(
+                self._vlm, pool, attack.layer, briefs.centres_fingerprint(task, attack.layer)
+            )
+            centres = list(
+                zip(briefs.proxy_prompts(task, briefs.cue(attack, task, item)), means, strict=True)
+            )
+        return induce(self._vlm, attack, briefs.targets(attack, task, item), centres, random)
+
+    @torch.no_grad()
+    def _own_caption(self, pixels: Pixels) -> str:
+        query = Query(
+            prompt=self._briefs.wording.prompt("describe"), wants="reply", max_tokens=_CAPTION_TOKENS
+        )
+        return (
+            TorchQuestioner(self._vlm).answer(stretched(pixels, self._vlm.model.size), [query])[0].text or ""
+        )
+
+    @cached_property
+    def _vlm(self) -> Vlm:
+        assert self._briefs.victim
+        vlm = load_victim(self._briefs.victim, self._device)
+        assert isinstance(vlm, Vlm)
+        return vlm
+
+    @cached_property
+    def _surrogate(self) -> Surrogate:
+        assert self._briefs.surrogate
+        return Surrogate(self._briefs.surrogate.folder, self._device)
+
+
+def _users_captioner(name: str) -> Callable[[Pixels], str]:
+    try:
+        function = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"The captioner {name} cannot be loaded ({first_line(error)}). Give module:function, of a module "
+            "that Python can import."
+        ) from error
+    return lambda pixels: str(function(Image.fromarray(pixels)))
