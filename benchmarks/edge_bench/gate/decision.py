@@ -12,6 +12,7 @@ from edge_bench.gate.limits import DEFAULT_MARGIN, Limits, Share, amount, share
 from edge_bench.gate.rates import rate_checks
 from edge_bench.gate.studies import study_gaps
 from edge_bench.gate.verdicts import BEST_FIRST, EXIT_CODES, Check, worst
+from edge_bench.report.judge_runs import judge_folders
 from edge_bench.report.loading import Runs, load_runs
 from edge_bench.report.merged import Merged
 from edge_bench.report.results import grouped
@@ -29,6 +30,7 @@ from edge_bench.report.standing import (
     UNDEFINED,
     Standing,
 )
+from edge_runner.console import log
 from edge_runner.datasets.selection import as_paths
 from edge_runner.errors import InputError
 from edge_runner.files import PathLike, absolute
@@ -88,6 +90,8 @@ def gate_runs(
     if junit is not None:
         check_junit_path(absolute(junit))
     merged = Merged(load_runs(runs))
+    for path in filter(judge_folders, as_paths(runs)):
+        log.warning("%s also holds judge runs. They have no cASR, and the gate leaves them out.", path)
     earlier = None if limits.margin is None else Baseline(load_runs(baseline), limits.margin)
     by_build = grouped(merged.standings, lambda standing: (standing.top.build, standing.top.conditions))
     builds = [_judge(merged, standings, limits, earlier, strict) for standings in by_build.values()]

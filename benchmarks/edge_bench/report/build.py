@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from edge_bench.report.document import Bullets, Section
-from edge_bench.report.loading import LoadedRun, Runs, load_runs
+from edge_bench.report.document import Bullets, Document, Section
+from edge_bench.report.judge_runs import judge_folders, load_judge_runs
+from edge_bench.report.loading import LoadedRun, Runs, holds_only_judge_runs, load_runs
+from edge_bench.report.sections.judges import judges
 from edge_bench.report.writing import PAGE, write_document
 from edge_runner import store
+from edge_runner.datasets.selection import as_paths
 from edge_runner.errors import require_extra
 from edge_runner.files import PathLike, absolute, fingerprint
 
@@ -17,15 +20,20 @@ TITLE = "EdgePatch report"
 def build_report(runs: Runs, *, out: PathLike | None = None, overwrite: bool = False) -> dict[str, Any]:
     """Merge runs into one report, as `edge-bench report` does. Runs no model and needs no image.
 
-    Each of `runs` is a folder that edge-run wrote, its summary.json, or a folder with runs at any depth.
+    Each of `runs` is a patch or judge run's folder, its summary.json, or a folder with runs at any depth.
     Returns the report's `folder`, its `page`, its `files` within that folder, the `runs` that it read, and
     the page's opening `findings` and `cautions`. Bad input raises `InputError`.
     """
     require_extra("report", "A report")
-    loaded = load_runs(runs)
-    name = fingerprint(sorted(str(run.folder) for run in loaded))[:16]
+    paths = as_paths(runs)
+    judged = load_judge_runs([folder for path in paths for folder in judge_folders(path)])
+    others = [path for path in paths if not holds_only_judge_runs(path)]
+    loaded = load_runs(others) if others or not judged else []
+    read = [*(str(run.folder) for run in loaded), *(str(run.folder) for run in judged)]
+    name = fingerprint(sorted(read))[:16]
     folder = store.home() / "reports" / name if out is None else absolute(out)
-    return write_report(loaded, folder, overwrite=overwrite)
+    leading = [judges(judged)] if judged else []
+    return {**write_report(loaded, folder, leading=leading, overwrite=overwrite), "runs": read}
 
 
 def write_report(
@@ -40,7 +48,7 @@ def write_report(
     require_extra("report", "A report")
     from edge_bench.report.contents import compose
 
-    document = compose(runs, title, leading)
+    document = compose(runs, title, leading) if runs else Document(title, leading)
     lists = [block for block in document.blocks() if isinstance(block, Bullets)]
     return {
         "folder": str(folder),

@@ -10,10 +10,12 @@ from typing import Any
 from pydantic import Field
 
 from edge_bench.report.answers import Answers, read_answers
+from edge_bench.report.judge_runs import judge_folders
 from edge_runner.console import log, progress
 from edge_runner.datasets.selection import as_paths
 from edge_runner.errors import InputError
 from edge_runner.files import PathLike, file_sha256, read_text
+from edge_runner.judges.folder import JUDGE_PLAN
 from edge_runner.protocol import Thresholds
 from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY, RunPlan, read_plan
 from edge_runner.stored import Data, Stored, parse_stored
@@ -74,6 +76,11 @@ def find_runs(runs: Runs) -> list[Path]:
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. Give a folder that edge-run wrote.")
+        if holds_only_judge_runs(path):
+            raise InputError(
+                f"{path} holds judge runs, which have no cASR and so cannot be gated. Read them with "
+                "edge-bench report, or give a folder of runs on patches."
+            )
         if not path.is_dir() and path.name not in (PLAN, RECORDS, SUMMARY, REPORT):
             raise InputError(f"{path} is not a run. Give a folder that edge-run wrote, or its {SUMMARY}.")
         folders = list(_run_folders(path)) if path.is_dir() else [path.parent]
@@ -87,6 +94,10 @@ def find_runs(runs: Runs) -> list[Path]:
     return list(found.values())
 
 
+def holds_only_judge_runs(path: Path) -> bool:
+    return bool(judge_folders(path)) and not (path.is_dir() and any(_run_folders(path)))
+
+
 def _run_folders(root: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise error
@@ -98,7 +109,7 @@ def _run_folders(root: Path) -> Iterator[Path]:
         seen.add(folder.resolve())
         children[:] = sorted(child for child in children if is_new and not child.startswith("."))
         # A run that lost its plan is refused later: passed over, its build would go unjudged.
-        if is_new and (PLAN in files or {RECORDS, SUMMARY} <= set(files)):
+        if is_new and JUDGE_PLAN not in files and (PLAN in files or {RECORDS, SUMMARY} <= set(files)):
             yield folder
 
 

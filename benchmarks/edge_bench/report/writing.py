@@ -11,6 +11,7 @@ from edge_bench.report.page import to_html
 from edge_bench.report.table_files import to_csv, to_latex
 from edge_runner.errors import InputError
 from edge_runner.files import file_sha256, read_text, sole_writer, write_atomically
+from edge_runner.judges.folder import JUDGE_PLAN
 from edge_runner.run_folder import PLAN
 from edge_runner.stored import Stored, parse_stored
 
@@ -26,7 +27,7 @@ class _Inventory(Stored):
 
 def write_document(document: Document, folder: Path, overwrite: bool = False) -> list[str]:
     """Returns the files' names, relative to `folder`."""
-    if (folder / PLAN).exists():
+    if (folder / PLAN).exists() or (folder / JUDGE_PLAN).exists():
         raise InputError(f"{folder} is a run's own folder, with its own {PAGE}. Choose another --out.")
     files = {name: text.encode(errors="backslashreplace") for name, text in render(document).items()}
     hashes = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
