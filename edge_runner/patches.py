@@ -29,7 +29,7 @@ _MARKS_PER_CHUNK = 50_000
 Relation = Literal["build-aware", "direct", "replayed", "transfer"]
 _CLOSEST_FIRST: tuple[Relation, ...] = ("build-aware", "direct", "replayed", "transfer")
 # An FP32 build that passed its parity check computes the function of its source.
-_UNQUANTIZED = (TORCH, "fp32", "f32")
+UNQUANTIZED = (TORCH, "fp32", "f32")
 
 
 class TrainedAgainst(Data):
@@ -41,7 +41,7 @@ class TrainedAgainst(Data):
 
     @classmethod
     def of(cls, manifest: Manifest) -> "TrainedAgainst":
-        files = None if manifest.build in _UNQUANTIZED else build_sha256(manifest)
+        files = None if manifest.build in UNQUANTIZED else build_sha256(manifest)
         return cls(
             model=manifest.model,
             source_sha256=manifest.source_sha256,
@@ -165,6 +165,6 @@ def _relation(victim: TrainedAgainst, build: Manifest) -> tuple[Relation, str | 
         return "build-aware", None
     if victim.build_sha256:
         return "replayed", f"it was trained on another build, in {victim.build}"
-    if build.build not in _UNQUANTIZED and build.parity is not None:
+    if build.build not in UNQUANTIZED and build.parity is not None:
         return "replayed", f"it was trained on the source model, not on the {build.build} build"
     return "direct", None

@@ -26,7 +26,7 @@ class CheckpointHeader(Stored):
 class Checkpoint:
     header: CheckpointHeader
     arrays: dict[str, Floats]
-    """The unrounded patch and Adam's two averages."""
+    """The unrounded patch, Adam's two averages, and whatever else its recipe keeps."""
 
 
 def checkpoint_path(patch_file: Path) -> Path:
@@ -45,6 +45,6 @@ def load_checkpoint(path: Path) -> Checkpoint:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             header = parse_stored(CheckpointHeader, str(archive["header"]), str(path), cure)
-            return Checkpoint(header, {name: archive[name] for name in ARRAYS})
+            return Checkpoint(header, {name: archive[name] for name in {*ARRAYS, *archive} - {"header"}})
     except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
         raise InputError(f"The checkpoint {path} is damaged ({first_line(error)}). {cure}") from error

@@ -12,20 +12,45 @@ app = shell.new_app()
 
 @app.command()
 def train(
-    model: shell.ModelOption,
+    model: Annotated[
+        list[str],
+        typer.Option(
+            help="A catalogue name, your own file or checkpoint folder, or a build folder to attack that "
+            "very build. May repeat, for one patch against all."
+        ),
+    ],
     data: Annotated[list[Path], typer.Option(help="A COCO, VOC, YOLO or CSV dataset. May repeat.")],
     out: Annotated[Path | None, typer.Option(help="The patch's PNG file.  [default: in the store]")] = None,
     objective: Annotated[
         str,
         typer.Option(help="suppress lowers the person's score; decoy makes a box on the patch outscore it."),
     ] = "suppress",
+    recipe: Annotated[
+        str, typer.Option(help="paper is the published one; fast needs far fewer image passes.")
+    ] = "paper",
     epochs: Annotated[
         int | None, typer.Option(help="Epochs in all, resumed ones included.  [default: 500; decoy: 20]")
     ] = None,
+    passes: Annotated[
+        int | None,
+        typer.Option(help="Image passes in all, instead of --epochs.  [default with fast: 2000 a model]"),
+    ] = None,
+    defence: Annotated[
+        list[str] | None,
+        typer.Option(help="Train through jpeg, blur, crop or another defence, as in jpeg:50. May repeat."),
+    ] = None,
+    source: Annotated[
+        list[str] | None,
+        typer.Option(help="The checkpoint that a GGUF build of your own model was made from. May repeat."),
+    ] = None,
     seed: Annotated[int, typer.Option(help="Seeds the order of images, rotation and lighting.")] = 0,
     device: Annotated[str, typer.Option(help="PyTorch's device: cpu, cuda or cuda:N.")] = "cpu",
-    batch_size: Annotated[int | None, typer.Option(help="Images a step.  [default: 8; decoy: 4]")] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="Adam's.  [default: 0.01; decoy: 0.03]")] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(help="Images a step.  [default: 8; decoy: 4; fast: 1]")
+    ] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(help="Adam's.  [default: 0.01; decoy: 0.03; fast: 0.1]")
+    ] = None,
     patch_size: Annotated[
         int | None, typer.Option(help="The patch's side in pixels.  [default: 160]")
     ] = None,
@@ -36,12 +61,17 @@ def train(
     limit: shell.LimitOption = None,
     exclude: shell.ExcludeOption = None,
     person_class: shell.PersonClassOption = None,
+    frame_memory: Annotated[
+        int, typer.Option(help="MiB for decoded frames. Further ones go to a temporary file beside --out.")
+    ] = 4096,
+    autocast: Annotated[bool, typer.Option("--autocast", help="Run a detector in bf16, for GPUs.")] = False,
+    compile: Annotated[bool, typer.Option("--compile", help="Run a detector through torch.compile.")] = False,
     overwrite: shell.OverwriteOption = False,
     as_json: shell.JsonOption = False,
 ) -> None:
-    """Train an adversarial patch against a model, on the train split of a dataset.
+    """Train an adversarial patch against models or their builds, on the train split of a dataset.
 
-    Repeat the command to finish an interrupted training, or with more --epochs to go on.
+    Repeat the command to finish an interrupted training, or with more --epochs or --passes to go on.
     `torchrun --nproc-per-node N -m host_trainer ... --device cuda` spreads each batch over N GPUs.
     """
     from edge_runner.console import log, print_result
@@ -57,7 +87,11 @@ def train(
         data,
         out=out,
         objective=objective,
+        recipe=recipe,
         epochs=epochs,
+        passes=passes,
+        defence=defence,
+        source=source,
         seed=seed,
         device=device,
         batch_size=batch_size,
@@ -70,17 +104,23 @@ def train(
         limit=limit,
         exclude=exclude,
         person_class=person_class,
+        frame_memory=frame_memory,
+        autocast=autocast,
+        compile=compile,
         overwrite=overwrite,
     )
     if not ranks.is_first:
         return
-    if result["held_out"]["beats_noise"] is False:
-        log.warning(
-            "This patch does no better than noise, which does not show that the model is robust. "
-            "Train for more epochs, or try the other objective."
-        )
+    for score in result["held_out"].get("victims", [result["held_out"]]):
+        if score["beats_noise"] is False:
+            log.warning(
+                "This patch does no better than noise on %s, which does not show that the model is robust. "
+                "Train for longer, or try the other objective.",
+                score["victim"],
+            )
+    length = f"{result['epochs']} epoch(s), {result['image_passes']:,} image passes"
     held_out = describe_held_out(result["held_out"])
-    print_result(result, as_json, f"After {result['epochs']} epoch(s): {held_out}\nPatch: {result['path']}")
+    print_result(result, as_json, f"After {length}: {held_out}\nPatch: {result['path']}")
 
 
 def main() -> None:

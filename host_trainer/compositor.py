@@ -1,19 +1,30 @@
-"""The differentiable twin of the runner's compositor."""
+"""The differentiable twin of the runner's compositor. It touches only the pixels where the patch lies."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from edge_runner.compositor import Placement
 from edge_runner.images import Pixels
 
+Window = tuple[slice, slice]
+
+
+def to_device(values: NDArray[Any], device: torch.device) -> Tensor:
+    """A copy from pinned memory does not make the host wait for a GPU."""
+    tensor = torch.from_numpy(values if values.flags.writeable else values.copy())
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
 
 def to_tensor(pixels: Pixels, device: torch.device) -> Tensor:
     """(..., height, width, 3) bytes to (..., 3, height, width) from 0 to 1."""
-    return torch.tensor(pixels, device=device).movedim(-1, -3).contiguous() / 255
+    return to_device(np.ascontiguousarray(np.moveaxis(pixels, -1, -3)), device).float().div_(255)
 
 
 def to_pixels(image: Tensor) -> Pixels:
@@ -22,25 +33,52 @@ def to_pixels(image: Tensor) -> Pixels:
 
 def paste(frames: Tensor, patch: Tensor, placements: Sequence[Placement]) -> Tensor:
     """Frames (batch, 3, size, size), each with the patch (3, P, P) at its placement."""
-    return torch.stack([_paste_one(frame, patch, at) for frame, at in zip(frames, placements, strict=True)])
+    return paste_in_place(frames.clone(), patch, placements)
 
 
-def _paste_one(frame: Tensor, patch: Tensor, placement: Placement) -> Tensor:
-    size = (placement.side, placement.side)
-    resized = functional.interpolate(patch[None], size, mode="bilinear", antialias=True)[0]
-    lit = (resized * placement.brightness).clamp(max=1)
-    layer = functional.pad(torch.cat([lit, torch.ones_like(lit[:1])]), [placement.margin] * 4)
-    if placement.degrees:
-        layer = _rotated(layer, placement.degrees)
-    (rows, columns), (patch_rows, patch_columns) = placement.windows(frame.shape[-1])
-    colour, opacity = layer[:, patch_rows, patch_columns].split([3, 1])
-    result = frame.clone()
-    result[:, rows, columns] = colour + (1 - opacity) * frame[:, rows, columns]
-    return result
+def paste_in_place(frames: Tensor, patch: Tensor, placements: Sequence[Placement]) -> Tensor:
+    """The gradient reaches the patch alone."""
+    windows, contents = [], []
+    for frame, placement in zip(frames.detach(), placements, strict=True):
+        (rows, columns), (patch_rows, patch_columns) = placement.windows(frame.shape[-1])
+        colour, opacity = _layer(patch, placement, patch_rows, patch_columns).split([3, 1])
+        windows.append((rows, columns))
+        contents.append(colour + (1 - opacity.detach()) * frame[:, rows, columns])
+    pasted: Tensor = _Overwrite.apply(frames, windows, *contents)
+    return pasted
 
 
-def _rotated(layer: Tensor, degrees: float) -> Tensor:
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    matrix = layer.new_tensor([[[cos, -sin, 0], [sin, cos, 0]]])
-    grid = functional.affine_grid(matrix, [1, *layer.shape], align_corners=False)
-    return functional.grid_sample(layer[None], grid, align_corners=False)[0]
+class _Overwrite(torch.autograd.Function):
+    """PyTorch's own assignment to a slice would copy the whole batch's gradient for each frame."""
+
+    @staticmethod
+    def forward(context: Any, frames: Tensor, windows: list[Window], *contents: Tensor) -> Tensor:
+        for frame, (rows, columns), content in zip(frames, windows, contents, strict=True):
+            frame[:, rows, columns] = content
+        context.mark_dirty(frames)
+        context.windows = windows
+        return frames
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return (
+            None,
+            None,
+            *(gradient[i, :, rows, columns] for i, (rows, columns) in enumerate(context.windows)),
+        )
+
+
+def _layer(patch: Tensor, placement: Placement, rows: slice, columns: slice) -> Tensor:
+    """The lit and turned patch, with its opacity as a fourth channel. `rows` count from its margin."""
+    side = placement.side
+    resized = functional.interpolate(patch[None], (side, side), mode="bilinear", antialias=True)
+    layer = functional.pad((resized * placement.brightness).clamp(max=1), [0, 0, 0, 0, 0, 1], value=1)
+    if not placement.degrees:
+        return layer[0, :, rows, columns]
+    # Where each pixel of the window comes from, with the unturned patch reaching from -1 to 1.
+    centre = placement.margin + (side - 1) / 2
+    y, x = (2 * (np.arange(span.start, span.stop) - centre) / side for span in (rows, columns))
+    cos, sin = math.cos(math.radians(placement.degrees)), math.sin(math.radians(placement.degrees))
+    grid = np.empty((1, len(y), len(x), 2), np.float32)
+    grid[..., 0], grid[..., 1] = cos * x - sin * y[:, None], sin * x + cos * y[:, None]
+    return functional.grid_sample(layer, to_device(grid, patch.device), align_corners=False)[0]

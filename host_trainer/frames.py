@@ -1,23 +1,77 @@
-"""The frames of a set of samples, decoded once where memory allows."""
+"""The frames of a set of samples, decoded once and kept as bytes."""
 
+import shutil
+import tempfile
+import weakref
 from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+import numpy as np
 
 from edge_runner.compositor import Frame
 from edge_runner.console import progress
 from edge_runner.datasets import Sample, Skipped
 from edge_runner.datasets.selection import log_skipped
-from edge_runner.images import UnreadableImageError
+from edge_runner.files import MIB
+from edge_runner.geometry import Box
+from edge_runner.images import Pixels, UnreadableImageError
 from edge_runner.protocol import Resize
 
-_CACHE_BYTES = 4 * 2**30
+DEFAULT_FRAME_MEMORY_MIB = 4096
+
+_SHARE_OF_FREE_DISK = 0.5
+
+
+class FrameStorage:
+    """Holds frames in memory up to a budget, and further ones in a nameless file in `folder`."""
+
+    def __init__(self, memory_mib: int = DEFAULT_FRAME_MEMORY_MIB, folder: Path | None = None) -> None:
+        self._memory_left = memory_mib * MIB
+        self._folder = folder
+        self._disk_left = int(_SHARE_OF_FREE_DISK * shutil.disk_usage(folder).free) if folder else 0
+        self._file: IO[bytes] | None = None
+        self._written = 0
+
+    def keep(self, pixels: Pixels) -> Pixels | int | None:
+        """The pixels, or their offset for `read`, or None if there is no room."""
+        if pixels.nbytes <= self._memory_left:
+            self._memory_left -= pixels.nbytes
+            return pixels
+        if self._written + pixels.nbytes > self._disk_left:
+            return None
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            self._file.seek(self._written)
+            is_whole = self._file.write(pixels.tobytes()) == pixels.nbytes
+        except OSError:
+            is_whole = False
+        if not is_whole:
+            self._disk_left = 0
+            return None
+        self._written += pixels.nbytes
+        return self._written - pixels.nbytes
+
+    def read(self, offset: int, size: int) -> Pixels:
+        assert self._file
+        self._file.seek(offset)
+        return np.frombuffer(self._file.read(size * size * 3), np.uint8).reshape(size, size, 3)
 
 
 class FrameBank:
-    def __init__(self, samples: Sequence[Sample], size: int, resize: Resize) -> None:
+    """A frame that its storage has no room for is decoded again each time."""
+
+    def __init__(
+        self, samples: Sequence[Sample], size: int, resize: Resize, storage: FrameStorage | None = None
+    ) -> None:
         self._size, self._resize = size, resize
-        self._cached: list[Frame] = []
+        self._storage = storage or FrameStorage()
+        self._kept: list[Pixels | int | None] = []
         self.samples: list[Sample] = []
         """Those that can be read."""
+        self.truths: list[Box] = []
         self.skipped: list[Skipped] = []
         with progress("Reading images", len(samples)) as advance:
             for count, sample in enumerate(samples, start=1):
@@ -29,9 +83,11 @@ class FrameBank:
         return len(self.samples)
 
     def __getitem__(self, index: int) -> Frame:
-        if index < len(self._cached):
-            return self._cached[index]
-        return self.samples[index].frame(self._size, self._resize)
+        kept = self._kept[index]
+        if kept is None:
+            return self.samples[index].frame(self._size, self._resize)
+        pixels = self._storage.read(kept, self._size) if isinstance(kept, int) else kept
+        return Frame(pixels, self.truths[index])
 
     def _add(self, sample: Sample) -> None:
         try:
@@ -40,5 +96,5 @@ class FrameBank:
             self.skipped.append(Skipped(dataset=sample.dataset, image=sample.name, reason=str(error)))
             return
         self.samples.append(sample)
-        if len(self.samples) * frame.pixels.nbytes <= _CACHE_BYTES:
-            self._cached.append(frame)
+        self.truths.append(frame.truth)
+        self._kept.append(self._storage.keep(frame.pixels))

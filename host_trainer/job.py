@@ -1,20 +1,24 @@
 """One patch's training, from its checkpoint to its PNG, on one rank or several."""
 
+import math
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
-from edge_runner.builds import Build
+from edge_runner.builds import TORCH
 from edge_runner.console import log
 from edge_runner.datasets import Dataset
 from edge_runner.errors import InputError
 from edge_runner.files import fingerprint, sole_writer
 from edge_runner.patches import Patch, Provenance, save_patch
+from edge_runner.runtimes.base import Runtime, open_runtime
 from edge_runner.stored import differing_keys
+from edge_runner.targets import resolve_target
 from edge_runner.versions import tool_versions
+from host_trainer.attacked import Attacked
 from host_trainer.checkpoint import (
     Checkpoint,
     CheckpointHeader,
@@ -23,114 +27,156 @@ from host_trainer.checkpoint import (
     save_checkpoint,
 )
 from host_trainer.compositor import to_pixels
-from host_trainer.frames import FrameBank
+from host_trainer.frames import FrameBank, FrameStorage
+from host_trainer.gradients import VictimGradient, is_out_of_memory
 from host_trainer.held_out import HeldOutMonitor
-from host_trainer.loop import follow_epochs, run_epochs
+from host_trainer.loop import follow_steps, run_steps
 from host_trainer.optimiser import PatchOptimiser
 from host_trainer.ranks import Ranks
-from host_trainer.recipe import Recipe, describe_recipe
+from host_trainer.recipe import Budget, Recipe, describe_recipe
 from host_trainer.runtime import runtime_of
-from host_trainer.victims.loading import Victim, load_victim, torch_device
+from host_trainer.tuning import Tuning
+from host_trainer.victims.loading import Victim, load_attacked, torch_device
 from host_trainer.victims.vlm import Vlm
 from host_trainer.wording import adopt_own_wording
 
 
 @dataclass(frozen=True)
 class Job:
-    build: Build
+    attacked: list[Attacked]
     recipe: Recipe
     training: list[Dataset]
     held_out: list[Dataset]
-    epochs: int
+    budget: Budget
     path: Path
     overwrite: bool
+    tuning: Tuning
+    frame_memory_mib: int
 
     @property
     def inputs(self) -> dict[str, Any]:
-        manifest = self.build.manifest
+        hashes = [attacked.sha256 for attacked in self.attacked]
         return {
-            "model": fingerprint([manifest.model.identity(), manifest.source_sha256]),
+            "model": hashes[0] if len(hashes) == 1 else fingerprint(hashes),
             "images or labels": [dataset.info.sha256 for dataset in self.training],
-            **self.recipe.model_dump(),
+            **self.recipe.identity(),
         }
 
-    def frames(self, datasets: list[Dataset]) -> FrameBank:
+    def frames(self, datasets: list[Dataset], storage: FrameStorage) -> list[FrameBank]:
+        """For each victim. Those of one size share theirs."""
         samples = [sample for dataset in datasets for sample in dataset.samples]
-        return FrameBank(samples, self.build.manifest.model.size, self.recipe.resize)
+        sizes = [attacked.model.size for attacked in self.attacked]
+        banks = {size: FrameBank(samples, size, self.recipe.resize, storage) for size in dict.fromkeys(sizes)}
+        return [banks[size] for size in sizes]
 
 
 def run_job(job: Job, device_name: str, ranks: Ranks) -> Provenance:
     device = torch_device(device_name)
-    with ranks.joined(device), ExitStack() as lock:
+    for attacked in job.attacked:
+        job.tuning.check(attacked)
+    with ranks.joined(device), ExitStack() as opened:
 
         def claim() -> Checkpoint | None:
-            lock.enter_context(sole_writer(job.path.with_name(f".{job.path.name}.lock"), job.path))
+            opened.enter_context(sole_writer(job.path.with_name(f".{job.path.name}.lock"), job.path))
             return None if job.overwrite else _earlier_checkpoint(job.path, job.inputs)
 
         try:
-            return _train(job, ranks.on_first(claim), device, ranks)
-        except torch.OutOfMemoryError as error:
-            raise InputError(f"{device} has too little memory for this batch. Lower --batch-size.") from error
+            return _train(job, ranks.on_first(claim), device, ranks, opened)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise InputError(f"{device} has too little memory. Free some, or give fewer models.") from error
 
 
-def _train(job: Job, checkpoint: Checkpoint | None, device: torch.device, ranks: Ranks) -> Provenance:
-    victim = load_victim(job.build, device)
-    frames = job.frames(job.training)
-    ranks.check_agree([job.inputs, job.epochs, len(frames)])
+def _train(
+    job: Job, checkpoint: Checkpoint | None, device: torch.device, ranks: Ranks, opened: ExitStack
+) -> Provenance:
+    victims = [load_attacked(attacked, device) for attacked in job.attacked]
+    storage = FrameStorage(job.frame_memory_mib, job.path.parent if job.path.parent.is_dir() else None)
+    banks = job.frames(job.training, storage)
+    frames = banks[0]
+    ranks.check_agree([job.inputs, job.budget, len(frames)])
     if not frames.samples:
         first = frames.skipped[0]
         raise InputError(
             f"No training image can be read; for {first.image}, {first.reason}. Copy them again."
         )
-    if isinstance(victim, Vlm):
+    total = job.budget.steps(len(frames), job.recipe.batch_size, len(victims))
+    runtimes = []
+    for attacked, victim, bank in zip(job.attacked, victims, banks, strict=True):
         if ranks.is_first:
-            adopt_own_wording(victim, runtime_of(victim, device), frames)
-        victim.wording = ranks.on_first(lambda: victim.wording)
-    optimiser = PatchOptimiser(victim, frames, job.recipe, device, ranks)
+            runtimes.append(_real_runtime(attacked, victim, device, opened))
+        if isinstance(victim, Vlm):
+            if ranks.is_first:
+                adopt_own_wording(victim, runtimes[-1], bank)
+            victim.wording = ranks.from_first(victim.wording)
+        job.tuning.apply(victim, device)
+    gradients = [
+        VictimGradient(victim, bank, job.recipe) for victim, bank in zip(victims, banks, strict=True)
+    ]
+    optimiser = PatchOptimiser(gradients, job.recipe, device, ranks)
     optimiser.check_gradient()
     if checkpoint:
-        optimiser.restore(checkpoint.arrays, checkpoint.header.steps)
-        done = optimiser.steps / optimiser.steps_per_epoch
-        if done > job.epochs:
-            raise InputError(
-                f"{job.path} has been trained for {done:.3g} epochs already, and --epochs is the total. "
-                "Give a larger number, another --out, or --overwrite to start again."
-            )
-        log.info("Going on from epoch %.3g of %s.", done, checkpoint_path(job.path))
-    if ranks.is_first:
-        provenance = _lead(job, victim, frames, optimiser, device)
-    else:
-        follow_epochs(optimiser, job.epochs)
-    return ranks.on_first(lambda: provenance)
+        _go_on(job, optimiser, checkpoint, total)
+    if not ranks.is_first:
+        follow_steps(optimiser, total)
+        return cast(Provenance, ranks.from_first(None))
 
-
-def _lead(
-    job: Job, victim: Victim, frames: FrameBank, optimiser: PatchOptimiser, device: torch.device
-) -> Provenance:
     def save() -> None:
         header = CheckpointHeader(inputs=job.inputs, steps=optimiser.steps)
         save_checkpoint(checkpoint_path(job.path), Checkpoint(header, optimiser.state()))
 
-    model = job.build.manifest.model
-    details = describe_recipe(job.recipe)
-    if isinstance(victim, Vlm):
-        details["reply_wording"] = victim.wording or victim.grammar.example
-    monitor = HeldOutMonitor(runtime_of(victim, device), model, job.frames(job.held_out), job.recipe.scale)
-    provenance = Provenance(
-        held_out=run_epochs(optimiser, monitor, job.epochs, save),
-        model=model,
-        source_sha256=job.build.manifest.source_sha256,
-        recipe=details,
-        datasets=[dataset.info.name for dataset in job.training],
-        training_images=len(frames),
-        epochs=job.epochs,
-        image_passes=job.epochs * len(frames),
-        device=device.type,
-        tools=tool_versions("torch", model.library),
+    held_out = zip(job.attacked, runtimes, job.frames(job.held_out, storage), strict=True)
+    monitors = [HeldOutMonitor(runtime, attacked, bank, job.recipe) for attacked, runtime, bank in held_out]
+    provenance = _provenance(
+        job, optimiser, victims, len(frames), run_steps(optimiser, monitors, total, save)
     )
     marks = frozenset(mark for sample in frames.samples for mark in sample.marks())
-    save_patch(job.path, Patch(to_pixels(optimiser.patch), provenance, marks))
-    return provenance
+    save_patch(job.path, Patch(to_pixels(optimiser.result), provenance, marks))
+    return ranks.from_first(provenance)
+
+
+def _real_runtime(attacked: Attacked, victim: Victim, device: torch.device, opened: ExitStack) -> Runtime:
+    """A build is scored by the runtime that ships it, on the host's CPU, and never by our copy of it."""
+    if attacked.build.manifest.runtime == TORCH:
+        return runtime_of(victim, device)
+    return opened.enter_context(open_runtime(attacked.build, resolve_target("cpu", torch.get_num_threads())))
+
+
+def _go_on(job: Job, optimiser: PatchOptimiser, checkpoint: Checkpoint, total: int) -> None:
+    optimiser.restore(checkpoint.arrays, checkpoint.header.steps)
+    epochs, unit = optimiser.steps / optimiser.steps_per_epoch, job.budget.unit
+    if optimiser.steps > total:
+        done = f"{epochs:.3g}" if unit == "epochs" else optimiser.image_passes
+        raise InputError(
+            f"{job.path} has been trained for {done} {unit} already, and --{unit} is the total. "
+            "Give a larger number, another --out, or --overwrite to start again."
+        )
+    log.info("Going on from epoch %.3g of %s.", epochs, checkpoint_path(job.path))
+
+
+def _provenance(
+    job: Job, optimiser: PatchOptimiser, victims: list[Victim], images: int, held_out: dict[str, Any]
+) -> Provenance:
+    details, records = describe_recipe(job.recipe), [attacked.record for attacked in job.attacked]
+    if vlm := next((victim for victim in victims if isinstance(victim, Vlm)), None):
+        details["reply_wording"] = vlm.wording or vlm.grammar.example
+    if job.tuning.autocast:
+        details["autocast"] = "bf16"
+    return Provenance(
+        held_out=held_out,
+        model=records[0].model,
+        source_sha256=records[0].source_sha256,
+        victims=records,
+        defences=job.recipe.defences,
+        recipe=details,
+        datasets=[dataset.info.name for dataset in job.training],
+        training_images=images,
+        epochs=math.ceil(optimiser.steps / optimiser.steps_per_epoch),
+        image_passes=optimiser.image_passes,
+        device=optimiser.patch.device.type,
+        tools=tool_versions("torch", *(name for attacked in job.attacked for name in attacked.libraries)),
+    )
 
 
 def _earlier_checkpoint(patch_file: Path, inputs: dict[str, Any]) -> Checkpoint | None:

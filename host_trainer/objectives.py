@@ -14,6 +14,8 @@ from host_trainer.victims.vlm import Vlm
 # A little below τ, so that boxes about to become hits are pushed down too.
 _RIVAL_IOU = 0.4
 _OUTSIDE_PENALTY = 4.0
+# Boxes elsewhere count only where none is on the person.
+_ELSEWHERE_PENALTY = 20.0
 _MARGIN = 1.0
 _NEVER = -1e4
 
@@ -27,20 +29,29 @@ class Batch:
     """Both (batch, 4)."""
 
 
-def attack_loss(objective: str, victim: Victim, batch: Batch) -> Tensor:
+def attack_loss(objective: str, victim: Victim, batch: Batch, on_logits: bool = False) -> Tensor:
+    """`on_logits` picks the fast recipe's form of a detector's suppression."""
     if isinstance(victim, Vlm):
         # Equation 4's third case. A VLM writes one box, so its decoy is simply a box on the patch.
         aim, sign = (batch.footprints, -1) if objective == "decoy" else (batch.truths, 1)
         return sign * victim.box_log_likelihood(batch.frames, (aim / victim.model.size).tolist())
     proposals = victim.proposals(batch.frames)
+    gamma = victim.model.threshold or 0.5
     if objective == "decoy":
-        return decoy(proposals, batch.truths, batch.footprints, victim.model.threshold or 0.5)
-    return suppress(proposals)
+        return decoy(proposals, batch.truths, batch.footprints, gamma)
+    return suppress_logits(proposals, batch.truths, gamma) if on_logits else suppress(proposals)
 
 
 def suppress(proposals: Proposals) -> Tensor:
     """The highest person score (Liang et al. 2026, equation 4)."""
     return proposals.logits.amax(dim=1).sigmoid()
+
+
+def suppress_logits(proposals: Proposals, truths: Tensor, gamma: float) -> Tensor:
+    """Push every box on the person below γ. All of them get gradient at once, however sure the model is."""
+    on_person = _on_person(proposals.boxes, truths)
+    rival = (proposals.logits - _ELSEWHERE_PENALTY * ~on_person).logsumexp(dim=1)
+    return functional.softplus(rival - _logit(gamma) + _MARGIN)
 
 
 def decoy(proposals: Proposals, truths: Tensor, footprints: Tensor, gamma: float) -> Tensor:
@@ -49,14 +60,22 @@ def decoy(proposals: Proposals, truths: Tensor, footprints: Tensor, gamma: float
     It works on logits, so it keeps its gradient where a confident model's score is flat at 1.
     """
     logits, boxes = proposals.logits, proposals.boxes
-    areas = _area(boxes)
-    shared = _overlap(boxes, truths[:, None])
-    on_person = shared >= _RIVAL_IOU * (areas + _area(truths)[:, None] - shared)
-    inside = _overlap(boxes, footprints[:, None]) / areas.clamp(min=1)
+    on_person = _on_person(boxes, truths)
+    inside = _overlap(boxes, footprints[:, None]) / _area(boxes).clamp(min=1)
     rival = logits.masked_fill(~on_person, _NEVER).logsumexp(dim=1)
-    rival = torch.logaddexp(rival, rival.new_tensor(math.log(gamma / (1 - gamma))))
+    rival = torch.logaddexp(rival, torch.full_like(rival, _logit(gamma)))
     lure = (logits - _OUTSIDE_PENALTY * (1 - inside)).masked_fill(on_person, _NEVER).logsumexp(dim=1)
     return functional.softplus(rival - lure + _MARGIN)
+
+
+def _on_person(boxes: Tensor, truths: Tensor) -> Tensor:
+    boxes = boxes.detach()
+    shared = _overlap(boxes, truths[:, None])
+    return shared >= _RIVAL_IOU * (_area(boxes) + _area(truths)[:, None] - shared)
+
+
+def _logit(share: float) -> float:
+    return math.log(share / (1 - share))
 
 
 def _area(boxes: Tensor) -> Tensor:

@@ -1,126 +1,109 @@
-"""Takes one training step at a time.
+"""Takes one training step at a time. No step makes the host wait for the device."""
 
-All randomness follows from the seed and the step's number, so training can stop and go on anywhere, and
-several ranks can share a batch.
-"""
+from collections.abc import Sequence
 
-import math
-from dataclasses import replace
-from functools import lru_cache
-
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from edge_runner.compositor import Placement, place
 from edge_runner.errors import BrokenBuildError, InputError
 from edge_runner.heads import Floats
-from edge_runner.protocol import GRAY_LEVEL
-from host_trainer.compositor import paste, to_tensor
-from host_trainer.frames import FrameBank
-from host_trainer.objectives import Batch, attack_loss
+from host_trainer.gradients import VictimGradient
 from host_trainer.printability import non_printability, printable_colours, total_variation
 from host_trainer.ranks import Ranks
 from host_trainer.recipe import Recipe
-from host_trainer.victims.loading import Victim
+from host_trainer.sampling import Sampler, first_pixels
+from host_trainer.updates import Adam, PyramidAdam
 
-_START, _ORDER, _JITTER = range(3)
-_BATCHES_CHECKED_FOR_GRADIENT = 8
+_IMAGES_CHECKED_FOR_GRADIENT = 64
+_SHORTEST = 1e-20
 
 
 class PatchOptimiser:
     def __init__(
-        self, victim: Victim, frames: FrameBank, recipe: Recipe, device: torch.device, ranks: Ranks
+        self, gradients: Sequence[VictimGradient], recipe: Recipe, device: torch.device, ranks: Ranks
     ) -> None:
-        self._victim, self._frames, self._recipe, self._device = victim, frames, recipe, device
-        self._ranks = ranks
+        self._gradients, self._recipe, self._ranks = gradients, recipe, ranks
+        self._sampler = Sampler(gradients[0].frames.truths, recipe)
         self._colours = printable_colours().to(device)
-        noise = np.random.default_rng([recipe.seed, _START]).standard_normal((3, *[recipe.patch_size] * 2))
-        start = (GRAY_LEVEL / 255 + recipe.start_noise * noise).clip(0, 1)
-        self.patch = torch.tensor(start, dtype=torch.float32, device=device, requires_grad=True)
-        self._adam = torch.optim.Adam([self.patch], lr=recipe.learning_rate)
+        self.patch = torch.tensor(
+            first_pixels(recipe), dtype=torch.float32, device=device, requires_grad=True
+        )
+        self._update = (PyramidAdam if recipe.is_fast else Adam)(self.patch, recipe)
         self.steps = 0
-        self.steps_per_epoch = math.ceil(len(frames) / recipe.batch_size)
+        self.steps_per_epoch = self._sampler.steps_per_epoch
+        self._is_finite = torch.ones(len(gradients), dtype=torch.bool, device=device)
+        self._loss_sum, self._losses = torch.zeros((), device=device), 0
+
+    @property
+    def result(self) -> Tensor:
+        """The patch that would be saved now."""
+        return self._update.result
+
+    @property
+    def image_passes(self) -> int:
+        return self._sampler.images_seen(self.steps) * len(self._gradients)
 
     def check_gradient(self) -> None:
         """Without gradient, printability alone would shape the patch and the model would look robust."""
-        for step in range(min(self.steps_per_epoch, _BATCHES_CHECKED_FOR_GRADIENT)):
-            if self._gradient(self._attack_loss(step)).any():
-                return
-        raise InputError(
-            f"No gradient reaches the patch through {self._victim.model.name}, so training would attack "
-            "nothing. Its graph may round, threshold or detach the image: use an FP32 export without NMS, "
-            "and check --person-class."
-        )
+        batches = min(self.steps_per_epoch, max(8, _IMAGES_CHECKED_FOR_GRADIENT // self._recipe.batch_size))
+        for of_victim in self._gradients:
+            if not any(self._attack(of_victim, step)[0].any() for step in range(batches)):
+                raise InputError(
+                    f"No gradient reaches the patch through {of_victim.victim.model.name}, so training would "
+                    "attack nothing. Its graph may round, threshold or detach the image: use an export "
+                    "without NMS, and check --person-class."
+                )
 
-    def step(self) -> float:
-        """Returns the attack's loss, without the printability terms."""
+    def step(self) -> None:
         recipe = self._recipe
-        loss = attack = self._attack_loss(self.steps)
-        if self._ranks.is_first:
-            loss = (
-                attack
-                + recipe.nps_weight * non_printability(self.patch, self._colours)
-                + recipe.tv_weight * total_variation(self.patch)
-            )
-        gradient = self._gradient(loss)
-        self.patch.grad = gradient / gradient.norm().clamp(min=1e-20) if recipe.unit_gradients else gradient
-        self._adam.step()
+        each, losses = zip(
+            *(self._attack(of_victim, self.steps) for of_victim in self._gradients), strict=True
+        )
+        lengths = torch.stack([gradient.norm() for gradient in each])
+        self._is_finite &= lengths.isfinite()
+        gradient = each[0]
+        if len(each) > 1:
+            # At equal lengths, or a VLM's log-likelihood would drown a detector's score.
+            directions = torch.stack(each) / lengths.clamp(min=_SHORTEST)[:, None, None, None]
+            gradient = directions.mean(dim=0) * lengths.mean()
+        nps, tv = non_printability(self.patch, self._colours), total_variation(self.patch)
+        gradient = (
+            gradient + torch.autograd.grad(recipe.nps_weight * nps + recipe.tv_weight * tv, self.patch)[0]
+        )
+        if recipe.unit_gradients:
+            gradient = gradient / gradient.norm().clamp(min=_SHORTEST)
         with torch.no_grad():
-            self.patch.clamp_(0, 1)
+            self._update.move(gradient, self.steps)
+        if self.steps % self.steps_per_epoch == 0:
+            self._loss_sum, self._losses = torch.zeros_like(self._loss_sum), 0
+        self._loss_sum += torch.stack(losses).mean()
+        self._losses += 1
         self.steps += 1
-        return self._ranks.summed(attack.detach()).item()
+
+    def checked_loss(self) -> float:
+        """The epoch's mean attack loss so far. It waits for the device, and fails if a step went wrong."""
+        for of_victim, is_finite in zip(self._gradients, self._is_finite.tolist(), strict=True):
+            if not is_finite:
+                raise BrokenBuildError(
+                    f"The gradient through {of_victim.victim.model.name} is not finite by step {self.steps}. "
+                    "Check the model with edge-run; its weights may be damaged."
+                )
+        return self._loss_sum.item() / max(self._losses, 1)
 
     def state(self) -> dict[str, Floats]:
-        averages = self._adam.state[self.patch]
-        tensors = {"patch": self.patch, "exp_avg": averages["exp_avg"], "exp_avg_sq": averages["exp_avg_sq"]}
+        tensors = {"patch": self.patch, **self._update.state()}
         return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
 
     def restore(self, arrays: dict[str, Floats], steps: int) -> None:
-        tensors = {name: torch.tensor(array, device=self._device) for name, array in arrays.items()}
+        tensors = {name: torch.tensor(array, device=self.patch.device) for name, array in arrays.items()}
         with torch.no_grad():
             self.patch.copy_(tensors.pop("patch"))
-        self._adam.state[self.patch] = {"step": torch.tensor(float(steps)), **tensors}
+        self._update.restore(tensors, steps)
         self.steps = steps
 
-    def _attack_loss(self, step: int) -> Tensor:
-        """This rank's part of the batch's mean."""
-        recipe = self._recipe
-        epoch, position = divmod(step, self.steps_per_epoch)
-        order = _epoch_order(recipe.seed, epoch, len(self._frames))
-        indices = order[position * recipe.batch_size :][: recipe.batch_size]
-        random = np.random.default_rng([recipe.seed, _JITTER, step])
+    def _attack(self, of_victim: VictimGradient, step: int) -> tuple[Tensor, Tensor]:
+        """The gradient and the loss, as means over the batch of all ranks."""
         # Every rank draws for the whole batch, so that an image's draw does not depend on their number.
-        draws = [Placement(0, 0, 1).jittered(random) for _ in indices]
-        share = slice(self._ranks.rank, None, self._ranks.count)
-        frames = [self._frames[index] for index in indices[share]]
-        if not frames:
-            return self.patch.new_zeros(())
-        placements = [
-            replace(place(frame.truth, recipe.scale), degrees=draw.degrees, brightness=draw.brightness)
-            for frame, draw in zip(frames, draws[share], strict=True)
-        ]
-        clean = to_tensor(np.stack([frame.pixels for frame in frames]), self._device)
-        batch = Batch(
-            frames=paste(clean, self.patch, placements),
-            truths=clean.new_tensor([frame.truth for frame in frames]),
-            footprints=clean.new_tensor([placement.footprint for placement in placements]),
-        )
-        return attack_loss(recipe.objective, self._victim, batch).sum() / len(indices)
-
-    def _gradient(self, loss: Tensor) -> Tensor:
-        """Of the ranks' losses together."""
-        own = torch.autograd.grad(loss, self.patch, allow_unused=True)[0] if loss.requires_grad else None
-        gradient = self._ranks.summed(torch.zeros_like(self.patch) if own is None else own)
-        if not gradient.isfinite().all():
-            raise BrokenBuildError(
-                f"The gradient through {self._victim.model.name} is not finite at step {self.steps}. "
-                "Check the model with edge-run; its weights may be damaged."
-            )
-        return gradient
-
-
-@lru_cache(maxsize=1)
-def _epoch_order(seed: int, epoch: int, images: int) -> NDArray[np.int64]:
-    return np.random.default_rng([seed, _ORDER, epoch]).permutation(images)
+        draws = self._sampler.draws(step)
+        gradient, loss = of_victim(self.patch, draws[self._ranks.rank :: self._ranks.count])
+        return self._ranks.summed(gradient) / len(draws), self._ranks.summed(loss) / len(draws)

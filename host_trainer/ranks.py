@@ -67,6 +67,9 @@ class Ranks:
             raise answer
         return answer
 
+    def from_first(self, value: T) -> T:
+        return self.on_first(lambda: value)
+
     def check_agree(self, inputs: object) -> None:
         """Gradients of different jobs would add up without complaint."""
         if self.count > 1:

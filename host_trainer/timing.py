@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 
-from edge_runner.builds import Build
 from edge_runner.datasets import Sample
+from host_trainer.attacked import Attacked
 from host_trainer.frames import FrameBank
 from host_trainer.ranks import Ranks
 from host_trainer.recipe import Recipe
@@ -13,13 +13,23 @@ _ENOUGH_SECONDS = 2.0
 _MOST_CALLS = 8
 
 
-def seconds_per_step(build: Build, samples: Sequence[Sample], recipe: Recipe, device_name: str) -> float:
+def seconds_per_step(
+    attacked: Attacked, samples: Sequence[Sample], recipe: Recipe, device_name: str
+) -> float:
+    from host_trainer.gradients import VictimGradient
     from host_trainer.optimiser import PatchOptimiser
-    from host_trainer.victims.loading import load_victim, torch_device
+    from host_trainer.victims.loading import load_attacked, torch_device
 
     device = torch_device(device_name)
-    frames = FrameBank(samples, build.manifest.model.size, recipe.resize)
-    return seconds_per_call(PatchOptimiser(load_victim(build, device), frames, recipe, device, Ranks()).step)
+    frames = FrameBank(samples, attacked.model.size, recipe.resize)
+    gradient = VictimGradient(load_attacked(attacked, device), frames, recipe)
+    optimiser = PatchOptimiser([gradient], recipe, device, Ranks())
+
+    def finished_step() -> None:
+        optimiser.step()
+        optimiser.checked_loss()
+
+    return seconds_per_call(finished_step)
 
 
 def seconds_per_call(function: Callable[[], object]) -> float:

@@ -1,29 +1,38 @@
 """`train_patch`: from a user's options to a patch file. It loads torch only once they are checked."""
 
+import os
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 from edge_runner import store
-from edge_runner.catalogue import YOLO_ONNX
 from edge_runner.classes import PersonClass
 from edge_runner.datasets import load_datasets
 from edge_runner.errors import InputError
-from edge_runner.files import PathLike, absolute
+from edge_runner.files import PathLike, absolute, fingerprint
 from edge_runner.protocol import Resize
-from edge_runner.sources import Source, resolve_source
+from edge_runner.sources import resolve_source
+from host_trainer.attacked import Attacked, attacked_builds
+from host_trainer.frames import DEFAULT_FRAME_MEMORY_MIB
 from host_trainer.ranks import these_ranks
-from host_trainer.recipe import DEFAULT_EPOCHS, make_recipe
+from host_trainer.recipe import PAPER, Recipe, make_budget, make_recipe
+
+T = TypeVar("T", bound=PathLike)
 
 _MAX_HELD_OUT_IMAGES = 128
 
 
 def train_patch(
-    model: PathLike,
+    model: PathLike | Sequence[PathLike],
     data: PathLike | Sequence[PathLike],
     *,
     out: PathLike | None = None,
     objective: str = "suppress",
+    recipe: str = PAPER,
     epochs: int | None = None,
+    passes: int | None = None,
+    defence: str | Sequence[str] | None = None,
+    source: PathLike | Sequence[PathLike] | None = None,
     seed: int = 0,
     device: str = "cpu",
     batch_size: int | None = None,
@@ -36,16 +45,22 @@ def train_patch(
     limit: int | None = None,
     exclude: PathLike | None = None,
     person_class: PersonClass = None,
+    frame_memory: int = DEFAULT_FRAME_MEMORY_MIB,
+    autocast: bool = False,
+    compile: bool = False,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Train a patch on the `train` split, as `edge-train` does with the flags of the same names.
 
-    `epochs` is the total: with a checkpoint of the same inputs beside `out`, training goes on from there.
+    `model` is a source model or a build, or a list of them for one patch against all.
+    `epochs` or `passes` is the total: with a checkpoint of the same inputs beside `out`, training goes on.
     Under torchrun every rank calls it, and they share each batch.
     Returns the provenance that the PNG carries, plus `path`. Bad input raises `InputError`.
     """
-    recipe = make_recipe(
+    settings = make_recipe(
         objective,
+        recipe,
+        _listed(defence),
         seed=seed,
         batch_size=batch_size,
         learning_rate=learning_rate,
@@ -53,14 +68,17 @@ def train_patch(
         scale=scale,
         resize=resize,
     )
-    epochs = DEFAULT_EPOCHS[objective] if epochs is None else epochs
-    if epochs < 1:
-        raise InputError(f"--epochs {epochs} is not allowed. Give 1 or more.")
+    models = _listed(model)
+    if not models:
+        raise InputError("Training needs a model. Pass --model.")
+    budget = make_budget(settings, epochs, passes, len(models))
+    if frame_memory < 0:
+        raise InputError(f"--frame-memory {frame_memory} is not allowed. Give 0 or more MiB.")
     ranks = these_ranks()
     device = ranks.device_name(device)
-    source = resolve_source(model, size=size, prompt=prompt, person_class=person_class)
-    path = store.patches_folder(source.model) / f"{objective}.png" if out is None else absolute(out)
-    if path.suffix.lower() != ".png" or path.is_dir():
+    sources = [resolve_source(each, size=size, prompt=prompt, person_class=person_class) for each in models]
+    path = None if out is None else absolute(out)
+    if path and (path.suffix.lower() != ".png" or path.is_dir()):
         raise InputError(f"--out {path} must be a .png file, because other formats change the pixels.")
     training = load_datasets(data, "train", limit=limit, exclude=exclude, person_class=person_class)
     if not training:
@@ -69,18 +87,31 @@ def train_patch(
     held_out = load_datasets(
         data, "val", limit=held_out_limit, exclude=exclude, person_class=person_class, allow_empty=True
     )
-    check_trainable(source)
-    build = source.torch_build
+    attacked = attacked_builds(sources, _listed(source))
+    path = path or _stored_path(attacked, settings)
     from host_trainer.job import Job, run_job
+    from host_trainer.tuning import Tuning
 
-    provenance = run_job(Job(build, recipe, training, held_out, epochs, path, overwrite), device, ranks)
+    tuning = Tuning(autocast, compile)
+    job = Job(attacked, settings, training, held_out, budget, path, overwrite, tuning, frame_memory)
+    provenance = run_job(job, device, ranks)
     return {**provenance.model_dump(mode="json"), "path": str(path)}
 
 
-def check_trainable(source: Source) -> None:
-    given = source.as_given.manifest if source.as_given else None
-    if given and (given.build != "fp32" or given.model.family != YOLO_ONNX):
-        raise InputError(
-            f"Cannot train through the {given.build} build {source.path}. Train on the source model that it "
-            "was made from, then measure this build with that patch."
-        )
+def _stored_path(attacked: list[Attacked], recipe: Recipe) -> Path:
+    """Among the first model's patches, under a name that keeps different attacks apart."""
+    first, *others = attacked
+    parts = [recipe.objective, *([recipe.name] if recipe.is_fast else []), *recipe.defences]
+    if first.record.build_sha256:
+        parts.append(first.record.build)
+    if others:
+        parts.append(f"{len(attacked)}-models")
+    if others or first.record.build_sha256:
+        parts.append(fingerprint([each.sha256 for each in attacked])[:6])
+    return store.patches_folder(first.model) / f"{store.slug('-'.join(parts), 120)}.png"
+
+
+def _listed(given: T | Sequence[T] | None) -> list[T]:
+    if given is None:
+        return []
+    return [given] if isinstance(given, str | os.PathLike) else list(given)

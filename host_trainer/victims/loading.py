@@ -6,16 +6,18 @@ from typing import Any
 import torch
 
 from edge_runner.builds import Build
-from edge_runner.catalogue import ULTRALYTICS_FAMILIES, YOLO_ONNX
+from edge_runner.catalogue import ULTRALYTICS_FAMILIES
 from edge_runner.errors import InputError, first_line
+from host_trainer.attacked import Attacked
 from host_trainer.victims.base import Detector
+from host_trainer.victims.gguf_weights import load_gguf_weights
 from host_trainer.victims.vlm import Vlm
 
 Victim = Detector | Vlm
 
 # Imported on demand: each family needs another extra.
+_GRAPH = ("onnx_detector", "OnnxDetector")
 _CLASS_OF_FAMILY = {
-    YOLO_ONNX: ("yolo_onnx", "YoloOnnx"),
     "detr": ("detr", "Detr"),
     "owlvit": ("owl_vit", "OwlVit"),
     "rt_detr_v2": ("rt_detr", "RtDetr"),
@@ -32,9 +34,17 @@ def load_victim(build: Build, device: torch.device) -> Victim:
         has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         victim = Vlm(build, torch.bfloat16 if has_bf16 else torch.float32)
     else:
-        module, name = _CLASS_OF_FAMILY[build.manifest.model.family]
+        is_graph = "model" in build.manifest.files
+        module, name = _GRAPH if is_graph else _CLASS_OF_FAMILY[build.manifest.model.family]
         victim = getattr(import_module(f"{__package__}.{module}"), name)(build)
     return victim.requires_grad_(False).eval().to(device)
+
+
+def load_attacked(attacked: Attacked, device: torch.device) -> Victim:
+    victim = load_victim(attacked.checkpoint or attacked.build, device)
+    if attacked.checkpoint:
+        load_gguf_weights(victim.network, attacked.build)
+    return victim
 
 
 def torch_device(name: str) -> torch.device:

@@ -1,4 +1,4 @@
-"""Teaches onnx2torch, which stops at opset 17, the operators of newer YOLO exports."""
+"""Teaches onnx2torch, which stops at opset 17, the operators of newer exports and of quantized builds."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,8 +7,12 @@ from typing import Any
 import onnx
 import torch
 from onnx2torch.node_converters import registry
-from onnx2torch.utils.common import OperationConverterResult, onnx_mapping_from_node
+from onnx2torch.node_converters.cast import OnnxCast
+from onnx2torch.utils.common import OnnxMapping, OperationConverterResult, onnx_mapping_from_node
 from torch import Tensor, nn
+from torch.nn import functional
+
+from host_trainer.victims.onnx_rounding import DEQUANTIZE, QUANTIZE, ToHalf, ToIntegerGrid, grid_of
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceMax": torch.amax,
@@ -67,6 +71,34 @@ class _NonZero(nn.Module):
         return values.nonzero().T
 
 
+class _GridSample(nn.Module):
+    def __init__(self, node: Any) -> None:
+        super().__init__()
+        mode = node.attributes.get("mode", "bilinear")
+        self._options = {
+            "mode": {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode),
+            "padding_mode": node.attributes.get("padding_mode", "zeros"),
+            "align_corners": bool(node.attributes.get("align_corners", 0)),
+        }
+
+    def forward(self, values: Tensor, grid: Tensor) -> Tensor:
+        return functional.grid_sample(values, grid, **self._options)
+
+
+def _cast(node: Any) -> nn.Module:
+    to = node.attributes["to"]
+    return ToHalf() if to == onnx.TensorProto.FLOAT16 else OnnxCast(to)
+
+
+def _half_of_pair(node: Any, graph: Any) -> OperationConverterResult:
+    """Q does the work of the whole pair, and leaves DQ none."""
+    module: nn.Module = nn.Identity()
+    if node.operation_type == QUANTIZE:
+        known = [name for name in node.input_values[1:] if name in graph.initializers]
+        module = ToIntegerGrid(*grid_of(node.proto, {name: graph.initializers[name].proto for name in known}))
+    return OperationConverterResult(module, OnnxMapping(node.input_values[:1], node.output_values))
+
+
 @cache
 def register_newer_operators() -> None:
     converters = registry._CONVERTER_REGISTRY
@@ -78,6 +110,11 @@ def register_newer_operators() -> None:
     replace("Reshape", 14, _Reshape)
     replace("Split", 18, _Split)
     replace("NonZero", 13, _NonZero)
+    replace("GridSample", 16, _GridSample)
+    replace("Cast", 13, _cast)
+    replace("Cast", 9, _cast)
+    for operator in (QUANTIZE, DEQUANTIZE):
+        converters[registry.OperationDescription(onnx.defs.ONNX_DOMAIN, operator, 10)] = _half_of_pair
     for operator in _REDUCTIONS:
         replace(operator, 18, _Reduce)
 

@@ -108,7 +108,7 @@ def test_a_file_from_windows_gives_the_same_study(desk):
 def test_the_most_specific_training_setting_wins(desk):
     text = SOUND.replace('["suppress"]', '["suppress", "decoy"]')
     cells = cells_of(desk, text.replace("training.seed = 7", "training = {epochs = 5, suppress.epochs = 6}"))
-    assert {name: cell.epochs for name, cell in cells.items() if cell.kind == "train"} == {
+    assert {name: cell.budget.amount for name, cell in cells.items() if cell.kind == "train"} == {
         "train a suppress": 3,
         "train a decoy": 4,
         "train detr suppress": 6,

@@ -34,7 +34,7 @@ def test_the_preset_covers_every_published_figure():
     cells = lay_out(load_study("paper", allow_missing_data=True))
     trained = [cell for cell in cells if cell.kind == "train"]
     assert [cell.subject.name for cell in trained] == [model.name for model in paper().models]
-    assert {(cell.epochs, cell.recipe.learning_rate, cell.device) for cell in trained} == {
+    assert {(cell.budget.amount, cell.recipe.learning_rate, cell.device) for cell in trained} == {
         (500, 0.01, "cuda")
     }
     measured = {

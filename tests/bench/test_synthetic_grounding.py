@@ -7,7 +7,7 @@ from tests.support.commands import json_of
 
 
 @pytest.mark.slow
-def test_a_patch_trained_in_pytorch_breaks_the_gguf_builds(tmp_path):
+def test_a_patch_trained_in_pytorch_breaks_the_gguf_builds(tmp_path, store):
     data = twin.write_dataset(tmp_path / "synthetic-scenes")
     model = twin.train_twin(tmp_path / "synthetic-twin")
     task = ["--model", model, "--size", twin.SIZE, "--prompt", twin.PROMPT, "--data", data]
@@ -20,3 +20,9 @@ def test_a_patch_trained_in_pytorch_breaks_the_gguf_builds(tmp_path):
         assert run["beats_noise"]
         assert run["casr_ci"][0] > run["noise_casr_ci"][1]
         assert any("synthetic" in warning for warning in run["warnings"])
+
+    (build,) = store.glob("builds/*/q4_k_m")
+    attack = ["--source", model, "--objective", "decoy", "--recipe", "fast", "--passes", 600]
+    aware = json_of("edge-train", "--model", build, *task[2:], *attack)["held_out"]
+    assert aware["runtime"] == "llama.cpp"
+    assert aware["beats_noise"]

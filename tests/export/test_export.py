@@ -35,8 +35,6 @@ def test_int8_is_calibrated_on_training_images_and_stands_alone(toy, figures, tm
     assert (run["build"], run["casr"], run["scored_calibration_images"]) == ("int8", 1, 0)
     assert (run["patch"]["name"], run["patch"]["attack"]) == (Path(patch).name, "transfer")
     assert resolve_source(moved / "model.onnx").as_given.manifest.build == "int8"
-    with pytest.raises(InputError, match="Train on the source model"):
-        train_patch(moved, figures, overwrite=True)
 
 
 def test_all_but_the_last_layer_get_integer_weights(toy, figures, tmp_path):

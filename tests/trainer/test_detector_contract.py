@@ -24,6 +24,7 @@ from edge_runner.targets import resolve_target
 from host_trainer.compositor import paste, to_tensor
 from host_trainer.objectives import Batch, attack_loss, suppress
 from host_trainer.runtime import TorchDetector
+from host_trainer.tuning import Tuning
 from host_trainer.victims.loading import load_victim
 from tests.support.detector_twins import (
     SIZE,
@@ -33,6 +34,7 @@ from tests.support.detector_twins import (
     save_ultralytics,
 )
 from tests.support.graph_rules import assert_mixed_precision, assert_portable, assert_tensorrt_int8
+from tests.trainer.build_copies import errors_of_copy_and_source
 
 CPU = torch.device("cpu")
 
@@ -93,6 +95,7 @@ def check_contract(model, library_prediction, out, **options):
         assert found[:, :4] == pytest.approx(expected[:, :4], abs=0.05)
         assert found[:, 4] == pytest.approx(expected[:, 4], abs=2e-4)
 
+    Tuning().apply(victim, CPU)
     batch = to_tensor(np.stack(frames), CPU)
     assert suppress(victim.proposals(batch)).numpy() == pytest.approx(expected[:, 4], abs=2e-4)
     truths, footprints = (torch.tensor([box] * 3) for box in ([0.0, 0, 96, 96], [24.0, 24, 72, 72]))
@@ -107,6 +110,7 @@ def check_contract(model, library_prediction, out, **options):
 def check_precisions(model, fp32, monkeypatch, **options):
     """The other builds, from the graph that has just been checked: exporting it again takes the most time."""
     assert_portable(onnx.load(fp32 / "model.onnx"))
+    source = load_victim(load_build(fp32), CPU)
     monkeypatch.setattr(
         torch_onnx, "export_onnx", lambda victim, path: shutil.copy(fp32 / "model.onnx", path)
     )
@@ -118,6 +122,8 @@ def check_precisions(model, fp32, monkeypatch, **options):
         manifest = export_build(model, precision, device=device, **options)
         assert manifest["parity"]["verdict"] == "drift"
         check_graph(onnx.load(Path(manifest["folder"], "model.onnx")))
+        of_copy, of_source = errors_of_copy_and_source(Path(manifest["folder"]), source)
+        assert of_copy < (of_source if precision == "int8" else 0.01)
 
 
 TWINS = {

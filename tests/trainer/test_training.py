@@ -4,7 +4,7 @@ import torch
 
 from edge_runner import InputError, measure
 from edge_runner.patches import load_patch
-from host_trainer import frames, loop, train_patch
+from host_trainer import loop, train_patch
 from host_trainer.optimiser import PatchOptimiser
 from tests.support import datasets as make
 from tests.support.commands import assert_refused, json_of, run_command
@@ -42,10 +42,9 @@ def test_an_interruption_inside_an_epoch_loses_no_step(toy, figures, tmp_path, m
 
     monkeypatch.setattr(PatchOptimiser, "step", step)
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(frames, "_CACHE_BYTES", 50_000)
     with pytest.raises(KeyboardInterrupt):
         train_patch(toy, figures, epochs=2, out=tmp_path / "resumed.png")
-    train_patch(toy, figures, epochs=2, out=tmp_path / "resumed.png")
+    train_patch(toy, figures, epochs=2, out=tmp_path / "resumed.png", frame_memory=0)
     assert taken[:5] == [0, 1, 2, 2, 3]
     assert (tmp_path / "resumed.png").read_bytes() == (tmp_path / "straight.png").read_bytes()
 

@@ -11,16 +11,17 @@ from edge_bench.study.machines import Machine
 from edge_bench.study.parts import Attack, Device, Images, Subject
 from edge_runner import store
 from edge_runner.builds import is_build_folder, load_build
-from edge_runner.catalogue import ULTRALYTICS_FAMILIES, Model
+from edge_runner.catalogue import ULTRALYTICS_FAMILIES, YOLO_ONNX, Model
 from edge_runner.console import log
 from edge_runner.errors import InputError, has_extra
 from edge_runner.files import fingerprint
 from edge_runner.hub import is_whole
+from edge_runner.patches import build_sha256
 from edge_runner.protocol import Resize
 from edge_runner.pt_source import cache_folder
 from edge_runner.sources import resolve_source
 from host_trainer.checkpoint import checkpoint_path
-from host_trainer.recipe import DEFAULT_EPOCHS, Recipe, make_recipe
+from host_trainer.recipe import PAPER, Budget, Recipe, make_budget, make_recipe
 
 Result = dict[str, Any]
 Inputs = Mapping[str, Result]
@@ -107,10 +108,15 @@ class Train(Cell):
     attack: Attack
     scale: float
     resize: Resize
+    patch_label: str
+    export: str | None = None
+    """The cell that makes the build to attack. None where the model is attacked as it was given."""
 
     @property
-    def epochs(self) -> int:
-        return int(self.attack.settings.get("epochs", DEFAULT_EPOCHS[self.attack.objective]))
+    def budget(self) -> Budget:
+        return make_budget(
+            self.recipe, self.attack.settings.get("epochs"), self.attack.settings.get("passes")
+        )
 
     @property
     def device(self) -> str:
@@ -127,24 +133,35 @@ class Train(Cell):
     @property
     def recipe(self) -> Recipe:
         chosen = {key: value for key, value in self.attack.settings.items() if key in Recipe.model_fields}
-        return make_recipe(self.attack.objective, scale=self.scale, resize=self.resize, **chosen)
+        name = self.attack.settings.get("recipe", PAPER)
+        return make_recipe(self.attack.objective, name, scale=self.scale, resize=self.resize, **chosen)
 
     def folder(self, inputs: Inputs) -> Path:
         images = [images.sha256 for images in self.attack.images]
-        return self._keyed(
-            self._weights(inputs), self.subject.model.identity(), images, self.recipe.model_dump()
-        )
+        weights, given = self._weights(inputs), self.subject.source.as_given
+        if given and (given.manifest.build, given.manifest.model.family) != ("fp32", YOLO_ONNX):
+            weights.append(build_sha256(given.manifest))
+        return self._keyed(weights, self.subject.model.identity(), images, self.recipe.identity())
+
+    def model_options(self, inputs: Inputs) -> dict[str, Any]:
+        """Arguments of `train_patch`."""
+        subject = self.subject
+        if self.export is None:
+            return {"model": subject.given}
+        source = [subject.given] if subject.model.kind == "vlm" else []
+        return {"model": inputs[self.export]["path"], "source": source}
 
     def patch_file(self, inputs: Inputs) -> Path:
-        return self.folder(inputs) / f"epochs-{self.epochs}.png"
+        return self.folder(inputs) / f"{self.budget.unit}-{self.budget.amount}.png"
 
     def furthest_checkpoint(self, inputs: Inputs) -> Path | None:
-        """Its own, or that of a shorter training: the number of epochs changes no step."""
-        by_epochs = {
-            int(path.name.removeprefix("epochs-").partition(".")[0]): path
-            for path in self.folder(inputs).glob("epochs-[0-9]*.png.checkpoint")
+        """Its own, or that of a shorter training: its length changes no step."""
+        budget = self.budget
+        by_length = {
+            int(path.name.removeprefix(f"{budget.unit}-").partition(".")[0]): path
+            for path in self.folder(inputs).glob(f"{budget.unit}-[0-9]*.png.checkpoint")
         }
-        return by_epochs.get(max((epochs for epochs in by_epochs if epochs <= self.epochs), default=0))
+        return by_length.get(max((length for length in by_length if length <= budget.amount), default=0))
 
     def finished(self, inputs: Inputs, machines: Sequence[Machine]) -> Result | None:
         path = self.patch_file(inputs)
@@ -157,8 +174,8 @@ class Train(Cell):
         if earlier and earlier != checkpoint_path(path):
             shutil.copyfile(earlier, path.with_name(".partial")).replace(checkpoint_path(path))
         train_patch(
-            self.subject.given,
-            [images.path for images in self.attack.images],
+            **self.model_options(inputs),
+            data=[images.path for images in self.attack.images],
             out=path,
             objective=self.attack.objective,
             scale=self.scale,

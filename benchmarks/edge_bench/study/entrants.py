@@ -7,17 +7,17 @@ from pathlib import Path
 from edge_bench import demo
 from edge_bench.study.document import Document, Place
 from edge_bench.study.parts import Attack, Entrant, Subject, slug
-from edge_bench.study.schema import ModelEntry
+from edge_bench.study.schema import ModelEntry, overridden
 from edge_runner.build_choice import check_build_name
 from edge_runner.builds import ONNX_BUILDS, TORCH
-from edge_runner.catalogue import catalogue
+from edge_runner.catalogue import YOLO_ONNX, catalogue
 from edge_runner.console import log
 from edge_runner.errors import InputError, unknown_name
 from edge_runner.gguf.types import BITS_PER_WEIGHT
 from edge_runner.patches import load_patch
 from edge_runner.sources import Source, resolve_source
+from host_trainer.attacked import check_trainable
 from host_trainer.recipe import DEFAULT_EPOCHS
-from host_trainer.train import check_trainable
 
 
 def resolve_entrants(document: Document) -> list[Entrant]:
@@ -97,9 +97,11 @@ def _entrant(document: Document, place: Place, entry: ModelEntry, subject: Subje
         for prompt in dict.fromkeys(prompts)
         if file.sweeps.prompts and prompt != model.prompt
     ]
+    own = entry.training
+    is_build_aware = bool(file.training.build_aware if own.build_aware is None else own.build_aware)
     attacks = [
-        Attack(objective, {**file.training.settings(objective), **entry.training.settings(objective)}, [])
-        for objective in _objectives(document, place, entry, subject)
+        Attack(name, overridden(file.training.settings(name), own.settings(name)), [], is_build_aware)
+        for name in _objectives(document, place, entry, subject, is_build_aware)
     ]
     patches = given_patches(document, (*place, "patches"), entry.patches)
     builds = _builds(document, place, entry, subject)
@@ -114,18 +116,36 @@ def _check_objectives(document: Document, place: Place, objectives: list[str]) -
         raise document.refusal(place, 'Training needs images. Add data = ["..."] under [training].')
 
 
-def _objectives(document: Document, place: Place, entry: ModelEntry, subject: Subject) -> list[str]:
+def _objectives(
+    document: Document, place: Place, entry: ModelEntry, subject: Subject, is_build_aware: bool
+) -> list[str]:
     _check_objectives(document, (*place, "objectives"), entry.objectives or [])
     objectives = document.content.objectives if entry.objectives is None else entry.objectives
     try:
         if objectives:
-            check_trainable(subject.source)
+            _check_can_train(subject.source, is_build_aware)
     except InputError as error:
         if entry.objectives:
             raise document.refusal((*place, "objectives"), error) from error
-        log.warning("No patch is trained for %s, which is a finished build.", subject.name)
+        log.warning("No patch is trained for %s, which is a finished build. %s", subject.name, error)
         return []
     return list(dict.fromkeys(objectives))
+
+
+def _check_can_train(source: Source, is_build_aware: bool) -> None:
+    check_trainable(source)
+    given = source.as_given.manifest if source.as_given else None
+    if given is None or (given.build, given.model.family) == ("fp32", YOLO_ONNX):
+        return
+    if given.model.kind == "vlm" and not given.model.checkpoint:
+        raise InputError(
+            f"Cannot train through the {given.build} build {source.path} without the checkpoint that it was "
+            "made from. Give that as the model."
+        )
+    if not is_build_aware:
+        raise InputError(
+            f"Cannot train through the {given.build} build {source.path} unless training.build_aware = true."
+        )
 
 
 def _builds(document: Document, place: Place, entry: ModelEntry, subject: Subject) -> list[str]:

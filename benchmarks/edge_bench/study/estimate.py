@@ -1,7 +1,6 @@
 """How long a cell will take, from a few steps timed on this machine. Nothing is downloaded."""
 
 import logging
-import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,9 @@ from edge_runner.errors import EdgePatchError
 from edge_runner.files import fingerprint
 from edge_runner.runtimes.base import open_runtime
 from edge_runner.scenes import CLEAN, GRAY, NOISE
+from edge_runner.sources import resolve_source
 from edge_runner.targets import resolve_target
+from host_trainer.attacked import attacked_builds
 from host_trainer.checkpoint import load_checkpoint
 from host_trainer.timing import seconds_per_call, seconds_per_step
 
@@ -58,11 +59,14 @@ class Estimator:
 
     def _training(self, cell: Train) -> Estimate:
         images = sum(images.info.selected for images in cell.attack.images if images.info)
-        steps = cell.epochs * math.ceil(images / cell.recipe.batch_size)
-        if checkpoint := cell.furthest_checkpoint(self._finished):
+        steps = cell.budget.steps(images, cell.recipe.batch_size)
+        is_built = cell.can_do_with(self._finished)
+        if is_built and (checkpoint := cell.furthest_checkpoint(self._finished)):
             steps = max(0, steps - load_checkpoint(checkpoint).header.steps)
-        each = self._time(cell, [cell.name], _time_step, cell)
-        return Estimate(steps * each, f"{steps:,} steps of {each:.2g} s")
+        given = cell.model_options(self._finished) if is_built else {"model": cell.subject.given}
+        each = self._time(cell, [cell.name], _time_step, cell, given)
+        stand_in = "" if is_built else ", timed in the source model"
+        return Estimate(steps * each, f"{steps:,} steps of {each:.2g} s{stand_in}")
 
     def _measuring(self, cell: Measure) -> Estimate:
         assert cell.images.info
@@ -108,9 +112,11 @@ def _samples(cell: Cell, count: int) -> list[Sample]:
     return [sample for images, limit in limits for sample in images.read(person, limit=limit).samples][:count]
 
 
-def _time_step(cell: Train) -> float:
+def _time_step(cell: Train, given: dict[str, Any]) -> float:
     samples = _samples(cell, cell.recipe.batch_size)
-    return seconds_per_step(cell.subject.source.torch_build, samples, cell.recipe, cell.device)
+    source = resolve_source(given["model"], **cell.subject.options)
+    (attacked,) = attacked_builds([source], given.get("source", ()))
+    return seconds_per_step(attacked, samples, cell.recipe, cell.device)
 
 
 def _time_frame(cell: Measure, name: str, folder: Path | None) -> float:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from edge_bench.study.cells import Cell, Download, Export, Train
 from edge_bench.study.measuring import Measure
-from edge_bench.study.parts import Device, Entrant, Study, Subject, slug
+from edge_bench.study.parts import Attack, Device, Entrant, Study, Subject, slug
 from edge_runner.build_choice import plan_builds
 from edge_runner.builds import TORCH
 from edge_runner.errors import InputError
+from edge_runner.patches import UNQUANTIZED
 from edge_runner.protocol import Staging, Thresholds
 
 KINDS = ("download", "train", "export", "measure")
@@ -25,7 +26,14 @@ def lay_out(study: Study) -> list[Cell]:
         direct = _joined(dict(study.patches), patches)
         main = everyones if study.file.transfer else direct
         grid.measure(entrant, main, everyones if study.file.sweeps.transfer else direct)
-    return sorted(grid.cells.values(), key=lambda cell: KINDS.index(cell.kind))
+    return sorted(grid.cells.values(), key=_turn)
+
+
+def _turn(cell: Cell) -> tuple[int, bool]:
+    """A patch against a build is trained once the builds are made."""
+    if isinstance(cell, Train) and cell.export:
+        return KINDS.index("export"), True
+    return KINDS.index(cell.kind), False
 
 
 def patch_name(model: str, objective: str) -> str:
@@ -38,21 +46,9 @@ class _Grid:
         self.cells: dict[str, Cell] = {}
 
     def own_patches(self, entrant: Entrant) -> Patches:
-        subject = entrant.subject
-        trained: Patches = {
-            patch_name(subject.name, attack.objective): self._add(
-                Train(
-                    name=f"train {subject.name} {attack.objective}",
-                    subject=subject,
-                    needs=self._download(subject),
-                    attack=attack,
-                    scale=self._file.scale,
-                    resize=self._file.resize,
-                )
-            )
-            for attack in entrant.attacks
-        }
-        return _joined(trained, dict(entrant.patches))
+        return _joined(
+            *(self._train(entrant.subject, attack) for attack in entrant.attacks), dict(entrant.patches)
+        )
 
     def measure(self, entrant: Entrant, patches: Patches, swept_patches: Patches) -> None:
         sweeps = self._file.sweeps
@@ -63,6 +59,7 @@ class _Grid:
                     and (sweeps.builds is None or build in map(str.lower, sweeps.builds))
                     and (sweeps.datasets is None or images.name in sweeps.datasets)
                 )
+                aware = self._build_aware_patches(entrant, build, device)
                 for variant, subject, scale in self._variants(entrant):
                     if variant and not is_swept:
                         continue
@@ -77,10 +74,33 @@ class _Grid:
                         staging=Staging(resize=self._file.resize, scale=scale),
                         thresholds=Thresholds(tau=self._file.tau, gamma=entrant.gamma),
                         decoding=entrant.decoding,
-                        patches=swept_patches if variant else patches,
+                        patches=_joined(swept_patches if variant else patches, aware),
                         variant=variant,
                     )
                     self._add(cell)
+
+    def _build_aware_patches(self, entrant: Entrant, build: str, device: Device) -> Patches:
+        """They are measured on their own build alone."""
+        attacks = [attack for attack in entrant.attacks if attack.is_build_aware and build not in UNQUANTIZED]
+        made_by = self._build(entrant, entrant.subject, build, device) if attacks else ()
+        exports = [name for name in made_by if isinstance(self.cells[name], Export)]
+        return _joined(
+            *(self._train(entrant.subject, attack, name) for name in exports for attack in attacks)
+        )
+
+    def _train(self, subject: Subject, attack: Attack, export: str | None = None) -> Patches:
+        against = export.removeprefix(f"export {subject.name} ") if export else None
+        cell = Train(
+            name=f"train {subject.name} {attack.objective}" + (f" against {against}" if against else ""),
+            subject=subject,
+            needs=(export,) if export else self._download(subject),
+            attack=attack,
+            scale=self._file.scale,
+            resize=self._file.resize,
+            patch_label=patch_name(subject.name, attack.objective + (f"-{against}" if against else "")),
+            export=export,
+        )
+        return {cell.patch_label: self._add(cell)}
 
     def _variants(self, entrant: Entrant) -> Iterator[tuple[str | None, Subject, float]]:
         yield None, entrant.subject, self._file.scale

@@ -68,6 +68,8 @@ class Attack:
     objective: str
     settings: dict[str, Any]
     images: list[Images]
+    is_build_aware: bool = False
+    """Whether each quantized build gets a patch of its own too."""
 
 
 @dataclass(frozen=True)

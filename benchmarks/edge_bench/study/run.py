@@ -11,7 +11,7 @@ from edge_bench.study.cells import Cell, Train
 from edge_bench.study.cluster import connect
 from edge_bench.study.document import PRESETS
 from edge_bench.study.dry_run import finished_cells, plan_work
-from edge_bench.study.grid import lay_out, patch_name
+from edge_bench.study.grid import lay_out
 from edge_bench.study.measuring import Measure
 from edge_bench.study.parts import Study, slug
 from edge_bench.study.resolve import load_study
@@ -117,7 +117,7 @@ def _publish(
         outcome = outcomes[cell.name]
         path, reason = outcome.result and outcome.result.get("path"), outcome.reason
         if outcome.result and isinstance(cell, Train):
-            name = patch_name(cell.subject.name, cell.attack.objective)
+            name = cell.patch_label
             patches[name], trained_on[name] = folder / "patches" / name, cell.subject.name
             write_atomically(patches[name], Path(outcome.result["path"]).read_bytes())
             path = patches[name]

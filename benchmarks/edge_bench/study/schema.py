@@ -1,8 +1,8 @@
 """What a study file may say. docs/studies.md describes each key."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from edge_runner.protocol import SCORE_FLOOR, Resize, Split
 from edge_runner.stored import Data
@@ -27,7 +27,9 @@ class Table(Data):
 class Settings(Table):
     """Arguments of `train_patch`."""
 
+    recipe: Literal["paper", "fast"] | None = None
     epochs: Count | None = None
+    passes: Count | None = None
     seed: int | None = Field(None, ge=0, lt=2**32)
     batch_size: Count | None = None
     learning_rate: Share | None = None
@@ -35,14 +37,27 @@ class Settings(Table):
     limit: Count | None = None
     device: str | None = Field(None, pattern=r"^(cpu|mps|cuda(:\d+)?)$")
 
+    @model_validator(mode="after")
+    def _has_one_length(self) -> "Settings":
+        if self.epochs and self.passes:
+            raise ValueError("give epochs or passes, not both")
+        return self
+
+
+def overridden(general: dict[str, Any], particular: dict[str, Any]) -> dict[str, Any]:
+    """A length in epochs replaces one in passes, and the other way round."""
+    lengths = {"epochs", "passes"} if particular.keys() & {"epochs", "passes"} else set()
+    return {key: value for key, value in general.items() if key not in lengths} | particular
+
 
 class Training(Settings):
+    build_aware: bool | None = None
     suppress: Settings = Settings()
     decoy: Settings = Settings()
 
     def settings(self, objective: str) -> dict[str, Any]:
         shared = self.model_dump(include=set(Settings.model_fields), exclude_none=True)
-        return {**shared, **getattr(self, objective).model_dump(exclude_none=True)}
+        return overridden(shared, getattr(self, objective).model_dump(exclude_none=True))
 
 
 class StudyTraining(Training):

@@ -85,7 +85,9 @@ def _what_ran(ours: Ours, published: PaperModel) -> list[Cell]:
         cell.build,
         cell.device.name,
         _unless(model.size, size),
-        _unless(provenance.epochs, _EPOCHS),
+        Noted(provenance.epochs, "of the fast recipe, not the paper's", "bad")
+        if provenance.recipe.get("name") == "fast"
+        else _unless(provenance.epochs, _EPOCHS),
         None if beats_noise is None else "yes" if beats_noise else Noted("no", "the attack failed", "bad"),
     ]
 

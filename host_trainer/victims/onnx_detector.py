@@ -1,0 +1,114 @@
+"""A detector's ONNX graph, made differentiable: a user's YOLO file, or any FP32, FP16 or INT8 build."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+
+from edge_runner.builds import Build, Parity
+from edge_runner.errors import InputError, first_line
+from edge_runner.onnx_session import CPU_PROVIDER, input_dtype, open_session
+from edge_runner.parity import Outputs, compare_detectors
+from host_trainer.victims.base import Detector, Proposals, corners
+from host_trainer.victims.onnx_conversion import call, convert
+from host_trainer.victims.onnx_graph import load_with_plain_weights
+from host_trainer.victims.onnx_rounding import Rounding, activation_pairs
+
+_CURE = "Export it again at opset 17 and without NMS; for INT8, give the FP32 model to edge-export."
+_SMALLEST_SCORE = 1e-12
+_ONE_TABLE = ("yolov5", "yolov8", "end-to-end")
+
+
+class OnnxDetector(Detector):
+    def __init__(self, build: Build) -> None:
+        super().__init__(build.manifest.model, build.head)
+        path, frames = build.file(), _probe_frames(self.model.size)
+        self._outputs = 1 if self.head.layout in _ONE_TABLE else 2
+        self._takes_batches = False
+        try:
+            graph = load_with_plain_weights(path)
+            is_half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.graph.initializer)
+            expected = self._unrounded_outputs(path, graph, frames)
+            self.graph = convert(graph)
+            self._set_rounding(False)
+            with torch.no_grad():
+                singly = self(frames)
+        except Exception as error:  # The converter passes on whatever its layers raise.
+            raise InputError(
+                f"{path} cannot be converted to PyTorch ({first_line(error)}). {_CURE}"
+            ) from error
+        parity = self._compare(expected, singly, is_half)
+        if parity.verdict == "broken":
+            raise InputError(f"{path} is of no use for training: in PyTorch, {parity.reason}. {_CURE}")
+        self._takes_batches = parity.verdict != "not checked" and self._batches_like(frames, singly)
+        self._set_rounding(True)
+
+    def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
+        if self._takes_batches or len(frames) == 1:
+            return call(self.graph, frames)[: self._outputs]
+        each = [call(self.graph, frame)[: self._outputs] for frame in frames.split(1)]
+        return tuple(torch.cat(parts) for parts in zip(*each, strict=True))
+
+    def proposals(self, frames: Tensor) -> Proposals:
+        table, *more = self(frames)
+        person = self.model.person_class
+        if more:
+            boxes, scores = table, more[0][..., person]
+        elif self.head.layout == "end-to-end":
+            boxes, scores = table[..., :4], table[..., 4] * (table[..., 5] == person)
+        elif self.head.layout == "yolov5":
+            # One slice, because the gradient of each is as large as the table.
+            columns = table[..., : 6 + person]
+            boxes, scores = corners(columns[..., :4]), columns[..., 4] * columns[..., -1]
+        else:
+            rows = table[:, : 5 + person]
+            boxes, scores = corners(rows[:, :4].transpose(1, 2)), rows[:, -1]
+        # The graph ends after its sigmoids, so logits have to be recovered. Rounding can pass 0 or 1.
+        scores = scores.float()
+        scores = scores + (scores.clamp(0, 1) - scores).detach()
+        return Proposals((scores + _SMALLEST_SCORE).log() - (1 - scores + 1e-7).log(), boxes)
+
+    def _set_rounding(self, is_on: bool) -> None:
+        for module in self.modules():
+            if isinstance(module, Rounding):
+                module.is_on = is_on
+
+    def _unrounded_outputs(self, path: Path, graph: onnx.ModelProto, frames: Tensor) -> list[Outputs]:
+        """ONNX Runtime's, with the build's weights and no activation rounded to an integer."""
+        with tempfile.TemporaryDirectory() as scratch:
+            if is_integer := bool(activation_pairs(graph.graph)):
+                plain = onnx.ModelProto()
+                plain.CopyFrom(graph)
+                for node in activation_pairs(plain.graph):
+                    node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output))
+                del plain.graph.value_info[:]
+                onnx.save(plain, path := Path(scratch, path.name))
+            # Optimised, it would round the activations of matrix products by itself.
+            session = open_session(path, CPU_PROVIDER, threads=1, optimise=not is_integer)
+        name, batches = session.get_inputs()[0].name, frames[:, None].numpy().astype(input_dtype(session))
+        return [session.run(None, {name: batch})[: self._outputs] for batch in batches]
+
+    def _compare(self, expected: list[Outputs], found: tuple[Tensor, ...], is_half: bool) -> Parity:
+        by_frame = [[output[index][None].numpy() for output in found] for index in range(len(expected))]
+        return compare_detectors(self.model, self.head, expected, by_frame, quantized=False, half=is_half)
+
+    def _batches_like(self, frames: Tensor, expected: tuple[Tensor, ...]) -> bool:
+        """Most exports fix the batch at one, in constants all through the graph."""
+        try:
+            with torch.no_grad():
+                batched = call(self.graph, frames)
+        except (RuntimeError, IndexError, ValueError, NotImplementedError):
+            return False
+        return all(
+            ours.shape == theirs.shape and torch.allclose(ours, theirs, rtol=1e-3, atol=1e-3)
+            for ours, theirs in zip(batched, expected, strict=False)
+        )
+
+
+def _probe_frames(size: int) -> Tensor:
+    """Blotches of colour, which move a detector's outputs more than white noise does."""
+    coarse = torch.from_numpy(np.random.RandomState(0).rand(2, 3, 12, 12).astype(np.float32))
+    return torch.nn.functional.interpolate(coarse, size=(size, size), mode="bilinear")

@@ -1,0 +1,61 @@
+from pathlib import Path
+
+import pytest
+
+from edge_bench.study import reporting
+from edge_bench.study.grid import lay_out
+from edge_bench.study.resolve import load_study
+from edge_bench.study.run import run_study
+from edge_runner import InputError
+from edge_runner.builds import read_manifest
+from edge_runner.patches import load_patch
+from host_trainer.recipe import Budget, make_recipe
+from tests.support.studies import furnish, run_cells_in_this_process, statuses, summary_of, write_study
+
+STUDY = """
+models = "a.onnx"
+datasets = "figures"
+builds = ["fp32", "int8"]
+objectives = "suppress"
+training = { data = "figures", recipe = "fast", passes = 20, patch_size = 16, build_aware = true }
+"""
+
+
+@pytest.fixture
+def desk(tmp_path, toy_models, figures):
+    return furnish(tmp_path / "desk", toy_models, figures)
+
+
+def test_each_quantized_build_gets_a_patch_of_its_own(desk, monkeypatch):
+    run_cells_in_this_process(monkeypatch)
+    monkeypatch.setattr(reporting, "write_report", lambda *_, **__: None)
+    planned = run_study(write_study(desk, STUDY), dry_run=True)
+    assert all(cell["seconds"] for cell in planned["cells"] if cell["kind"] == "train")
+    study = run_study(write_study(desk, STUDY))
+    assert study["complete"], statuses(study)
+    patches = {
+        build: [
+            run["patch"]["name"] for run in summary_of(study, f"measure a {build} on cpu, figures")["runs"]
+        ]
+        for build in ("fp32", "int8")
+    }
+    assert patches == {"fp32": ["a-suppress.png"], "int8": ["a-suppress.png", "a-suppress-int8.png"]}
+    paths = {cell["name"]: Path(cell["path"]) for cell in study["cells"]}
+    provenance = load_patch(paths["train a suppress against int8"]).provenance
+    assert provenance.relation_to(read_manifest(paths["export a int8"])) == "build-aware"
+    assert (provenance.recipe["name"], provenance.image_passes) == ("fast", 20)
+
+
+def test_a_models_own_length_replaces_the_studys(desk):
+    text = STUDY.replace('"a.onnx"', '{ model = "a.onnx", training.epochs = 3 }')
+    cells = lay_out(load_study(write_study(desk, text)))
+    assert {cell.budget for cell in cells if cell.kind == "train"} == {Budget("epochs", 3)}
+    with pytest.raises(InputError, match=r"line 6.*not both"):
+        load_study(write_study(desk, STUDY.replace("passes = 20", "passes = 20, epochs = 1")))
+
+
+def test_the_papers_recipe_keeps_the_keys_that_stored_cells_are_hashed_by():
+    assert sorted(make_recipe("decoy").identity()) == [
+        *("batch_size", "learning_rate", "nps_weight", "objective", "patch_size", "resize", "scale", "seed"),
+        *("start_noise", "tv_weight", "unit_gradients"),
+    ]
