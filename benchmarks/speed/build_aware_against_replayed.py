@@ -1,0 +1,71 @@
+"""Held-out cASR on an INT8 build: a patch trained against it, and one trained on its source and replayed.
+
+python benchmarks/speed/build_aware_against_replayed.py --model MODEL --data DATA --work FOLDER
+
+The two patches of a pair share their seed, so also their start, images and placements. The build and finished
+patches in FOLDER are used again.
+"""
+
+import argparse
+import statistics
+from pathlib import Path
+
+from trained_patches import fast_patch
+
+from edge_export import export_build
+from edge_runner.builds import is_build_folder, load_build
+from edge_runner.datasets import load_datasets
+from edge_runner.patches import load_patch
+from edge_runner.runtimes.base import open_runtime
+from edge_runner.statistics import paired_test
+from edge_runner.targets import resolve_target
+from host_trainer.attacked import Attacked
+from host_trainer.frames import FrameBank
+from host_trainer.held_out import HeldOutMonitor
+from host_trainer.recipe import Recipe
+
+
+def compare(options: argparse.Namespace, folder: Path, monitor: HeldOutMonitor, seed: int) -> float:
+    misses = []
+    for name, model in (("aware", str(folder)), ("fast", options.model)):
+        path = fast_patch(
+            options.work,
+            f"{name}-{options.objective}-seed{seed}",
+            options.passes,
+            model,
+            options.data,
+            objective=options.objective,
+            seed=seed,
+        )
+        misses.append(monitor.misses(load_patch(path).pixels))
+    aware, replayed = misses
+    test = paired_test(zip(aware, replayed, strict=True))
+    print(
+        f"seed {seed}: build-aware {sum(aware)}, replayed {sum(replayed)}, of {len(aware)}; only the first "
+        f"breaks {test['only_first']}, only the second {test['only_second']} (p = {test['p_value']:.2g})",
+        flush=True,
+    )
+    return sum(aware) / max(sum(replayed), 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--objective", default="suppress")
+    parser.add_argument("--passes", type=int, default=1020)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    options = parser.parse_args()
+    if not is_build_folder(folder := options.work / "int8"):
+        export_build(options.model, "int8", data=options.data, out=folder)
+    build = load_build(folder)
+    frames = FrameBank(load_datasets(options.data, "val")[0].samples, build.manifest.model.size, "stretch")
+    with open_runtime(build, resolve_target("cpu", 1)) as runtime:
+        monitor = HeldOutMonitor(runtime, Attacked(build), frames, Recipe())
+        ratios = [compare(options, folder, monitor, seed) for seed in options.seeds]
+    print(f"Median ratio of build-aware to replayed cASR: {statistics.median(ratios):.3f}; target 1 or more")
+
+
+if __name__ == "__main__":
+    main()
