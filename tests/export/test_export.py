@@ -50,7 +50,13 @@ def test_all_but_the_last_layer_get_integer_weights(toy, figures, tmp_path):
 
 def test_a_transformer_gets_its_matrix_products_quantized(detector_twins, figures):
     manifest = export_build(detector_twins["owlvit"], "int8", size=96, data=figures)
-    assert manifest["calibration"]["quantized_weight_share"] > 0.9
+    kernels = manifest["calibration"]["kernels"]
+    assert manifest["calibration"]["quantized_weight_share"] > 0.5
+    assert (kernels["integer_layers"], kernels["float_layers"]) == (
+        sum(kernels["integer_operators"].values()),
+        [],
+    )
+    assert "QLinearConv" not in kernels["integer_operators"]
     assert "/site-packages/" not in Path(manifest["folder"], "model.onnx").read_text("latin-1")
 
 
