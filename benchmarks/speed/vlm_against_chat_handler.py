@@ -9,11 +9,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-import llama_cpp
-from llama_cpp.llama_chat_format import MTMDChatHandler
+from stock_handler import image_message, stock_handler
 
 from edge_runner.datasets.photographs import sample_photographs
-from edge_runner.report.gallery import data_url
 from edge_runner.runtimes.llama import LlamaRuntime
 from edge_runner.sources import resolve_source
 from edge_runner.targets import resolve_target
@@ -28,21 +26,12 @@ def main() -> None:
     source = resolve_source(options.build, max_tokens=options.max_tokens)
     model, build, target = source.model, source.as_given, resolve_target("cpu")
     assert build
-    stock = llama_cpp.Llama(
-        str(build.file()),
-        chat_handler=MTMDChatHandler(str(build.file("projector")), verbose=False, use_gpu=False),
-        n_ctx=model.context,
-        n_threads=target.threads,
-        n_threads_batch=target.threads,
-        verbose=False,
-    )
     ratios = []
-    with LlamaRuntime(build, target) as ours:
+    with stock_handler(build, target) as stock, LlamaRuntime(build, target) as ours:
         # The first image warms both up and is not counted.
         for index, sample in enumerate(sample_photographs(options.images + 1).samples):
             frame = sample.frame(model.size, "stretch").pixels
-            image = {"type": "image_url", "image_url": {"url": data_url(frame, "BMP", model.size)}}
-            messages: Any = [{"role": "user", "content": [image, {"type": "text", "text": model.prompt}]}]
+            messages = image_message(frame, str(model.prompt))
 
             start = time.perf_counter()
             reply = ours.predict(frame).reply
@@ -60,7 +49,6 @@ def main() -> None:
                 ratios.append(our_seconds / their_seconds)
                 tokens = theirs["usage"]["completion_tokens"]
                 print(f"ours {our_seconds:.2f} s, {limit} tokens; stock {their_seconds:.2f} s, {tokens}")
-    stock.close()
     print(f"median ratio: {statistics.median(ratios):.3f}")
 
 

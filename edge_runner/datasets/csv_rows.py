@@ -12,6 +12,8 @@ from edge_runner.files import MAX_LABEL_BYTES, read_text
 
 _DELIMITERS = ",;\t|"
 _MAX_ROWS_ABOVE_HEADER = 50
+# A last line of our own, which a cell whose quotes never close swallows along with the rest.
+_END = "\uffff"
 
 Row = tuple[str, dict[str, str]]
 """Where the row stands, and its cells by column name: in lower case, with letters and digits alone."""
@@ -27,9 +29,14 @@ def read_rows(path: Path, required: Sequence[str], aliases: Mapping[str, str] = 
     if found is None:
         raise InputError(f"{path} has no header row with the columns {', '.join(required)}. Add one.")
     delimiter, header_index, columns = found
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in islice(reader, header_index + 1, None):
+            if row == [_END]:
+                return
+            if row and row[-1].endswith(_END):
+                start = " ".join(row[-1].split())[:30]
+                raise InputError(f"{path}: the quotes that open before '{start}' never close. Close them.")
             cells = [cell.strip() for cell in row]
             if not any(cells) or _column_names(cells, aliases) == columns:
                 continue

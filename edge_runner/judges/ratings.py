@@ -64,7 +64,7 @@ def read_ratings(answer: Answer, lowest: int, highest: int, count: int = 1) -> l
     values = stated if isinstance(stated, list) else [stated]
     if len(values) != count or not all(map(_is_number, values)):
         raise UnreadableError("no rating")
-    if not all(lowest <= float(value) <= highest for value in values):
+    if not all(lowest <= (float(v) if isinstance(v, str) else v) <= highest for v in values):
         raise UnreadableError("out of range")
     return [float(value) for value in values]
 

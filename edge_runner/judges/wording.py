@@ -120,7 +120,7 @@ def _policy(given: PathLike) -> Policy:
 
 def _names_a_file(given: str, path: Path) -> bool:
     try:
-        return path.exists() or re.search(r"\.(toml|txt|md)$", given, re.IGNORECASE) is not None
+        return path.exists() or re.search(r"^[.~]*[/\\]|\.(toml|txt|md)$", given, re.IGNORECASE) is not None
     except OSError:
         return False
 

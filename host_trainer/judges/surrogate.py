@@ -70,6 +70,7 @@ def chain_of_attack(
         if step and step % _STEPS_BETWEEN_CAPTIONS == 0:
             text = surrogate.of_text(caption(to_pixels(image[0])))
         here = fused(surrogate.of_image(image), text)
-        return {"total": -functional.relu(here @ goal - _CLEAN_WEIGHT * here @ origin + _MARGIN)}
+        # Without the published max(0, ...), under which an image that starts far from its goal never moves.
+        return {"total": -(here @ goal - _CLEAN_WEIGHT * here @ origin + _MARGIN)}
 
     return objective

@@ -10,6 +10,7 @@ SHARED = CHECKOUT.parent / "shared"
 COCO = SHARED / "data/coco"
 VOC = SHARED / "data/VOCdevkit"
 THYS_PATCH = SHARED / "data/patches/thys-object-score.png"
+JUDGE_QUESTIONS = SHARED / "data/judge-questions"
 JETSON_CAPTURES = SHARED / "data/jetson-captures.txt"
 YOLOV5N = SHARED / "models/yolov5n-320.onnx"
 
