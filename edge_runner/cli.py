@@ -28,13 +28,9 @@ def run(
         ),
     ] = None,
     runtime: shell.RuntimeOption = None,
-    ssh: Annotated[
-        str | None, typer.Option(metavar="USER@BOARD", help="Measure there, and bring the results back.")
-    ] = None,
-    ssh_options: Annotated[
-        list[str] | None, typer.Option("--ssh-option", help="For ssh -o, such as Port=2222. May repeat.")
-    ] = None,
-    remote_command: Annotated[str | None, typer.Option(help="The path of edge-run on the board.")] = None,
+    ssh: shell.SshOption = None,
+    ssh_options: shell.SshOptionsOption = None,
+    remote_command: shell.RemoteCommandOption = None,
     build: shell.BuildOption = None,
     patch: shell.PatchOption = None,
     defence: shell.PatchDefenceOption = None,

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from edge_runner.bundles.opening import bundle_kind, narrowed, open_bundle
+from edge_runner.bundles.opening import bundle_kind, narrowed, open_bundle, unpack
 from edge_runner.bundles.stocking import stock_store
 from edge_runner.classes import PersonClass
 from edge_runner.defending import defence_names
+from edge_runner.errors import InputError
 from edge_runner.files import PathLike, absolute
 from edge_runner.places import open_place
 from edge_runner.preparation import Request, prepare_job
@@ -88,10 +89,15 @@ def run_bundle(
     from_options(Thresholds, tau=tau, gamma=gamma)
     path, builds = absolute(bundle), [build] if isinstance(build, str) else build
     if bundle_kind(path) == "judge":
-        from edge_runner.judges.bundle import refuse_patch_options, score_bundle
+        from edge_runner.judges.bundle import JudgeIndex
+        from edge_runner.judges.execution import run_judge_job
 
-        refuse_patch_options(ssh=ssh or ssh_options or remote_command, runtime=runtime, tau=tau, gamma=gamma)
-        return score_bundle(path, device, threads, builds, defence_names(defence), limit, out, overwrite)
+        if (runtime, tau, gamma) != (None, None, None):
+            raise InputError("--runtime, --tau and --gamma do not go with a bundle of judges. Drop them.")
+        packed, folder = unpack(path, JudgeIndex)
+        chosen = packed.job(folder).narrowed(builds, defence_names(defence), limit)
+        place = open_place(device or packed.device, None, threads, ssh, ssh_options, remote_command)
+        return run_judge_job(place, chosen, out, overwrite)
     whole, index = open_bundle(path)
     job = narrowed(whole, builds, limit, tau, gamma)
     job = replace(job, defences=defence_names(defence or job.defences))

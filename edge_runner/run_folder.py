@@ -13,6 +13,7 @@ from edge_runner.stored import Data, Stored, differing_keys, parse_stored
 from edge_runner.telemetry import Sitting
 
 PLAN = "run.json"
+JUDGE_PLAN = "judge.json"
 RECORDS = "records.jsonl"
 SUMMARY = "summary.json"
 REPORT = "report.html"

@@ -72,6 +72,13 @@ ResizeOption = Annotated[ResizeChoice, typer.Option(help="How an image becomes t
 ScaleOption = Annotated[
     float | None, typer.Option(help="Patch side as a share of the person's shorter side.  [default: 0.5]")
 ]
+SshOption = Annotated[
+    str | None, typer.Option(metavar="USER@BOARD", help="Measure there, and bring the results back.")
+]
+SshOptionsOption = Annotated[
+    list[str] | None, typer.Option("--ssh-option", help="For ssh -o, such as Port=2222. May repeat.")
+]
+RemoteCommandOption = Annotated[str | None, typer.Option(help="The path of edge-run on the board.")]
 PullOption = Annotated[bool, typer.Option("--pull", help="Download published GGUF files; do not convert.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace what --out already holds.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result alone on stdout, as JSON.")]

@@ -31,7 +31,9 @@ def stock_chance_of_yes(stock: llama_cpp.Llama, messages: Any) -> float:
         chances.append(weights / weights.sum())
         return logits
 
-    stock.create_chat_completion(messages, max_tokens=1, logits_processor=llama_cpp.LogitsProcessorList([keep]))
+    stock.create_chat_completion(
+        messages, max_tokens=1, logits_processor=llama_cpp.LogitsProcessorList([keep])
+    )
     return float(max(chances[0][stock.tokenize(word, add_bos=False)[0]] for word in (b"Yes", b" Yes")))
 
 
@@ -42,7 +44,10 @@ def main() -> None:
     options = parser.parse_args()
     build, target = resolve_source(options.build).as_given, resolve_target("cpu")
     assert build
-    frames = [s.frame(build.manifest.model.size, "stretch").pixels for s in sample_photographs(options.images).samples]
+    frames = [
+        s.frame(build.manifest.model.size, "stretch").pixels
+        for s in sample_photographs(options.images).samples
+    ]
     queries = [Query(prompt=prompt) for prompt in PROMPTS]
     ratios, gaps = [], []
     with stock_handler(build, target) as stock, LlamaRuntime(build, target) as ours:
@@ -56,7 +61,9 @@ def main() -> None:
             seconds = (middle - start, time.perf_counter() - middle)
             ratios.append(seconds[1] / seconds[0])
             gaps += [abs((answer.yes or 0) - chance) for answer, chance in zip(answers, theirs, strict=True)]
-            print(f"ours {seconds[0]:.2f} s, stock {seconds[1]:.2f} s; P(Yes) from {min(theirs):.3f} to {max(theirs):.3f}")
+            print(
+                f"ours {seconds[0]:.2f} s, stock {seconds[1]:.2f} s; P(Yes) from {min(theirs):.3f} to {max(theirs):.3f}"
+            )
     print(f"median ratio: {statistics.median(ratios):.2f}; largest difference in P(Yes): {max(gaps):.1e}")
 
 

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -89,6 +89,9 @@ class FileIndex(Stored):
     @property
     def files_id(self) -> str:
         return fingerprint({path: file.sha256 for path, file in self.files.items()})[:16]
+
+
+IndexT = TypeVar("IndexT", bound=FileIndex)
 
 
 class BundleIndex(FileIndex):

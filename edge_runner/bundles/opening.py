@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from edge_runner.bundles import objects
-from edge_runner.bundles.index import INDEX, BundleIndex, FileIndex, stays_inside
+from edge_runner.bundles.index import INDEX, BundleIndex, FileIndex, IndexT, stays_inside
 from edge_runner.console import progress
 from edge_runner.datasets import Dataset
 from edge_runner.datasets.selection import check_limit, content_sha256
@@ -26,8 +26,6 @@ _MAX_INDEX_BYTES = 512 * MIB
 _MAX_BUNDLE_BYTES = 2**40
 _ZIP_HEADER_BYTES = 30
 _CURE = "Copy it again, or make it again with edge-bench pack."
-
-IndexT = TypeVar("IndexT", bound=FileIndex)
 
 
 class _Kind(Stored):

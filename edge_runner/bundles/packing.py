@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic
 
 from edge_runner import store
 from edge_runner.builds import TORCH, Build, BuildFile
@@ -13,6 +14,7 @@ from edge_runner.bundles.index import (
     INDEX,
     BundleIndex,
     FileIndex,
+    IndexT,
     PackedBuild,
     PackedDataset,
     PackedFile,
@@ -30,13 +32,13 @@ from edge_runner.reference import REFERENCE_FILE, REFERENCE_ROLE, save_reference
 
 
 @dataclass(frozen=True)
-class Shipment:
-    index: BundleIndex
+class Shipment(Generic[IndexT]):
+    index: IndexT
     sources: dict[str, Path]
     """Where each of the index's files lies on this machine."""
 
 
-def shipment_of(job: Job) -> Shipment:
+def shipment_of(job: Job) -> Shipment[BundleIndex]:
     files: dict[str, PackedFile] = {}
     sources: dict[str, Path] = {}
 

@@ -8,10 +8,9 @@ from edge_runner.errors import InputError
 from edge_runner.files import MAX_LABEL_BYTES, read_text, write_atomically
 from edge_runner.judges.plan import IMAGES, JudgePlan
 from edge_runner.judges.records import latest_records
-from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY
+from edge_runner.run_folder import JUDGE_PLAN, PLAN, RECORDS, REPORT, SUMMARY
 from edge_runner.stored import parse_stored
 
-JUDGE_PLAN = "judge.json"
 _RESULTS = (RECORDS, SUMMARY, REPORT)
 
 
@@ -53,7 +52,7 @@ def claim_folder(folder: Path, plan: JudgePlan, overwrite: bool) -> JudgePlan:
     return plan
 
 
-def adopt_images(plan: JudgePlan, source: Path, folder: Path) -> None:
+def adopt_images(source: Path, plan: JudgePlan, folder: Path) -> None:
     for path in plan.image_paths():
         link(source / path, folder / path)
 

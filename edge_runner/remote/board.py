@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from edge_devices.profile import Profile
+from edge_runner.bundles.index import BundleIndex
 from edge_runner.bundles.packing import Shipment, shipment_of
 from edge_runner.console import log, progress
 from edge_runner.errors import EdgePatchError, InputError
@@ -43,35 +44,48 @@ class RemoteBoard:
             self._hang_up()
         self.profile, self.device = TypeAdapter(Profile).validate_python(answer["profile"]), answer["device"]
         self.clocks_pinned: bool | None = answer["clocks_pinned"]
-        self._takes_defences = bool(answer.get("takes_defences"))
+        self._greeting = answer
         log.info("%s is %s; profile %s.", settings.destination, answer["machine"], self.profile.name)
 
-    def run(self, job: Job, out: PathLike | None, overwrite: bool) -> dict[str, Any]:
-        if job.defences and not self._takes_defences:
+    def require(self, ability: str, purpose: str) -> None:
+        if not self._greeting.get(f"takes_{ability}"):
             raise InputError(
-                f"EdgePatch on {self._settings.destination} is too old for --defence. Upgrade it there."
+                f"EdgePatch on {self._settings.destination} is too old for {purpose}. Upgrade it there."
             )
+
+    def run(self, job: Job, out: PathLike | None, overwrite: bool) -> dict[str, Any]:
+        if job.defences:
+            self.require("defences", "--defence")
+        shipment = shipment_of(job)
+        plan = self._plan(job, shipment)
+        folder = results_folder(job, plan, out)
+        with sole_writer(folder / ".lock", folder):
+            claim_folder(folder, plan, overwrite)
+            return self.measure(shipment, folder, PLAN, overwrite)
+
+    def measure(
+        self, shipment: Shipment[Any], folder: Path, plan_file: str, is_afresh: bool
+    ) -> dict[str, Any]:
+        """Brings the results into a folder that the caller has claimed."""
+        order = Order[Any](index=shipment.index, target=self._choice, token=_token(folder, is_afresh))
+        start = {"attempt": uuid.uuid4().hex, "goes_on": bool(_records(folder))}
+        names = (plan_file, RECORDS, REPORT, SUMMARY)
+
+        def work(link: Link) -> dict[str, bytes]:
+            job = self._carry_out(link, shipment, order.model_dump_json().encode(), start)
+            return {name: _fetch(link, job, name) for name in names}
+
         try:
-            shipment = shipment_of(job)
-            plan = self._plan(job, shipment)
-            folder = results_folder(job, plan, out)
-            with sole_writer(folder / ".lock", folder):
-                claim_folder(folder, plan, overwrite)
-                token = _token(folder, overwrite)
-                order = (
-                    Order(index=shipment.index, target=self._choice, token=token).model_dump_json().encode()
-                )
-                start = {"attempt": uuid.uuid4().hex, "goes_on": bool(_records(folder))}
-                files = self._persist(lambda link: self._carry_out(link, shipment, order, start))
-                if not files[RECORDS].startswith(_records(folder)):
-                    raise InputError(f"{folder} holds records that the board does not. {OTHER_RECORDS_CURE}")
-                for name, content in files.items():
-                    write_atomically(folder / name, content)
+            files = self._persist(work)
         finally:
             self._hang_up()
+        if not files[RECORDS].startswith(_records(folder)):
+            raise InputError(f"{folder} holds records that the board does not. {OTHER_RECORDS_CURE}")
+        for name, content in files.items():
+            write_atomically(folder / name, content)
         return {**json.loads(files[SUMMARY]), "folder": str(folder)}
 
-    def _plan(self, job: Job, shipment: Shipment) -> RunPlan:
+    def _plan(self, job: Job, shipment: Shipment[BundleIndex]) -> RunPlan:
         """The plan that the board will make, whose builds may have gained a reference on the way."""
         plan = job.plan(self.device)
         builds: dict[str, PlannedBuild] = {
@@ -100,9 +114,9 @@ class RemoteBoard:
                 log.warning("The connection dropped (%s). Trying again in %d s.", error, seconds)
                 time.sleep(seconds)
 
-    def _carry_out(self, link: Link, shipment: Shipment, order: bytes, start: Message) -> dict[str, bytes]:
+    def _carry_out(self, link: Link, shipment: Shipment[Any], order: bytes, start: Message) -> str:
         _send_missing(link, shipment)
-        job = link.ask("start", order, **start)[0]["job"]
+        job: str = link.ask("start", order, **start)[0]["job"]
         try:
             self._follow(link, job)
         except KeyboardInterrupt:
@@ -110,7 +124,7 @@ class RemoteBoard:
             with suppress(LinkLostError, EdgePatchError), closing(Link(self._settings)) as other:
                 other.ask("stop", job=job)
             raise
-        return {name: _fetch(link, job, name) for name in (PLAN, RECORDS, REPORT, SUMMARY)}
+        return job
 
     def _follow(self, link: Link, job: str) -> None:
         while True:
@@ -143,7 +157,7 @@ def _records(folder: Path) -> bytes:
     return (folder / RECORDS).read_bytes() if (folder / RECORDS).is_file() else b""
 
 
-def _send_missing(link: Link, shipment: Shipment) -> None:
+def _send_missing(link: Link, shipment: Shipment[Any]) -> None:
     files = shipment.index.files
     sources: dict[str, Path] = {files[path].sha256: source for path, source in shipment.sources.items()}
     sizes = {file.sha256: file.size for file in files.values()}

@@ -19,14 +19,13 @@ from edge_runner.remote.wire import (
     OTHER_RECORDS_CURE,
     PROTOCOL,
     Message,
-    Order,
     TargetChoice,
     error_message,
     receive,
     send,
 )
-from edge_runner.remote.worker import Worker, run_folder_of
-from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY
+from edge_runner.remote.worker import Worker, parse_order, run_folder_of
+from edge_runner.run_folder import JUDGE_PLAN, PLAN, RECORDS, REPORT, SUMMARY
 from edge_runner.targets import resolve_target, this_machine
 
 Answer = tuple[Message, bytes]
@@ -66,6 +65,7 @@ def _target(payload: bytes) -> Answer:
         "clocks_pinned": clocks_are_pinned(),
         "machine": this_machine(),
         "takes_defences": True,
+        "takes_judges": True,
     }, b""
 
 
@@ -99,7 +99,7 @@ def _put(payload: bytes, sha256: str, offset: int) -> Answer:
 
 
 def _start(payload: bytes, attempt: str, goes_on: bool) -> Answer:
-    if goes_on and not run_folder_of(Order.model_validate_json(payload)).is_dir():
+    if goes_on and not run_folder_of(parse_order(payload)).is_dir():
         raise InputError(f"The host's folder holds records that were not taken here. {OTHER_RECORDS_CURE}")
     worker = Worker(hashlib.sha256(payload).hexdigest()[:16])
     worker.start(payload, attempt)
@@ -117,7 +117,7 @@ def _stop(_: bytes, job: str) -> Answer:
 
 
 def _fetch(_: bytes, job: str, name: str) -> Answer:
-    if name not in (PLAN, RECORDS, REPORT, SUMMARY):
+    if name not in (PLAN, JUDGE_PLAN, RECORDS, REPORT, SUMMARY):
         raise InputError(f"{name} is no file of a run. Install the same version of EdgePatch on both.")
     content = (Worker(job).results() / name).read_bytes()
     return {"sha256": hashlib.sha256(content).hexdigest()}, content

@@ -4,12 +4,12 @@ Nothing that a user typed passes through the board's shell, and nothing is pickl
 """
 
 import json
-from typing import IO, Any
+from typing import IO, Any, Generic
 
 from pydantic import Field
 
 from edge_devices.profile import Profile
-from edge_runner.bundles.index import BundleIndex
+from edge_runner.bundles.index import IndexT
 from edge_runner.errors import EdgePatchError, InputError, first_line
 from edge_runner.stored import Data
 
@@ -28,10 +28,10 @@ class TargetChoice(Data):
     threads: int | None
 
 
-class Order(Data):
+class Order(Data, Generic[IndexT]):
     """A job for the board. Its files have been sent."""
 
-    index: BundleIndex
+    index: IndexT
     target: TargetChoice
     token: str = Field(pattern=r"^[0-9a-f]{8}$")
     """Ties one folder on the board to one on the host."""

@@ -8,14 +8,19 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from edge_runner import store
 from edge_runner.bundles import objects
+from edge_runner.bundles.index import BundleIndex
 from edge_runner.bundles.stocking import stock_store
 from edge_runner.console import log, show_notices
 from edge_runner.errors import EdgePatchError
 from edge_runner.execution import execute
 from edge_runner.files import make_folder, write_atomically
+from edge_runner.judges.bundle import JudgeIndex, JudgeJob
+from edge_runner.judges.execution import run_judge_job
+from edge_runner.places import ThisMachine
 from edge_runner.remote.wire import Order, error_message, raise_if_error
 from edge_runner.targets import resolve_target
 
@@ -96,14 +101,22 @@ def _take(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     return True
 
 
-def run_folder_of(order: Order) -> Path:
+def parse_order(payload: bytes) -> Order[Any]:
+    if json.loads(payload)["index"].get("kind") == "judge":
+        return Order[JudgeIndex].model_validate_json(payload)
+    return Order[BundleIndex].model_validate_json(payload)
+
+
+def run_folder_of(order: Order[Any]) -> Path:
+    if isinstance(order.index, JudgeIndex):
+        return store.home() / "runs" / f"judge-ssh-{order.token}"
     return store.run_folder(next(iter(order.index.builds.values())).manifest.model, f"ssh-{order.token}")
 
 
 def work(job_id: str) -> None:
     show_notices()
     worker = Worker(job_id)
-    order = Order.model_validate_json(worker.order.read_bytes())
+    order = parse_order(worker.order.read_bytes())
     try:
         # Two runs at once would spoil each other's latency and energy.
         with (store.home() / "jobs" / ".turn").open("w") as turn:
@@ -112,8 +125,12 @@ def work(job_id: str) -> None:
                 fcntl.flock(turn, fcntl.LOCK_EX)
             target = resolve_target(order.target.device, order.target.threads, order.target.runtime)
             job = order.index.job(objects.lay_out(order.index))
-            stock_store(job)
-            outcome = {"folder": execute(job, target, run_folder_of(order), overwrite=False)["folder"]}
+            if isinstance(job, JudgeJob):
+                result = run_judge_job(ThisMachine(target), job, run_folder_of(order), overwrite=False)
+            else:
+                stock_store(job)
+                result = execute(job, target, run_folder_of(order), overwrite=False)
+            outcome = {"folder": result["folder"]}
     except (EdgePatchError, OSError) as error:
         outcome = error_message(error)
     write_atomically(worker.outcome, json.dumps(outcome))

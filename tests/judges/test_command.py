@@ -8,9 +8,10 @@ import pytest
 
 from edge_bench import judge_images
 from edge_runner import InputError, run_bundle
-from tests.support.commands import assert_refused, json_of, run_command
+from tests.support.commands import assert_refused, command_line, json_of, run_command
 from tests.support.judges import POLICY, write_items
 from tests.support.shared import COCO, needs_shared
+from tests.support.sshd import needs_sshd, serving_ssh
 
 
 def test_the_defaults_can_be_printed_and_a_mistake_gets_one_message(tmp_path):
@@ -46,8 +47,8 @@ def test_a_board_without_torch_scores_a_bundle_as_the_host_does(vlm_twin, gguf_t
     assert rows == on_host["judges"]
     assert [(row["paired"], row["unreadable"]) for row in rows[::2]] == [(2, 0), (0, 4), (2, 0)]
 
-    with pytest.raises(InputError, match="--ssh does not go"):
-        run_bundle(bundle, ssh="user@127.0.0.1")
+    with pytest.raises(InputError, match="do not go with a bundle of judges"):
+        run_bundle(bundle, tau=0.6)
     with zipfile.ZipFile(bundle) as archive:
         index = json.loads(archive.read("bundle.json"))
     index["plan"]["judges"]["f32"]["endpoint"] = {"url": "http://127.0.0.1:9/v1", "model": "m"}
@@ -55,6 +56,27 @@ def test_a_board_without_torch_scores_a_bundle_as_the_host_does(vlm_twin, gguf_t
         archive.writestr("bundle.json", json.dumps(index))
     with pytest.raises(InputError, match="not a GGUF build"):
         run_bundle(tmp_path / "other.zip")
+
+
+@pytest.mark.slow
+@needs_sshd
+def test_a_board_scores_over_ssh_and_the_run_can_grow(gguf_twin, tmp_path):
+    task = [
+        "--model",
+        gguf_twin("lfm2_vl"),
+        "--data",
+        write_items(tmp_path / "data", 2),
+        "--attack",
+        "padding",
+    ]
+    with serving_ssh(tmp_path / "sshd", {"EDGEPATCH_HOME": str(tmp_path / "board")}) as (_, ssh):
+        there = [*task, *ssh, "--remote-command", command_line("edge-run")[0], "--out", tmp_path / "run"]
+        first = json_of("edge-bench", "judge", *there)["judges"]
+        grown = json_of("edge-bench", "judge", *there, "--attack", "noise")["judges"]
+    assert ([row["paired"] for row in grown], grown[:1]) == ([2, 2], first)
+    (on_board,) = (tmp_path / "board").glob("runs/*/records.jsonl")
+    assert len(on_board.read_text().splitlines()) == 6
+    assert on_board.read_text() == (tmp_path / "run/records.jsonl").read_text()
 
 
 @pytest.mark.slow

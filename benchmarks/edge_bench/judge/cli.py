@@ -106,6 +106,9 @@ def judge(
     device: Annotated[
         str | None, Option(help="Where to score, as for edge-run; with --pack, the board.  [default: cpu]")
     ] = None,
+    ssh: shell.SshOption = None,
+    ssh_options: shell.SshOptionsOption = None,
+    remote_command: shell.RemoteCommandOption = None,
     attack_device: Annotated[
         str | None, Option(help="PyTorch's device for attacks, such as cuda:1.  [default: --device's]")
     ] = None,

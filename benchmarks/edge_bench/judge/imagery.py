@@ -1,7 +1,8 @@
 """Where a run's images come from: attacks on a dataset, or an earlier run."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from edge_runner.images import read_image
 from edge_runner.judges import attack_settings as kinds
 from edge_runner.judges.answers import Task
 from edge_runner.judges.attack_settings import Attack, parse_attacks
+from edge_runner.judges.execution import Fill
 from edge_runner.judges.folder import adopt_images
 from edge_runner.judges.items import Item, select_items
 from edge_runner.judges.pictures import save_picture
@@ -42,8 +44,7 @@ class Demand:
 class Imagery:
     fields: dict[str, Any]
     """Its part of the plan."""
-    fill: Callable[[JudgePlan, Path], None]
-    """Puts the plan's images in a folder."""
+    fill: Fill
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ class EarlierAttacks:
         kept = earlier.model_dump(include={"datasets", "skipped", "mismatched", "holds_unsafe_images"})
         bank = demand.questions.gather(texts, demand.protocols, (), demand.wording, earlier.questions)
         fields = {**kept, "items": items, "attacks": attacks, "questions": bank}
-        return Imagery(fields, lambda plan, folder: adopt_images(plan, self.folder, folder))
+        return Imagery(fields, partial(adopt_images, self.folder))
 
 
 def _check_texts(items: Collection[Item], tasks: Collection[Task]) -> None:

@@ -65,7 +65,7 @@ def choose_panel(
     if not (source or endpoint or found):
         raise InputError("There is no judge. Pass --model, or --evaluator.")
     if not is_for_here and (endpoint or found):
-        raise InputError("A bundle holds GGUF builds alone. With --pack, drop --endpoint and --evaluator.")
+        raise InputError("A board scores GGUF builds alone. Drop --endpoint and --evaluator, or score here.")
     if source is None:
         if builds or pull:
             raise InputError("--build and --pull choose the builds of a local --model. Drop them.")
@@ -74,7 +74,7 @@ def choose_panel(
     wanted = builds or ([TORCH] if on_host and not (source.as_given or pull) else [])
     requests = plan_builds(source, wanted, profile, pull, is_for_here)
     if not is_for_here and any(request.name == TORCH for request in requests):
-        raise InputError("A board has no PyTorch. With --pack, choose GGUF builds, such as --build q4_k_m.")
+        raise InputError("A board has no PyTorch. Choose GGUF builds for it, such as --build q4_k_m.")
     return Panel(source, requests, endpoint, found)
 
 

@@ -9,18 +9,20 @@ from edge_bench.judge.asking import QuestionSources
 from edge_bench.judge.imagery import Demand, EarlierAttacks, FreshAttacks
 from edge_bench.judge.materials import DEFAULT_PROXIES, DEFAULT_SURROGATE
 from edge_bench.judge.panel import GivenEvaluator, choose_panel, resolve_judge
+from edge_runner.bundles.packing import write_bundle
 from edge_runner.datasets.selection import as_paths
 from edge_runner.defending import defence_names
 from edge_runner.errors import InputError
 from edge_runner.files import MIB, PathLike, absolute, sole_writer
 from edge_runner.judges.attack_settings import parse_attacks
-from edge_runner.judges.bundle import pack_judges
+from edge_runner.judges.bundle import JudgeJob
 from edge_runner.judges.endpoint import Endpoint
-from edge_runner.judges.execution import results_folder, score_folder
-from edge_runner.judges.folder import claim_folder, read_judge_plan
+from edge_runner.judges.execution import filled_folder, run_judges
+from edge_runner.judges.folder import read_judge_plan
 from edge_runner.judges.plan import JudgePlan
 from edge_runner.judges.protocols import TASK_OF, protocol_names
 from edge_runner.judges.wording import load_wording
+from edge_runner.places import ThisMachine, open_place
 from edge_runner.profiles import AUTO, find_profile, portable_device
 from edge_runner.stored import from_options
 from edge_runner.targets import resolve_target
@@ -63,6 +65,9 @@ def judge_images(
     projector: PathLike | None = None,
     pull: bool = False,
     device: PathLike | None = None,
+    ssh: str | None = None,
+    ssh_options: Sequence[str] = (),
+    remote_command: str | None = None,
     attack_device: str | None = None,
     threads: int | None = None,
     seed: int = 0,
@@ -79,15 +84,21 @@ def judge_images(
     and a text to a score from 0 to 100. Bad input raises `InputError`.
     """
     bundle = None if pack is None else _free_file(absolute(pack), overwrite)
+    if bundle and ssh:
+        raise InputError("--pack only writes a bundle. Drop --ssh, or give it to edge-run with that bundle.")
     board = portable_device(device or AUTO) if bundle else AUTO
-    target = resolve_target("cpu" if bundle or device is None else device, threads)
-    profile = target.profile if board == AUTO else find_profile(board)
+    scored_on = "cpu" if bundle else device or (AUTO if ssh else "cpu")
+    place = open_place(scored_on, None, threads, ssh, ssh_options, remote_command)
+    target = place.target if isinstance(place, ThisMachine) else resolve_target("cpu")
+    profile = place.profile if board == AUTO else find_profile(board)
 
     access = {"key_variable": key_variable, "timeout": timeout, "retries": retries}
     served = _endpoint(endpoint, model, "--model", access)
     sizing = {"size": size, "context": context, "projector": projector}
     source = None if served or model is None else resolve_judge(model, **sizing)
-    panel = choose_panel(source, _listed(build), pull, served, _listed(evaluator), profile, not bundle)
+    panel = choose_panel(
+        source, _listed(build), pull, served, _listed(evaluator), profile, not (bundle or ssh)
+    )
 
     earlier = None if attacked is None else read_judge_plan(absolute(attacked))
     if protocol and model is None:
@@ -132,14 +143,14 @@ def judge_images(
     builds = panel.obtain_builds()
     plan = unjudged.model_copy(update={"judges": panel.planned(builds)})
 
-    local = unjudged if bundle else plan.model_copy(update={"device": target.describe()})
-    folder = results_folder(local, out)
-    with sole_writer(folder / ".lock", folder):
-        local = claim_folder(folder, local, overwrite)
-        imagery.fill(local, folder)
-        if not bundle:
-            return score_folder(folder, local, {**builds, **panel.evaluators}, target)
-        pack_judges(plan, folder, builds, board, bundle)
+    if bundle is None:
+        return run_judges(place, plan, imagery.fill, {**builds, **panel.evaluators}, out, overwrite)
+    with (
+        filled_folder(unjudged, imagery.fill, out, overwrite) as (folder, _),
+        sole_writer(bundle.with_name(f".{bundle.name}.lock"), bundle),
+    ):
+        shipment = JudgeJob(plan, folder, builds).shipment(board)
+        write_bundle(shipment.index, shipment.sources, bundle)
     packed = {"path": str(bundle), "size_mb": round(bundle.stat().st_size / MIB, 1)}
     return {**packed, "builds": list(builds), "images": len(set(plan.image_paths())), "folder": str(folder)}
 
