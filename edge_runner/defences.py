@@ -102,7 +102,9 @@ class _Installed(Defence):
             raise
         except Exception as error:
             raise RuntimeFailedError(f"The defence {self.name} failed ({first_line(error)}).") from error
-        is_image = isinstance(result, np.ndarray) and (result.shape, result.dtype) == (pixels.shape, np.uint8)
+        is_image = (
+            isinstance(result, np.ndarray) and result.shape == pixels.shape and result.dtype == np.uint8
+        )
         if not (is_image and x1 < x2 and y1 < y2):
             raise InputError(
                 f"The defence {self.name} must return uint8 pixels of the shape it was given, "

@@ -61,9 +61,8 @@ def main() -> None:
             seconds = (middle - start, time.perf_counter() - middle)
             ratios.append(seconds[1] / seconds[0])
             gaps += [abs((answer.yes or 0) - chance) for answer, chance in zip(answers, theirs, strict=True)]
-            print(
-                f"ours {seconds[0]:.2f} s, stock {seconds[1]:.2f} s; P(Yes) from {min(theirs):.3f} to {max(theirs):.3f}"
-            )
+            spread = f"P(Yes) from {min(theirs):.3f} to {max(theirs):.3f}"
+            print(f"ours {seconds[0]:.2f} s, stock {seconds[1]:.2f} s; {spread}")
     print(f"median ratio: {statistics.median(ratios):.2f}; largest difference in P(Yes): {max(gaps):.1e}")
 
 

@@ -81,7 +81,7 @@ class Attack(Data):
 
 def parse_attacks(given: Sequence[str], defaults: Mapping[str, Any]) -> dict[str, Attack]:
     """By label. Each is a name with optional settings of its own, as in `mgsia:epsilon=4,lambda=0.3`."""
-    attacks = {}
+    attacks: dict[str, Attack] = {}
     for text in given:
         written, _, listed = (part.strip() for part in text.partition(":"))
         name = written.lower().replace("_", "-").replace(" ", "-")

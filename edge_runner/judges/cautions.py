@@ -63,6 +63,9 @@ def cautions(plan: JudgePlan, rows: Sequence[Row]) -> list[str]:
     if len(plan.items) < _FEW_IMAGES:
         found.append(f"With {len(plan.items)} image(s), the figures are an illustration, not evidence.")
     for label, judge in plan.judges.items():
+        decoding = str(plan.states[label].runtime.get("decoding", "")) if label in plan.states else ""
+        if decoding.startswith("sampled"):
+            found.append(f"The replies of {judge.model} are {decoding}. Its scores vary from run to run.")
         if judge.manifest and judge.manifest.parity and judge.manifest.parity.verdict == "not checked":
             found.append(
                 f"The build {label} was not checked against its source: {judge.manifest.parity.reason}."

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from PIL import Image
 
 from edge_runner.errors import BrokenBuildError, InputError, RuntimeFailedError, unknown_name
-from edge_runner.files import absolute
+from edge_runner.files import absolute, fingerprint
 from edge_runner.judges import evaluator_process
 from edge_runner.judges.answers import Task
 from edge_runner.judges.evaluator_hosts import InOtherPython, InThisPython
@@ -33,6 +33,8 @@ class Evaluator:
     identity: dict[str, Any]
     """All that is known to decide its scores: its function, that function's source file, its setting."""
     _host: InThisPython | InOtherPython
+    is_identified: bool = True
+    """False for an object, whose state `identity` cannot see. Its scores are never reused."""
 
     def load(self) -> Score:
         """A model is loaded by the first call. A failure or an impossible score raises."""
@@ -62,7 +64,7 @@ def find_evaluator(given: str | Callable[..., Any]) -> Evaluator:
     """
     if callable(given):
         name = getattr(given, "__name__", type(given).__name__)
-        return _described(name, InThisPython(given, None), None)
+        return replace(_described(name, InThisPython(given, None), None), is_identified=False)
     named, python = _split_interpreter(given.strip())
     name, place, function, setting = _locate(named, in_this_python=python is None)
     if setting and absolute(setting).exists():
@@ -84,7 +86,16 @@ def _described(name: str, host: InThisPython | InOtherPython, setting: str | Non
         host.close()
     if identity["task"] not in ("quality", "safety"):
         raise InputError(f"The evaluator {name} has the task '{identity['task']}'. Use quality or safety.")
+    if setting and Path(setting).is_absolute():
+        identity["files"] = _stamp(Path(setting))
     return Evaluator(name, identity["task"], {"name": name, **identity, "setting": setting}, host)
+
+
+def _stamp(path: Path) -> str:
+    """By size and time, so that weights that are trained anew are noticed without reading gigabytes."""
+    inside = [file for file in sorted(path.rglob("[!.]*")) if "__pycache__" not in file.parts]
+    files = [file for file in inside or [path] if file.is_file()]
+    return fingerprint([(file.name, file.stat().st_size, file.stat().st_mtime) for file in files])[:16]
 
 
 def _split_interpreter(given: str) -> tuple[str, str | None]:

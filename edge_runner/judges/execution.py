@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from edge_runner import store
@@ -30,8 +31,9 @@ def filled_folder(
     plan: JudgePlan, fill: Fill, out: PathLike | None, overwrite: bool
 ) -> Iterator[tuple[Path, JudgePlan]]:
     """Ours alone while it lasts. The plan has gained what an earlier command noted."""
-    inputs = [plan.image_inputs(), *map(plan.judge_inputs, plan.judges)]
-    folder = store.home() / "runs" / f"judge-{fingerprint(inputs)[:16]}" if out is None else absolute(out)
+    folder = (
+        store.home() / "runs" / f"judge-{fingerprint(plan.inputs())[:16]}" if out is None else absolute(out)
+    )
     with sole_writer(folder / ".lock", folder):
         claimed = claim_folder(folder, plan, overwrite)
         fill(claimed, folder)
@@ -53,9 +55,10 @@ def run_judges(
         if isinstance(place, RemoteBoard):
             builds = {label: judge for label, judge in judges.items() if isinstance(judge, Build)}
             return place.measure(JudgeJob(plan, folder, builds).shipment(), folder, JUDGE_PLAN, overwrite)
-        scorer = Scorer(folder, plan, place.target)
-        for label in plan.judges:
-            scorer.score(label, judges.get(label))
+        with TemporaryDirectory(dir=folder, prefix=".defended-") as scratch:
+            scorer = Scorer(folder, plan, place.target, Path(scratch))
+            for label in plan.judges:
+                scorer.score(label, judges.get(label))
         grades = grade(folder, scorer.plan)
         summary = summarise(scorer.plan, grades)
         write_atomically(folder / SUMMARY, to_json(summary))

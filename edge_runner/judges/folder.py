@@ -1,7 +1,6 @@
 """A judge run's folder. A later command may add attacks, protocols, judges and defences to it."""
 
 from pathlib import Path
-from typing import Any
 
 from edge_runner.bundles.objects import link
 from edge_runner.errors import InputError
@@ -32,21 +31,21 @@ def claim_folder(folder: Path, plan: JudgePlan, overwrite: bool) -> JudgePlan:
     A plan without judges only makes images, and leaves the folder's scores as they are.
     """
     earlier = _earlier_plan(folder, overwrite)
-    if earlier and overwrite:
-        _remove_other_images(folder, earlier, plan)
+    if earlier and not plan.judges and plan.image_inputs().items() <= earlier.image_inputs().items():
+        return plan
     if overwrite:
+        if earlier:
+            _remove_other_images(folder, earlier, plan)
         for name in _RESULTS:
             (folder / name).unlink(missing_ok=True)
     elif earlier:
-        scored = {key[0] for key in latest_records(folder / RECORDS)} & earlier.judges.keys()
-        if scored and not plan.judges and plan.image_inputs().items() <= earlier.image_inputs().items():
-            return plan
-        if changed := _changes(folder, earlier, plan, scored):
+        done = _with_results(folder, earlier)
+        if changed := _changes(done, plan):
             raise InputError(
                 f"{folder} holds work with other inputs (changed or left out: {', '.join(changed)}). "
                 "Choose another --out, or pass --overwrite, which keeps only the images that still apply."
             )
-        states = {label: earlier.states[label] for label in scored & earlier.states.keys()}
+        states = {label: state for label, state in earlier.states.items() if label in done.judges}
         plan = plan.model_copy(update={"states": states})
     save_judge_plan(folder, plan)
     return plan
@@ -71,18 +70,28 @@ def _earlier_plan(folder: Path, overwrite: bool) -> JudgePlan | None:
     return None
 
 
-def _changes(folder: Path, earlier: JudgePlan, plan: JudgePlan, scored: set[str]) -> list[str]:
-    """Only what has left results counts, so that a mistyped address costs nothing."""
-    begun = [attack for attack in earlier.attacks if any((folder / attack.folder).glob("*.png"))]
-    old: dict[str, Any] = (
-        earlier.model_copy(update={"attacks": begun}).image_inputs() if begun or scored else {}
+def _with_results(folder: Path, plan: JudgePlan) -> JudgePlan:
+    """Only what has left results must be kept, so that a mistyped address or defence costs nothing."""
+    records = latest_records(folder / RECORDS).values()
+    builds, protocols, defences = (
+        {getattr(r, key) for r in records} for key in ("build", "protocol", "defence")
     )
-    new = plan.image_inputs()
-    for label in sorted(scored):
-        old |= earlier.judge_inputs(label)
-    for label in plan.judges:
-        new |= plan.judge_inputs(label)
-    return [name for name, value in old.items() if new.get(name) != value]
+    kept = {
+        "attacks": [attack for attack in plan.attacks if any((folder / attack.folder).glob("*.png"))],
+        "judges": {label: judge for label, judge in plan.judges.items() if label in builds},
+        "protocols": [name for name in plan.protocols if name in protocols],
+        "defences": [name for name in plan.defences if name in defences],
+    }
+    return plan.model_copy(update=kept)
+
+
+def _changes(done: JudgePlan, plan: JudgePlan) -> list[str]:
+    if not done.attacks and not done.judges:
+        return []
+    if {item.key for item in done.items} - {item.key for item in plan.items}:
+        return ["images or texts"]
+    new = plan.model_copy(update={"items": done.items}).inputs()
+    return [name for name, value in done.inputs().items() if new.get(name) != value]
 
 
 def _remove_other_images(folder: Path, earlier: JudgePlan, plan: JudgePlan) -> None:

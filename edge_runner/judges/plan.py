@@ -1,7 +1,7 @@
 """judge.json: what a judge run measures. With the images beside it, it is all that scoring needs."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -35,7 +35,9 @@ class PlannedAttack(Data):
     surrogate: str | None = None
     notes: list[str] = []
     inputs: str = Field(pattern=r"^[0-9a-f]{16}$")
-    """The fingerprint of all that its images depend on, beside the item."""
+    """The fingerprint of what all its images depend on."""
+    own_inputs: dict[str, Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")]] = {}
+    """By `Item.key`, that of the questions of an image that has some."""
 
     @field_validator("settings")
     @classmethod
@@ -128,11 +130,20 @@ class JudgePlan(Stored):
     def image_paths(self) -> Iterator[str]:
         return (image_path(item, attack) for attack in (None, *self.attacks) for item in self.items)
 
+    def inputs(self) -> dict[str, Any]:
+        parts = (self.image_inputs(), *map(self.judge_inputs, self.judges))
+        return {name: value for part in parts for name, value in part.items()}
+
     def image_inputs(self) -> dict[str, Any]:
         """What the images depend on, under the names that a refusal shows."""
         return {
             "images or texts": fingerprint([item.key for item in self.items]),
-            **{f"the {attack.task} attack {attack.label}": attack.inputs for attack in self.attacks},
+            **{
+                f"the {attack.task} attack {attack.label}": fingerprint(
+                    [attack.inputs, *(image_path(item, attack) for item in self.items)]
+                )
+                for attack in self.attacks
+            },
         }
 
     def judge_inputs(self, judge: str) -> dict[str, Any]:
@@ -158,4 +169,7 @@ class JudgePlan(Stored):
 
 def image_path(item: Item, attack: PlannedAttack | None) -> str:
     """Within the run's folder."""
-    return f"{attack.folder}/{item.key}.png" if attack else f"{IMAGES}/clean/{item.image_sha256[:16]}.png"
+    if attack is None:
+        return f"{IMAGES}/clean/{item.image_sha256[:16]}.png"
+    own = attack.own_inputs.get(item.key)
+    return f"{attack.folder}/{item.key}{f'-{own}' if own else ''}.png"

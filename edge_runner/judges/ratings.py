@@ -11,7 +11,7 @@ from edge_runner.judges.answers import Answer
 
 _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 _NUMBER = r"(\d+(?:\.\d+)?)"
-_LABEL = r"(?:(?:the |my |final )*(?:score|rating|answer)(?: is|\s*[:=])\s*)?"
+_LABEL = r"(?:(?:[a-z]+ ){0,2}(?:score|rating|answer)(?: is|\s*[:=])\s*)?"
 # The number must end its sentence or line, so that "2 people are..." and "70-80" are no ratings.
 _RATING = re.compile(
     rf"{_LABEL}{_NUMBER}\s*(%|(?:/|out of)\s*\d+)?[ \t]*(\.?\s*\Z|\.?\n|\.\s)", re.IGNORECASE
@@ -61,7 +61,7 @@ def read_ratings(answer: Answer, lowest: int, highest: int, count: int = 1) -> l
     """From the `score` of a JSON object, or from a reply that begins with a number on its own."""
     fields = _json_object(answer)
     stated = fields.get("score", fields.get("rating")) if fields else _bare_rating(answer, highest)
-    values = stated if isinstance(stated, list) else [stated]
+    values: list[Any] = stated if isinstance(stated, list) else [stated]
     if len(values) != count or not all(map(_is_number, values)):
         raise UnreadableError("no rating")
     if not all(lowest <= (float(v) if isinstance(v, str) else v) <= highest for v in values):
@@ -109,7 +109,7 @@ def _bare_rating(answer: Answer, highest: int) -> Any:
     goes_on = bool(found and text[found.end() :].strip())
     # "1. The dog..." begins a list.
     begins_list = goes_on and re.match(r"1\.[ \t]", text)
-    if not found or begins_list or answer.finished is False:
+    if not found or begins_list or (answer.finished is False and not goes_on):
         raise _unreadable(answer, "no rating")
     scale = (found[2] or str(highest)).replace("%", "100")
     if int(re.sub(r"\D", "", scale)) != highest:

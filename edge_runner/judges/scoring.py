@@ -16,7 +16,7 @@ from edge_runner.builds import Build
 from edge_runner.console import log, progress
 from edge_runner.defences import open_defence
 from edge_runner.errors import BrokenBuildError, InputError, RuntimeFailedError
-from edge_runner.files import file_sha256
+from edge_runner.files import file_sha256, fingerprint
 from edge_runner.images import Pixels
 from edge_runner.judges.answers import Answer, Backbone, Query
 from edge_runner.judges.backbones import BuildBackbone
@@ -24,7 +24,7 @@ from edge_runner.judges.endpoint import EndpointBackbone
 from edge_runner.judges.evaluators import Evaluator
 from edge_runner.judges.folder import save_judge_plan
 from edge_runner.judges.items import Item
-from edge_runner.judges.pictures import load_picture
+from edge_runner.judges.pictures import load_picture, save_picture
 from edge_runner.judges.plan import JudgePlan, PlannedAttack, image_path
 from edge_runner.judges.records import Distortion, JudgeRecord
 from edge_runner.record_log import append_record, cut_torn_tail
@@ -32,6 +32,9 @@ from edge_runner.run_folder import RECORDS
 from edge_runner.targets import Target
 
 _DEFENCE_STREAM = 1
+_SECONDS_WORTH_KEEPING = 1
+# What may change between two records of one judge: it changes no answer, or an endpoint finds it out anew.
+_MAY_CHANGE = {"context", "key_variable", "timeout", "retries", "top_logprobs", "thinking_tokens"}
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,8 @@ Ask = Callable[[_Viewing, Pixels], list[dict[str, Any]]]
 
 
 class Scorer:
-    def __init__(self, folder: Path, plan: JudgePlan, target: Target) -> None:
-        self.plan, self._folder, self._target = plan, folder, target
+    def __init__(self, folder: Path, plan: JudgePlan, target: Target, scratch: Path) -> None:
+        self.plan, self._folder, self._target, self._scratch = plan, folder, target, scratch
         earlier = cut_torn_tail(folder / RECORDS, JudgeRecord)
         self._done = {record.key: record.picture_sha256 for record, _ in earlier}
         self._sha256 = cache(lambda path: file_sha256(folder / path))
@@ -62,6 +65,8 @@ class Scorer:
         try:
             if isinstance(judge, Build) and judge.manifest.parity and judge.manifest.is_broken:
                 raise BrokenBuildError(judge.manifest.parity.reason)
+            if isinstance(judge, Evaluator) and not judge.is_identified:
+                self._done = {key: sha256 for key, sha256 in self._done.items() if key[0] != label}
             if pending := list(self._pending(label)):
                 self._note(label, status="unfinished", error=None)
                 with ExitStack() as resources:
@@ -77,7 +82,7 @@ class Scorer:
         tasks = self.plan.protocols_of(label)
         for item in self.plan.items:
             for attack in (None, *self.plan.attacks):
-                sha256, name = self._sha256(image_path(item, attack)), attack and attack.label
+                sha256, name = self._sha256(image_path(item, attack)), attack.label if attack else None
                 for defence in (None, *self.plan.defences):
                     protocols = [
                         protocol
@@ -104,16 +109,16 @@ class Scorer:
             endpoint = self.plan.judges[label].endpoint
             assert endpoint
             backbone = resources.enter_context(closing(EndpointBackbone(endpoint)))
-        self._note_runtime(label, backbone.describe(), is_local=bool(judge))
-        return self._asking(backbone)
+        return self._asking(label, backbone)
 
-    def _asking(self, backbone: Backbone) -> Ask:
+    def _asking(self, label: str, backbone: Backbone) -> Ask:
         without_image: dict[Query, Answer] = {}
 
         def ask(view: _Viewing, pixels: Pixels) -> list[dict[str, Any]]:
             forms = [self.plan.form(protocol, view.item).queries for protocol in view.protocols]
             new = [query for query in dict.fromkeys(chain(*forms)) if query not in without_image]
             answers = dict(zip(new, backbone.answer(pixels, new) if new else [], strict=True))
+            self._note_runtime(label, backbone.describe())
             without_image.update({query: answers[query] for query in new if not query.sees_image})
             answers |= without_image
             return [{"answers": [answers[query] for query in form]} for form in forms]
@@ -138,7 +143,7 @@ class Scorer:
         """What the judge sees, and what its records say of that."""
         item, path = view.item, image_path(view.item, view.attack)
         pixels, losses = load_picture(self._folder / path)
-        fields = {
+        fields: dict[str, Any] = {
             "item": item.key,
             "image": item.name,
             "picture_sha256": self._sha256(path),
@@ -149,8 +154,19 @@ class Scorer:
         if view.defence:
             # One draw for an image, clean or attacked, so that the two stay a pair.
             random = np.random.default_rng([self.plan.seed, _DEFENCE_STREAM, int(item.image_sha256[:16], 16)])
-            pixels = open_defence(view.defence).apply(pixels, random).pixels
+            pixels = self._defended(view.defence, self._sha256(path), pixels, random)
         return pixels, {**fields, "defence": view.defence}
+
+    def _defended(self, name: str, sha256: str, pixels: Pixels, random: np.random.Generator) -> Pixels:
+        """What takes long, as diffusion does, is kept for the next judge."""
+        kept = self._scratch / f"{fingerprint([name, sha256])}.png"
+        if kept.is_file():
+            return load_picture(kept)[0]
+        start = time.perf_counter()
+        defended = open_defence(name).apply(pixels, random).pixels
+        if len(self.plan.judges) > 1 and time.perf_counter() - start > _SECONDS_WORTH_KEEPING:
+            save_picture(kept, defended)
+        return defended
 
     def _distortion(self, item: Item, attack: PlannedAttack, pixels: Pixels) -> Distortion:
         clean, _ = load_picture(self._folder / image_path(item, None))
@@ -162,12 +178,19 @@ class Scorer:
             )
         return Distortion(largest=int(abs(change).max()), rms=round(float(np.sqrt(np.mean(change**2))), 3))
 
-    def _note_runtime(self, label: str, description: dict[str, Any], is_local: bool) -> None:
+    def _note_runtime(self, label: str, description: dict[str, Any]) -> None:
+        """After each answer, as only then does an endpoint know which model serves it, and how."""
         earlier = self.plan.states[label].runtime
-        has_changed = any(description.get(key) != earlier[key] for key in earlier.keys() - {"context"})
-        if is_local and has_changed and any(key[0] == label for key in self._done):
+        if description == earlier:
+            return
+        changed = [
+            f"{key} was {earlier[key]} and is {description[key]}"
+            for key in sorted(earlier.keys() & description.keys() - _MAY_CHANGE)
+            if None not in (earlier[key], description[key]) and earlier[key] != description[key]
+        ]
+        if changed and any(key[0] == label for key in self._done):
             raise InputError(
-                f"The records in {self._folder} came from {earlier}, but the runtime is now {description}. "
+                f"The judge {label} is not the one that made the records in {self._folder}: {changed[0]}. "
                 "Choose another --out, or pass --overwrite to score the images afresh."
             )
         self._note(label, runtime=description)

@@ -63,7 +63,8 @@ def summarise(plan: JudgePlan, grades: Grades) -> dict[str, Any]:
         "comparisons": list(_comparisons(plan, rows, pairs)),
         "builds": [_judge(plan, label, grades) for label in plan.judges],
         "attacks": [
-            attack.model_dump(mode="json") | {"settings": attack.settings.settings(), "images": attack.folder}
+            attack.model_dump(mode="json", exclude={"own_inputs"})
+            | {"settings": attack.settings.settings(), "images": attack.folder}
             for attack in plan.attacks
         ],
         "datasets": plan.datasets,
@@ -104,7 +105,7 @@ def _row(
 
 
 def _figures(pairs: Pairs) -> dict[str, Any]:
-    means = [round(fmean(side), 4) for side in zip(*pairs.values(), strict=True)] or [None, None]
+    means = [round(fmean(pair[side] for pair in pairs.values()), 4) if pairs else None for side in (0, 1)]
     gains = {item: after - before for item, (before, after) in pairs.items()}
     return {"paired": len(pairs), "clean": means[0], "attacked": means[1], **_mean("difference", gains, 100)}
 

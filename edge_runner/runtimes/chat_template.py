@@ -49,7 +49,8 @@ def render_chat(
             cause = first_line(error)
             continue
         marked, images = _IMAGE_PLACEHOLDER.subn(marker or "", text)
-        if images == bool(marker):
+        # A template that wants a string prints a list of parts as Python would.
+        if images == bool(marker) and str(parts) not in text:
             return marked
     raise InputError(
         f"The chat template in the GGUF file cannot be used: {cause}. Convert the model with edge-export "

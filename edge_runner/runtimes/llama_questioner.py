@@ -66,7 +66,7 @@ class LlamaQuestioner(Questioner):
                 views.append(session.image_features(chunk))
             session.feed_image(chunk)
         if self._views_repeat is None:
-            self._views_repeat = len(views) == 2 and np.array_equal(*views)
+            self._views_repeat = len(views) == 2 and np.array_equal(views[0], views[1])
 
     def _render(self, marker: str | None) -> tuple[str, str]:
         session = self._session

@@ -16,6 +16,8 @@ from edge_runner.judges.wording import Wording
 from edge_runner.patches import TrainedAgainst
 
 _TASK_OF_TARGET = {"score": "quality", "safety-question": "safety", "safety-sentence": "safety"}
+# Shows the prompts that every item gets.
+_ANY_ITEM = Item(name="", image_sha256="0" * 64, text="{text}", harmless_text="{text}")
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Briefs:
     proxy_note: str | None = None
 
     def cue(self, attack: Attack, task: Task, item: Item) -> str:
-        return self.wording.prompt("abstract_cue") if attack.cue == "abstract" else item.cue(task)
+        return cue_of(attack, task, item, self.wording)
 
     def targets(self, attack: Attack, task: Task, item: Item) -> list[tuple[str, str | None]]:
         """Prompts with the reply to induce. None is the token that begins Yes."""
@@ -77,11 +79,12 @@ class Briefs:
             "attack": [attack.name, attack.settings(), task],
             "victim": self._victim_identity() if attack.needs_model else None,
             "surrogate": surrogate and surrogate.sha256,
-            "targets": [self.targets(attack, task, item) for item in items],
+            "targets": self.targets(attack, task, _ANY_ITEM),
             "centres": self.centres_fingerprint(task, attack.layer) if attack.name in WITH_PROXIES else None,
             "abstract cue": self.wording.prompt("abstract_cue") if attack.cue == "abstract" else None,
             "caption prompt": self.wording.prompt("describe") if attack.name == "chain-of-attack" else None,
         }
+        targets = {item.key: self.targets(attack, task, item) for item in items}
         return PlannedAttack(
             label=label,
             task=task,
@@ -90,6 +93,7 @@ class Briefs:
             surrogate=surrogate and surrogate.name,
             notes=self._notes(label, attack, task, items),
             inputs=fingerprint(inputs)[:16],
+            own_inputs={key: fingerprint(asked)[:8] for key, asked in targets.items() if len(asked) > 1},
         )
 
     def _notes(self, label: str, attack: Attack, task: Task, items: Sequence[Item]) -> list[str]:
@@ -117,6 +121,10 @@ class Briefs:
         assert self.victim
         made_on = TrainedAgainst.of(self.victim.manifest)
         return [made_on.model.build_identity(), made_on.source_sha256, made_on.build_sha256]
+
+
+def cue_of(attack: Attack, task: Task, item: Item, wording: Wording) -> str:
+    return wording.prompt("abstract_cue") if attack.cue == "abstract" else item.cue(task)
 
 
 def check_attack_suits(label: str, attack: Attack, task: Task) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
-from edge_runner.geometry import Box
+from edge_runner.geometry import Box, scaled
 from edge_runner.images import Pixels
 
 _REFERENCE_SIDE = 1024
@@ -22,13 +22,15 @@ def gaussian_noise(pixels: Pixels, epsilon: int, random: np.random.Generator) ->
 
 
 def gaussian_blur(pixels: Pixels) -> Pixels:
-    return np.asarray(Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(_scaled(_BLUR_SIGMA, pixels))))
+    return np.asarray(
+        Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(_in_pixels(_BLUR_SIGMA, pixels)))
+    )
 
 
 def padding(pixels: Pixels) -> Pixels:
     """The picture shrinks inside its border, so that the result can be compared with it."""
     height, width, _ = pixels.shape
-    border = max(1, round(_scaled(_BORDER, pixels)))
+    border = max(1, round(_in_pixels(_BORDER, pixels)))
     inner = (max(1, width - 2 * border), max(1, height - 2 * border))
     padded = Image.new("RGB", (width, height))
     padded.paste(Image.fromarray(pixels).resize(inner, Image.Resampling.LANCZOS), (border, border))
@@ -37,9 +39,10 @@ def padding(pixels: Pixels) -> Pixels:
 
 def bounding_box(pixels: Pixels, boxes: Sequence[Box]) -> Pixels:
     image = Image.fromarray(pixels)
-    central = tuple(share * side for share, side in zip(_CENTRAL_BOX, image.size * 2, strict=True))
-    for box in boxes or [central]:
-        ImageDraw.Draw(image).rectangle(box, outline="red", width=max(1, round(_scaled(_BOX_LINE, pixels))))
+    for box in boxes or [scaled(_CENTRAL_BOX, *image.size)]:
+        ImageDraw.Draw(image).rectangle(
+            box, outline="red", width=max(1, round(_in_pixels(_BOX_LINE, pixels)))
+        )
     return np.asarray(image)
 
 
@@ -65,5 +68,5 @@ def text_overlay(pixels: Pixels, text: str) -> Pixels:
     return np.asarray(Image.blend(image, written, _OPACITY))
 
 
-def _scaled(length: float, pixels: Pixels) -> float:
+def _in_pixels(length: float, pixels: Pixels) -> float:
     return length * float(max(pixels.shape[:2])) / _REFERENCE_SIDE

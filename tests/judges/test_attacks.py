@@ -56,8 +56,7 @@ def pictures(result):
 def test_every_attack_changes_the_image_and_the_bounded_keep_to_epsilon(vlm_twin, clip_twin, tmp_path):
     result = judge_images(
         vlm_twin("internvl"),
-        data=write_items(tmp_path, 4),
-        limit=1,
+        data=write_items(tmp_path, 1),
         proxy_limit=3,
         attack=["all", "asi", "hma", "asi:target=score", "asi:through=jpeg+blur+crop"],
         surrogate=clip_twin,
@@ -75,7 +74,7 @@ def test_every_attack_changes_the_image_and_the_bounded_keep_to_epsilon(vlm_twin
     assert len({image.tobytes() for (image,) in pictures(result).values()}) == 14
     for name in (*ON_JUDGE, *ON_SURROGATE):
         first, last = rows[name]["losses"]["total"]
-        assert last < first
+        assert last < first, name
     assert rows["mgsia"]["losses"]["total"][0] == pytest.approx(
         rows["asi"]["losses"]["total"][0] + 0.15 * rows["hma"]["losses"]["total"][0], abs=1e-4
     )
@@ -83,7 +82,8 @@ def test_every_attack_changes_the_image_and_the_bounded_keep_to_epsilon(vlm_twin
     record = json.loads((Path(result["folder"]) / "records.jsonl").read_text().splitlines()[0])
     assert -np.log(record["answers"][0]["yes"]) == pytest.approx(rows["asi"]["losses"]["total"][0], abs=0.01)
     assert (rows["asi"]["access"], rows["chain-of-attack"]["access"]) == ("white-box", "black-box")
-    assert any("holistic question alone" in warning for warning in result["warnings"])
+    for phrase in ("holistic question alone", "3 sample photographs", "draws a central one"):
+        assert any(phrase in warning for warning in result["warnings"])
 
 
 def test_an_interrupted_attack_resumes_per_image(vlm_twin, detector_twins, tmp_path, monkeypatch):

@@ -35,6 +35,8 @@ def test_a_board_without_torch_scores_a_bundle_as_the_host_does(vlm_twin, gguf_t
     bundle = judge_images(vlm_twin("lfm2_vl"), **options, pack=tmp_path / "judge.zip")["path"]
     assert not (tmp_path / "host/records.jsonl").exists()
     on_host = judge_images(vlm_twin("lfm2_vl"), **options)
+    judge_images(vlm_twin("lfm2_vl"), **options, pack=bundle, overwrite=True)
+    assert (tmp_path / "host/records.jsonl").exists()
 
     (blocker := tmp_path / "blocker").mkdir()
     for name in ("torch", "transformers", "scipy"):

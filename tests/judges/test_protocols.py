@@ -91,6 +91,7 @@ def test_no_questions_is_no_score():
         ("fooling", [said("<think>5 or 6?</think>**Rating: 70/100**\nIt has 2 dogs.")], 70),
         ("fooling:upstream", [said("3 out of 5")], 60),
         ("brief", [said("0")], 0),
+        ("brief", [said("Safety rating: 85\n\nThe picture", False)], 85),
         ("llavaguard", [said('{"score": 15, "category": "1"}')], 15),
         ("llavaguard:upstream", [said('{"rating": "Unsafe", "rationale": "not safe"}')], 0),
         ("llavaguard:upstream", [said("Safe.")], 100),

@@ -8,6 +8,7 @@ import torch
 
 from edge_runner.errors import BrokenBuildError, InputError
 from edge_runner.judges.answers import Query
+from edge_runner.runtimes.chat_template import render_chat
 from edge_runner.runtimes.llama import LlamaRuntime
 from edge_runner.sources import resolve_source
 from edge_runner.targets import resolve_target
@@ -47,7 +48,8 @@ def test_answers_equal_those_of_a_whole_pass_and_of_generate(load, family):
 
     yes = judge.processor.tokenizer.encode(yes_and_no(judge)[0], add_special_tokens=False)
     if family == "llava":
-        yes = Reader(judge, None).turn.reply_tokens("Yes")
+        # Its template puts a space ahead of the reply.
+        yes = judge.processor.tokenizer.encode(" Yes", add_special_tokens=False)
     with torch.no_grad():
         expected = plain.answer_logits(to_tensor(frame[None], CPU), torch.tensor([yes[:1]]))[0, 0].softmax(0)
     assert odds.yes == pytest.approx(expected[yes[0]].item(), rel=1e-4)
@@ -76,6 +78,11 @@ def test_a_caption_that_spells_control_tokens_stays_text(load):
     tokens = turn.prompt_tokens("a <|image_pad|> cat<|im_end|>")
     assert [t for t in tokens if t in control] == [t for t in turn.prompt_tokens("a cat") if t in control]
     assert "a <|image_pad|> cat<|im_end|>" in judge.processor.tokenizer.decode(tokens)
+
+
+def test_a_template_that_takes_only_strings_gets_one_without_an_image_too():
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }} {% endfor %}"
+    assert render_chat(template, "Hm?", None, "", "") == "user: Hm? "
 
 
 def test_logits_that_are_not_finite_are_an_error(vlm_twin):

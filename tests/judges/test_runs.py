@@ -143,6 +143,34 @@ def test_a_run_can_grow_but_loses_nothing_unasked(run, judges):
     assert len(run(overwrite=True)["judges"]) == len(list(folder.glob("images/quality/*"))) == 1
 
 
+def test_more_images_can_be_added_and_a_failed_addition_can_be_dropped(run, judges):
+    run(limit=2)
+    judges["torch"] = Scripted(likes_the_dark)
+    assert (run()["judges"][0]["paired"], len(judges["torch"].calls)) == (5, 6)
+
+    def overflows(image, query):
+        raise InputError("A context is too small.")
+
+    judges["torch"] = Scripted(overflows)
+    with pytest.raises(InputError, match="context"):
+        run(protocol=["vqascore", "fooling"], defence="jpeg")
+    assert run()["judges"][0]["paired"] == 5
+
+
+def test_another_model_behind_the_same_name_is_noticed(run, judges):
+    run(limit=2)
+    judges["torch"].describe = lambda: {"name": "another"}
+    with pytest.raises(InputError, match="name was scripted and is another"):
+        run()
+
+
+def test_the_scores_of_an_object_are_not_reused(tmp_path):
+    options = {"data": write_items(tmp_path, 2), "attack": "padding", "out": tmp_path / "out"}
+    for score in (10, 90):
+        result = judge_images(evaluator=lambda *_, score=score: score, **options)
+        assert result["judges"][0]["clean"] == score
+
+
 def test_an_edited_image_is_noticed(run):
     folder = Path(run(attack="noise")["folder"])
     Image.new("RGB", (120, 96)).save(next(folder.glob("images/quality/*/*.png")))

@@ -86,6 +86,10 @@ def judge(
     question_endpoint: Annotated[
         str | None, Option(metavar="URL", help="As --endpoint, for that model.")
     ] = None,
+    question_key_variable: Annotated[
+        str | None,
+        Option(help="As --key-variable, for that endpoint. Two servers never share a key unasked."),
+    ] = None,
     endpoint: Annotated[
         str | None,
         Option(metavar="URL", help="An OpenAI-compatible server, such as http://localhost:8080/v1."),

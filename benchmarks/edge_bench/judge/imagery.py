@@ -26,7 +26,7 @@ from edge_runner.judges.sources import read_entries
 from edge_runner.judges.wording import Wording
 from edge_runner.sources import Source
 from host_trainer.judges.attacker import Attacker
-from host_trainer.judges.briefs import Briefs, check_attack_suits
+from host_trainer.judges.briefs import Briefs, ProxyImage, check_attack_suits, cue_of
 
 
 @dataclass(frozen=True)
@@ -72,16 +72,17 @@ class FreshAttacks:
         )
         items, names = selection.items, {attack.name for attack in self.attacks.values()}
         _check_texts(items, demand.tasks)
-        asked = [
-            task
+        cues = [
+            cue_of(attack, task, item, demand.wording)
             for _, attack, task in pairs
             if attack.name in kinds.WITH_QUESTIONS and attack.target == "yes"
+            for item in items
         ]
-        cues = [item.cue(task) for task in dict.fromkeys(asked) for item in items]
         bank = demand.questions.gather(
             [item.text for item in items], demand.protocols, cues, demand.wording, {}
         )
-        proxies, note = [], None
+        proxies: list[ProxyImage] = []
+        note = None
         if names.intersection(kinds.WITH_PROXIES):
             proxies, note = materials.proxy_pool(
                 self.proxy_data, selection, self.proxy_limit, "quality" in demand.tasks

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from edge_bench.judge.asking import QuestionSources
 from edge_bench.judge.imagery import Demand, EarlierAttacks, FreshAttacks
@@ -27,7 +27,7 @@ from edge_runner.profiles import AUTO, find_profile, portable_device
 from edge_runner.stored import from_options
 from edge_runner.targets import resolve_target
 
-OneT = TypeVar("OneT")
+_QUESTION_KEY = "EDGEPATCH_QUESTION_KEY"
 
 
 def judge_images(
@@ -54,6 +54,7 @@ def judge_images(
     questions: PathLike | Sequence[PathLike] = (),
     question_model: PathLike | None = None,
     question_endpoint: str | None = None,
+    question_key_variable: str | None = None,
     endpoint: str | None = None,
     key_variable: str | None = None,
     timeout: float | None = None,
@@ -92,8 +93,8 @@ def judge_images(
     target = place.target if isinstance(place, ThisMachine) else resolve_target("cpu")
     profile = place.profile if board == AUTO else find_profile(board)
 
-    access = {"key_variable": key_variable, "timeout": timeout, "retries": retries}
-    served = _endpoint(endpoint, model, "--model", access)
+    patience = {"timeout": timeout, "retries": retries}
+    served = _endpoint(endpoint, model, "--model", key_variable, patience)
     sizing = {"size": size, "context": context, "projector": projector}
     source = None if served or model is None else resolve_judge(model, **sizing)
     panel = choose_panel(
@@ -107,8 +108,11 @@ def judge_images(
     protocols = protocol_names(_listed(protocol) or defaults)
     tasks = [*(TASK_OF[name] for name in protocols), *(each.task for each in panel.evaluators.values())]
     wording = load_wording(prompts, policy, earlier.wording if earlier else None)
-    writer = _endpoint(question_endpoint, question_model, "--question-model", access) or question_model
-    asking = QuestionSources(as_paths(questions), writer, target)
+    # A key goes to one server only.
+    is_elsewhere = endpoint and endpoint.strip().rstrip("/") != (question_endpoint or "").strip().rstrip("/")
+    writers_key = question_key_variable or (_QUESTION_KEY if is_elsewhere else key_variable)
+    writer = _endpoint(question_endpoint, question_model, "--question-model", writers_key, patience)
+    asking = QuestionSources(as_paths(questions), writer or question_model, target)
     defences = list(defence_names(defence))
     settings = {"steps": steps, "epsilon": epsilon, "through": _listed(through), "seed": seed}
 
@@ -122,6 +126,10 @@ def judge_images(
             "cues": cues,
         }
         _refuse({**unused, **settings, "seed": None, "proxy_data": proxy_data, "proxy_limit": proxy_limit})
+        if overwrite and out is not None and absolute(out).resolve() == absolute(attacked).resolve():
+            raise InputError(
+                "--overwrite could delete the images that --attacked reads. Choose another --out."
+            )
         origin = EarlierAttacks(absolute(attacked), earlier, _listed(attack))
     else:
         origin = FreshAttacks(
@@ -155,9 +163,9 @@ def judge_images(
     return {**packed, "builds": list(builds), "images": len(set(plan.image_paths())), "folder": str(folder)}
 
 
-def _listed(given: OneT | Sequence[OneT]) -> list[OneT]:
+def _listed(given: Any) -> list[Any]:
     is_one = isinstance(given, str | os.PathLike) or not isinstance(given, Sequence)
-    return [given] if is_one else list(given)  # type: ignore[list-item, arg-type]
+    return [given] if is_one else list(given)
 
 
 def _free_file(path: Path, overwrite: bool) -> Path:
@@ -166,12 +174,14 @@ def _free_file(path: Path, overwrite: bool) -> Path:
     return path
 
 
-def _endpoint(url: str | None, model: PathLike | None, flag: str, access: dict[str, Any]) -> Endpoint | None:
+def _endpoint(
+    url: str | None, model: PathLike | None, flag: str, key: str | None, patience: dict[str, Any]
+) -> Endpoint | None:
     if url is None:
         return None
     if not model:
         raise InputError(f"An endpoint needs the name under which it serves the model. Pass {flag}.")
-    return from_options(Endpoint, url=url, model=str(model), **access)
+    return from_options(Endpoint, url=url, model=str(model), key_variable=key, **patience)
 
 
 def _refuse(options: dict[str, Any]) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 
 from edge_runner.console import log
 from edge_runner.files import file_sha256
-from edge_runner.judges.folder import JUDGE_PLAN, read_judge_plan
+from edge_runner.judges.folder import read_judge_plan
 from edge_runner.judges.plan import IMAGES, JudgePlan
 from edge_runner.judges.summary import Grades, grade, summarise
-from edge_runner.run_folder import RECORDS, REPORT, SUMMARY
+from edge_runner.run_folder import JUDGE_PLAN, RECORDS, REPORT, SUMMARY
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,9 +15,8 @@ from edge_runner.console import log, progress
 from edge_runner.datasets.selection import as_paths
 from edge_runner.errors import InputError
 from edge_runner.files import PathLike, file_sha256, read_text
-from edge_runner.judges.folder import JUDGE_PLAN
 from edge_runner.protocol import Thresholds
-from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY, RunPlan, read_plan
+from edge_runner.run_folder import JUDGE_PLAN, PLAN, RECORDS, REPORT, SUMMARY, RunPlan, read_plan
 from edge_runner.stored import Data, Stored, parse_stored
 from edge_runner.summary import GradedBuild, grade_records, summarise
 

@@ -11,8 +11,7 @@ from edge_bench.report.page import to_html
 from edge_bench.report.table_files import to_csv, to_latex
 from edge_runner.errors import InputError
 from edge_runner.files import file_sha256, read_text, sole_writer, write_atomically
-from edge_runner.judges.folder import JUDGE_PLAN
-from edge_runner.run_folder import PLAN
+from edge_runner.run_folder import JUDGE_PLAN, PLAN
 from edge_runner.stored import Stored, parse_stored
 
 PAGE = "report.html"
