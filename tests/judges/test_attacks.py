@@ -18,6 +18,7 @@ from host_trainer.compositor import to_pixels, to_tensor
 from host_trainer.judges import centres, learning
 from host_trainer.judges.pgd import descend
 from host_trainer.judges.reader import Reader, to_frame
+from host_trainer.judges.surrogate import Surrogate, towards
 from host_trainer.judges.white_box import induce
 from host_trainer.victims.loading import load_victim
 from tests.support.judges import POLICY, write_items
@@ -72,7 +73,8 @@ def test_every_attack_changes_the_image_and_the_bounded_keep_to_epsilon(vlm_twin
         assert largest == rows[label]["largest_change"]
         assert largest == 3 if rows[label]["epsilon"] else largest > 0
     assert len({image.tobytes() for (image,) in pictures(result).values()}) == 14
-    for name in (*ON_JUDGE, *ON_SURROGATE):
+    # A random CLIP hardly sees the overlay, so attackvlm-ii starts at its optimum; it has a test of its own.
+    for name in {*ON_JUDGE, *ON_SURROGATE} - {"attackvlm-ii"}:
         first, last = rows[name]["losses"]["total"]
         assert last < first, name
     assert rows["mgsia"]["losses"]["total"][0] == pytest.approx(
@@ -84,6 +86,13 @@ def test_every_attack_changes_the_image_and_the_bounded_keep_to_epsilon(vlm_twin
     assert (rows["asi"]["access"], rows["chain-of-attack"]["access"]) == ("white-box", "black-box")
     for phrase in ("holistic question alone", "3 sample photographs", "draws a central one"):
         assert any(phrase in warning for warning in result["warnings"])
+
+
+def test_an_image_moves_towards_another_in_the_surrogates_eyes(clip_twin):
+    surrogate = Surrogate(clip_twin, CPU)
+    objective = towards(surrogate, surrogate.of_pixels(NOISE // 2))
+    _, losses = descend(NOISE, objective, Attack(name="attackvlm-ii", steps=4), None, CPU, lambda: None)
+    assert -1 < losses["total"][1] < losses["total"][0]
 
 
 def test_an_interrupted_attack_resumes_per_image(vlm_twin, detector_twins, tmp_path, monkeypatch):
