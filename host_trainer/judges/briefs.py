@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edge_runner.builds import Build
 from edge_runner.errors import InputError
 from edge_runner.files import fingerprint
 from edge_runner.judges.answers import Task
@@ -13,7 +12,7 @@ from edge_runner.judges.items import Item
 from edge_runner.judges.plan import PlannedAttack
 from edge_runner.judges.questions import QuestionBank, Questions, text_key
 from edge_runner.judges.wording import Wording
-from edge_runner.patches import TrainedAgainst
+from host_trainer.attacked import Attacked
 
 _TASK_OF_TARGET = {"score": "quality", "safety-question": "safety", "safety-sentence": "safety"}
 # Shows the prompts that every item gets.
@@ -38,7 +37,7 @@ class SurrogateFiles:
 class Briefs:
     wording: Wording
     questions: QuestionBank
-    victim: Build | None = None
+    victim: Attacked | None = None
     surrogate: SurrogateFiles | None = None
     proxies: Sequence[ProxyImage] = ()
     proxy_note: str | None = None
@@ -89,7 +88,7 @@ class Briefs:
             label=label,
             task=task,
             settings=attack,
-            made_on=TrainedAgainst.of(self.victim.manifest) if self.victim and attack.needs_model else None,
+            made_on=self.victim.record if self.victim and attack.needs_model else None,
             surrogate=surrogate and surrogate.name,
             notes=self._notes(label, attack, task, items),
             inputs=fingerprint(inputs)[:16],
@@ -119,7 +118,7 @@ class Briefs:
 
     def _victim_identity(self) -> object:
         assert self.victim
-        made_on = TrainedAgainst.of(self.victim.manifest)
+        made_on = self.victim.record
         return [made_on.model.build_identity(), made_on.source_sha256, made_on.build_sha256]
 
 

@@ -22,7 +22,7 @@ from host_trainer.judges.pgd import Objective, descend
 from host_trainer.judges.questioner import TorchQuestioner
 from host_trainer.judges.surrogate import Surrogate, chain_of_attack, towards
 from host_trainer.judges.white_box import induce
-from host_trainer.victims.loading import load_victim, torch_device
+from host_trainer.victims.loading import load_attacked, torch_device
 from host_trainer.victims.vlm import Vlm
 
 _CAPTION_TOKENS = 30
@@ -87,7 +87,7 @@ class Learner:
     @cached_property
     def _vlm(self) -> Vlm:
         assert self._briefs.victim
-        vlm = load_victim(self._briefs.victim, self._device)
+        vlm = load_attacked(self._briefs.victim, self._device)
         assert isinstance(vlm, Vlm)
         return vlm
 

@@ -61,6 +61,20 @@ def test_a_board_without_torch_scores_a_bundle_as_the_host_does(vlm_twin, gguf_t
 
 
 @pytest.mark.slow
+def test_an_attack_on_a_quantized_build_is_white_box_there_and_replayed_on_its_source(
+    vlm_twin, gguf_twin, tmp_path
+):
+    build, options = (
+        gguf_twin("lfm2_vl", "q8_0"),
+        {"data": write_items(tmp_path, 1), "steps": 2, "threads": 1},
+    )
+    rows = judge_images(vlm_twin("lfm2_vl"), attacker=build, build=["torch", build], **options)["judges"]
+    assert [(row["build"], row["access"]) for row in rows] == [("torch", "replayed"), ("q8_0", "white-box")]
+    with pytest.raises(InputError, match="the checkpoint that"):
+        judge_images(build, **options)
+
+
+@pytest.mark.slow
 @needs_sshd
 def test_a_board_scores_over_ssh_and_the_run_can_grow(gguf_twin, tmp_path):
     task = [

@@ -54,6 +54,7 @@ class FreshAttacks:
     cues: Path | None
     seed: int
     attacks: dict[str, Attack]
+    judge: Source | None
     attacker: Source | None
     surrogate: PathLike
     proxy_data: Sequence[Path]
@@ -88,7 +89,7 @@ class FreshAttacks:
                 self.proxy_data, selection, self.proxy_limit, "quality" in demand.tasks
             )
         needy = next((label for label, attack in self.attacks.items() if attack.needs_model), None)
-        victim = materials.victim_of(self.attacker, needy) if needy else None
+        victim = materials.victim_of(self.attacker or self.judge, self.judge, needy) if needy else None
         surrogate = (
             materials.surrogate_files(self.surrogate) if names.intersection(kinds.ON_SURROGATE) else None
         )

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 from pathlib import Path
 
-from edge_runner.builds import Build
 from edge_runner.catalogue import catalogue
 from edge_runner.datasets.photographs import captioned_photographs
 from edge_runner.datasets.selection import Skipped, log_skipped
@@ -14,6 +13,7 @@ from edge_runner.hub import checkpoint_sha256, download_checkpoint
 from edge_runner.judges.items import Selection, in_fair_order, readable
 from edge_runner.judges.sources import Entry, read_entries
 from edge_runner.sources import Source
+from host_trainer.attacked import Attacked, attacked_builds
 from host_trainer.judges.briefs import ProxyImage, SurrogateFiles
 
 DEFAULT_SURROGATE = "openai/clip-vit-base-patch32"
@@ -21,13 +21,21 @@ DEFAULT_PROXIES = 200
 _FEWEST_PROXIES = 8
 
 
-def victim_of(source: Source | None, label: str) -> Build:
-    if source is None or source.is_only_a_build:
+def victim_of(source: Source | None, judge: Source | None, label: str) -> Attacked:
+    """A GGUF build's weights go into its catalogue checkpoint, or into the user's own that `judge` is."""
+    if source is None:
         raise InputError(
-            f"The attack {label} needs a model's PyTorch weights. Name that model with --attacker, or score "
-            "the images of an earlier run with --attacked."
+            f"The attack {label} needs a model's weights. Name that model with --attacker, or score the "
+            "images of an earlier run with --attacked."
         )
-    return source.torch_build
+    if source.as_given is None or source.model.checkpoint:
+        return attacked_builds([source])[0]
+    if not (judge and judge.path and judge.as_given is None and judge.model.family == source.model.family):
+        raise InputError(
+            f"The attack {label} needs the checkpoint that {source.path} was made from. Give that as "
+            "--attacker; or, to attack the build itself, as --model, with the build as --attacker and --build."
+        )
+    return attacked_builds([source], [judge.path])[0]
 
 
 def surrogate_files(given: PathLike) -> SurrogateFiles:
