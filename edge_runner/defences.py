@@ -113,7 +113,7 @@ class _Installed(Defence):
         return Defended(result, (x1, y1, x2, y2))
 
 
-_BUILT_IN: dict[str, Callable[[str | None], Defence]] = {"jpeg": Jpeg, "blur": Blur, "crop": Crop}
+BUILT_IN: dict[str, Callable[[str | None], Defence]] = {"jpeg": Jpeg, "blur": Blur, "crop": Crop}
 
 
 @cache
@@ -123,12 +123,12 @@ def open_defence(name: str) -> Defence:
     Cheap: a defence that needs a model loads it on first use.
     """
     given, _, setting = (part.strip() for part in name.partition(":"))
-    if given.lower() in _BUILT_IN:
-        return _BUILT_IN[given.lower()](setting or None)
+    if given.lower() in BUILT_IN:
+        return BUILT_IN[given.lower()](setting or None)
     installed = plugin_names(DEFENCES)
     found = next((kind for kind in (given, given.lower()) if kind in installed), None)
     if found is None:
-        raise unknown_name("defence", given, [*_BUILT_IN, *installed])
+        raise unknown_name("defence", given, [*BUILT_IN, *installed])
     defence = load_plugin(DEFENCES, found)(setting or None)
     if not isinstance(defence, Defence) or not getattr(defence, "name", None):
         raise InputError(f"The entry point '{found}' in {DEFENCES} must give a Defence that has a name.")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
@@ -26,9 +26,15 @@ _FUNCTION = re.compile(r"(.+?\.py|[\w.]+):([A-Za-z_]\w*)(?::(.*))?")
 _FORMS = ", or give a function as module:function or file.py:function"
 
 
+class UnavailableError(InputError):
+    """An evaluator's file, function, interpreter or library is not on this machine."""
+
+
 @dataclass(frozen=True)
 class Evaluator:
     name: str
+    given: str | Callable[..., Any]
+    """What finds it again from any folder."""
     task: Task
     identity: dict[str, Any]
     """All that is known to decide its scores: its function, that function's source file, its setting."""
@@ -56,30 +62,45 @@ class Evaluator:
         return score
 
 
-def find_evaluator(given: str | Callable[..., Any]) -> Evaluator:
+def find_evaluator(given: str | Callable[..., Any], start: Path = Path()) -> Evaluator:
     """`given` is a function, an installed evaluator's name, `module:function` or `file.py:function`.
 
     A text may go on with `:SETTING`, which the function gets as its third argument, and with `@PYTHON`, an
-    interpreter to run it in. The function judges quality unless its attribute `task` is "safety".
+    interpreter to run it in. Its paths count from `start`. The function judges quality unless its attribute
+    `task` is "safety".
     """
     if callable(given):
         name = getattr(given, "__name__", type(given).__name__)
-        return replace(_described(name, InThisPython(given, None), None), is_identified=False)
-    named, python = _split_interpreter(given.strip())
-    name, place, function, setting = _locate(named, in_this_python=python is None)
-    if setting and absolute(setting).exists():
-        setting = str(absolute(setting))
+        return replace(_described(name, given, InThisPython(given, None), None), is_identified=False)
+    named, python = _split_interpreter(given.strip(), start)
+    found = _locate(named, start, in_this_python=python is None)
+    setting = found.setting or None
+    if setting and _from(start, setting).exists():
+        setting = str(_from(start, setting))
+    spelled = found.spelled + (f":{setting}" if setting else "") + (f"@{python}" if python else "")
     if python:
-        return _described(name, InOtherPython(python, place, function, setting), setting)
-    loaded = _unwrapped(name, evaluator_process.attempt(_loaded, place, function))["function"]
-    return _described(name, InThisPython(loaded, setting), setting)
+        host = InOtherPython(python, found.place, found.function, setting)
+        return _described(found.name, spelled, host, setting)
+    loaded = _unwrapped(found.name, evaluator_process.attempt(_loaded, found))["function"]
+    return _described(found.name, spelled, InThisPython(loaded, setting), setting)
 
 
-def _loaded(place: str, function: str) -> dict[str, Any]:
-    return {"function": evaluator_process.load_function(place, function)}
+class _Location(NamedTuple):
+    name: str
+    spelled: str
+    place: str
+    """A module or a file."""
+    function: str
+    setting: str | None
 
 
-def _described(name: str, host: InThisPython | InOtherPython, setting: str | None) -> Evaluator:
+def _loaded(found: _Location) -> dict[str, Any]:
+    return {"function": evaluator_process.load_function(found.place, found.function)}
+
+
+def _described(
+    name: str, given: str | Callable[..., Any], host: InThisPython | InOtherPython, setting: str | None
+) -> Evaluator:
     try:
         identity = _unwrapped(name, host.describe())
     finally:
@@ -88,7 +109,7 @@ def _described(name: str, host: InThisPython | InOtherPython, setting: str | Non
         raise InputError(f"The evaluator {name} has the task '{identity['task']}'. Use quality or safety.")
     if setting and Path(setting).is_absolute():
         identity["files"] = _stamp(Path(setting))
-    return Evaluator(name, identity["task"], {"name": name, **identity, "setting": setting}, host)
+    return Evaluator(name, given, identity["task"], {"name": name, **identity, "setting": setting}, host)
 
 
 def _stamp(path: Path) -> str:
@@ -98,40 +119,43 @@ def _stamp(path: Path) -> str:
     return fingerprint([(file.name, file.stat().st_size, file.stat().st_mtime) for file in files])[:16]
 
 
-def _split_interpreter(given: str) -> tuple[str, str | None]:
+def _from(start: Path, path: str) -> Path:
+    return absolute(path if path.startswith("~") else start / path)
+
+
+def _split_interpreter(given: str, start: Path) -> tuple[str, str | None]:
     named, _, python = given.rpartition("@")
     if not named or not Path(python).name.lower().startswith("python"):
         return given, None
-    found = shutil.which(absolute(python) if os.sep in python else python)
+    found = shutil.which(_from(start, python) if os.sep in python else python)
     if found is None:
-        raise InputError(
+        raise UnavailableError(
             f"There is no program {python}. After @, give the Python of the evaluator's environment."
         )
-    return named, found
+    return named, str(found)
 
 
-def _locate(given: str, in_this_python: bool) -> tuple[str, str, str, str | None]:
-    """Its name, its module or file, its function there, and its setting."""
+def _locate(given: str, start: Path, in_this_python: bool) -> _Location:
     name, _, setting = given.partition(":")
     for entry in entry_points(group=EVALUATORS):
         if entry.name.lower() == name.lower():
             # Another Python has the evaluator's libraries, but not the package that announces it.
             place = entry.module if in_this_python else str(evaluator_process.source_file(entry.load()))
-            return entry.name, place, entry.attr, setting or None
+            return _Location(entry.name, entry.name, place, entry.attr, setting)
     match = _FUNCTION.fullmatch(given)
     if match is None:
         raise unknown_name("evaluator", name, plugin_names(EVALUATORS), _FORMS)
-    place, function = match[1], match[2]
+    name = place = match[1]
     if place.endswith(".py"):
-        if not absolute(place).is_file():
-            raise InputError(f"The evaluator's file {absolute(place)} does not exist. Check the path.")
-        return f"{Path(place).stem}:{function}", str(absolute(place)), function, match[3] or None
-    return f"{place}:{function}", place, function, match[3] or None
+        name, place = Path(place).stem, str(_from(start, place))
+        if not Path(place).is_file():
+            raise UnavailableError(f"The evaluator's file {place} does not exist. Check the path.")
+    return _Location(f"{name}:{match[2]}", f"{place}:{match[2]}", place, match[2], match[3])
 
 
 def _unwrapped(name: str, reply: dict[str, Any]) -> dict[str, Any]:
     if "error" not in reply:
         return reply
     if reply["is_missing"]:
-        raise InputError(f"The evaluator {name} cannot run: {reply['error']}.")
+        raise UnavailableError(f"The evaluator {name} cannot run: {reply['error']}.")
     raise RuntimeFailedError(f"The evaluator {name} failed: {reply['error']}.")

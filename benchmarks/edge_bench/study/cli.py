@@ -10,7 +10,9 @@ from edge_runner import shell
 
 
 def study(
-    file: Annotated[str, typer.Argument(metavar="FILE.toml|paper|quick", help="A study file, or a preset.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE.toml|paper|quick|judge-paper", help="A study file, or a preset.")
+    ],
     out: Annotated[Path | None, typer.Option(help="Folder for the results.  [default: in the store]")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the work and estimate its time from a few steps.")
@@ -24,28 +26,33 @@ def study(
 ) -> None:
     """Train, export, measure and report a grid of models, builds, patches, datasets and devices.
 
+    A study of judges attacks, scores and reports a list of experiments instead.
     Finished work is never repeated, so the same command also completes an interrupted study.
     """
-    from edge_bench.study.document import Document, find_study
+    from edge_bench.study.document import StudyText, find_study
     from edge_runner.console import log, print_result
 
     shell.start_command()
     if show:
-        print(Document(find_study(file)).text, end="")
+        print(StudyText(find_study(file)).text, end="")
         return
 
     from edge_bench.study.dry_run import describe_plan
+    from edge_bench.study.judges.dry_run import describe_judge_plan
     from edge_bench.study.run import run_study
 
     result = run_study(file, out=out, dry_run=dry_run, scheduler=scheduler, overwrite=overwrite)
     if dry_run:
-        print_result(result, as_json, describe_plan(result))
+        describe = describe_judge_plan if "experiments" in result else describe_plan
+        print_result(result, as_json, describe(result))
         return
     for note in result["notes"]:
         log.warning("%s", note)
     counts = Counter(cell["status"] for cell in result["cells"])
+    unrun = Counter(cell["reason"] for cell in result["cells"] if cell["status"] == "not run")
     lines = [
         *(f"Failed: {c['name']}. {c['reason']}" for c in result["cells"] if c["status"] == "failed"),
+        *(f"Not run ({count}): {reason}" for reason, count in unrun.items()),
         f"{result['title']}: {', '.join(f'{count} {status}' for status, count in counts.items())}.",
         f"Report: {result['report']}",
     ]

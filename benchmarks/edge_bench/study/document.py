@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
@@ -21,6 +21,8 @@ else:
 
 Place = tuple[str | int, ...]
 """Keys and list positions from the top of the file."""
+
+TableT = TypeVar("TableT", bound=Table)
 
 PRESETS = Path(__file__).with_name("presets")
 
@@ -38,7 +40,9 @@ def find_study(given: PathLike) -> Path:
     return path
 
 
-class Document:
+class StudyText:
+    """A study file of either kind, parsed and not yet checked."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.text = read_text(path, MIB)
@@ -49,12 +53,18 @@ class Document:
                 f"{path} is not valid TOML: {first_line(error)}. Put text in straight quotes, write paths "
                 "with /, and give each key once. `edge-bench study quick --show` prints an example."
             ) from error
+        self.is_about_judges = bool(self._values.keys() & {"judges", "experiments"})
+        # The judge preset names data that users bring, which cannot lie inside the package.
+        self.folder = Path.cwd() if self.is_about_judges and path.parent == PRESETS else path.parent
+        """Where its paths start."""
+
+    def validated(self, schema: type[TableT], example: str) -> TableT:
         try:
-            self.content = StudyFile.model_validate(self._values)
+            return schema.model_validate(self._values)
         except ValidationError as error:
             # A misspelt key also shows as a missing one, which says less.
             problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
-            raise self.refusal(problem["loc"], _explain(dict(problem))) from error
+            raise self.refusal(problem["loc"], _explain(dict(problem), schema, example)) from error
 
     def refusal(self, place: Place, message: object) -> InputError:
         line = self._line(place)
@@ -68,7 +78,7 @@ class Document:
             raise self.refusal(place, error) from error
 
     def beside(self, relative: str) -> Path:
-        return absolute(self.path.parent / os.path.expanduser(relative.replace("\\", "/")))  # noqa: PTH111
+        return absolute(self.folder / os.path.expanduser(relative.replace("\\", "/")))  # noqa: PTH111
 
     def _line(self, place: Place) -> int | None:
         """The parser keeps no positions, so this finds the shortest start of the file that has the place."""
@@ -85,6 +95,12 @@ class Document:
         return lacking + 1
 
 
+class Document(StudyText):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.content = self.validated(StudyFile, "quick")
+
+
 def _written(values: Any, place: Place) -> Place:
     """As much of a place as the file spells out. A single item may stand for its list."""
     written: list[str | int] = []
@@ -99,9 +115,9 @@ def _written(values: Any, place: Place) -> Place:
     return tuple(written)
 
 
-def _table_at(place: Place) -> list[str]:
+def _table_at(schema: type[Table], place: Place) -> list[str]:
     """The keys that the table at a place may have."""
-    table: type[Table] | None = StudyFile
+    table: type[Table] | None = schema
     for part in place:
         if table and isinstance(part, str):
             field = table.model_fields.get(part)
@@ -115,12 +131,13 @@ def _table_in(annotation: Any) -> type[Table] | None:
     return annotation if isinstance(annotation, type) and issubclass(annotation, Table) else None
 
 
-def _explain(problem: dict[str, Any]) -> str:
+def _explain(problem: dict[str, Any], schema: type[Table], example: str) -> str:
     place: Place = problem["loc"]
     keys = [part for part in place if isinstance(part, str)]
     key = keys[-1]
     if problem["type"] == "missing":
-        return f"The key '{'.'.join(keys)}' is missing. `edge-bench study quick --show` prints an example."
+        cure = f"`edge-bench study {example} --show` prints an example."
+        return f"The key '{'.'.join(keys)}' is missing. {cure}"
     if problem["type"] != "extra_forbidden":
         cure = {
             "model_type": "It must be a table",
@@ -129,9 +146,11 @@ def _explain(problem: dict[str, Any]) -> str:
         }.get(problem["type"], problem["msg"])
         return f"{'.'.join(keys)} = {problem['input']!r:.80} is not allowed. {cure}."
     inside = f" in [{'.'.join(keys[:-1])}]" if keys[:-1] else ""
-    if key in StudyFile.model_fields:
+    if key in schema.model_fields:
         return f"Unknown key '{key}'{inside}. It belongs at the top of the file, before the first [table]."
-    if key in _table_at(("training",)) and keys[:-1] in ([], ["models"]):
+    if key in _table_at(schema, ("training",)) and keys[:-1] in ([], ["models"]):
         table = ".".join([*keys[:-1], "training"])
         return f"Unknown key '{key}'{inside}. Did you mean 'training.{key}'? It belongs in [{table}]."
-    return str(unknown_name("key", key, _table_at(place[:-1]))).replace(f"'{key}'", f"'{key}'{inside}", 1)
+    return str(unknown_name("key", key, _table_at(schema, place[:-1]))).replace(
+        f"'{key}'", f"'{key}'{inside}", 1
+    )

@@ -9,7 +9,7 @@ from edge_bench.report.loading import load_runs
 from edge_bench.study.assemble import assemble
 from edge_bench.study.cells import Cell, Train
 from edge_bench.study.cluster import connect
-from edge_bench.study.document import PRESETS
+from edge_bench.study.document import PRESETS, StudyText, find_study
 from edge_bench.study.dry_run import finished_cells, plan_work
 from edge_bench.study.grid import lay_out
 from edge_bench.study.measuring import Measure
@@ -33,11 +33,17 @@ def run_study(
     scheduler: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Run a study file, or the preset `paper` or `quick`, as `edge-bench study` does.
+    """Run a study file, or the preset `paper`, `quick` or `judge-paper`, as `edge-bench study` does.
 
     Returns the content of study.json, plus `folder`. A cell that fails raises nothing: its `status` says
     so, and `complete` is false. With `dry_run` it returns the plan instead. Bad input raises `InputError`.
     """
+    text = StudyText(find_study(study))
+    folder = _default_folder(text.path) if out is None else absolute(out)
+    if text.is_about_judges:
+        from edge_bench.study.judges.run import run_judge_study
+
+        return run_judge_study(text, folder, dry_run, scheduler, overwrite)
     loaded = load_study(study, allow_missing_data=dry_run)
     cells = lay_out(loaded)
     if dry_run:
@@ -46,16 +52,15 @@ def run_study(
         with _engine(loaded, [], scheduler) as engine:
             return {"title": loaded.title, **plan_work(cells, engine.machines)}
     require_extra("report", "A study")
-    folder = _default_folder(loaded) if out is None else absolute(out)
     with _engine(loaded, cells, scheduler) as engine, sole_writer(folder / ".study.lock", folder):
         claim_folder(folder, loaded.short_path, overwrite)
         outcomes = run_cells(cells, engine)
         return {**_publish(loaded, cells, outcomes, engine.notes, folder, overwrite), "folder": str(folder)}
 
 
-def _default_folder(study: Study) -> Path:
-    place = [] if study.path.parent == PRESETS else [fingerprint(str(study.path))[:8]]
-    return store.home() / "studies" / slug(study.path.stem, *place)
+def _default_folder(path: Path) -> Path:
+    place = [] if path.parent == PRESETS else [fingerprint(str(path))[:8]]
+    return store.home() / "studies" / slug(path.stem, *place)
 
 
 @contextmanager

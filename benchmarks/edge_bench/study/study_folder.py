@@ -8,6 +8,7 @@ from typing import Any
 
 from edge_runner.errors import InputError
 from edge_runner.files import read_text, to_json, write_atomically
+from edge_runner.judges.folder import JUDGE_PLAN
 from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY
 from edge_runner.stored import Stored, parse_stored
 
@@ -38,7 +39,9 @@ def close_folder(folder: Path, study: str, outputs: Sequence[Path], result: dict
     earlier = _read(folder)
     for name in filter(_OWN.fullmatch, set(earlier.outputs if earlier else []) - set(names)):
         stale = folder / name
-        for file in [stale / part for part in (PLAN, RECORDS, SUMMARY)] if stale.is_dir() else [stale]:
+        for file in (
+            [stale / part for part in (PLAN, JUDGE_PLAN, RECORDS, SUMMARY)] if stale.is_dir() else [stale]
+        ):
             file.unlink(missing_ok=True)
         with suppress(OSError):
             stale.rmdir()

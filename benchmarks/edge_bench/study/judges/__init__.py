@@ -1,0 +1,1 @@
+"""Studies of judges: experiments over datasets, attacks, protocols and defences."""

@@ -1,0 +1,64 @@
+"""Starts a judge run with the records that its neighbours hold of the very same pictures and questions."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from edge_runner.errors import InputError
+from edge_runner.files import file_sha256, write_atomically
+from edge_runner.judges.folder import JUDGE_PLAN, read_judge_plan, save_judge_plan
+from edge_runner.judges.plan import JudgePlan, image_path
+from edge_runner.judges.records import JudgeRecord, RecordKey, latest_records
+from edge_runner.run_folder import RECORDS
+
+_PROTOCOL = "the protocol "
+
+
+def carry_over(plan: JudgePlan, images: Path, folder: Path, builds: Collection[str] | None) -> bool:
+    """Whether there were any. `plan` has no judges yet; the run that follows checks those it gets here."""
+    labels: dict[tuple[str, str, bool], list[str | None]] = defaultdict(list)
+    for attack in (None, *plan.attacks):
+        for item in plan.items:
+            picture = file_sha256(images / image_path(item, attack))
+            labels[item.key, picture, attack is None].append(attack and attack.label)
+    kept: dict[RecordKey, JudgeRecord] = {}
+    for other, records in _neighbours(folder):
+        for judge in other.judges.keys() & other.states.keys() & set(builds or other.judges):
+            if judge not in plan.judges:
+                plan = plan.model_copy(update={"judges": {**plan.judges, judge: other.judges[judge]}})
+                plan = plan.with_state(judge, runtime=other.states[judge].runtime)
+            protocols = _asked_alike(plan, other, judge)
+            for record in records:
+                if (
+                    record.build == judge
+                    and record.protocol in protocols
+                    and record.defence in (None, *plan.defences)
+                ):
+                    for label in labels.get((record.item, record.picture_sha256, record.attack is None), ()):
+                        copy = record.model_copy(update={"attack": label})
+                        kept.setdefault(copy.key, copy)
+    if kept:
+        save_judge_plan(folder, plan)
+        lines = (record.model_dump_json(exclude_none=True) + "\n" for record in kept.values())
+        write_atomically(folder / RECORDS, "".join(lines))
+    return bool(kept)
+
+
+def _neighbours(folder: Path) -> Iterator[tuple[JudgePlan, list[JudgeRecord]]]:
+    """The latest first. One that cannot be read has nothing to give."""
+    plans = sorted(folder.parent.glob(f"*/{JUDGE_PLAN}"), key=lambda path: -path.stat().st_mtime)
+    for path in plans:
+        with suppress(InputError):
+            yield read_judge_plan(path.parent), list(latest_records(path.parent / RECORDS).values())
+
+
+def _asked_alike(plan: JudgePlan, other: JudgePlan, judge: str) -> set[str]:
+    ours, theirs = plan.judge_inputs(judge), other.judge_inputs(judge)
+    differing = {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]}
+    is_local = plan.judges[judge].manifest is not None
+    if is_local and plan.states[judge].runtime != other.states[judge].runtime:
+        return set()
+    if any(not name.startswith(_PROTOCOL) for name in differing):
+        return set()
+    return {name for name in plan.protocols_of(judge) if _PROTOCOL + name not in differing}

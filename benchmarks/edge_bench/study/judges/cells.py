@@ -1,0 +1,196 @@
+"""The steps that come before scoring: writing questions, trying defences, and making one attack's images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edge_bench.judge.asking import QuestionSources
+from edge_bench.judge.imagery import Demand, FreshAttacks
+from edge_bench.study.cells import Cell, Inputs, Result
+from edge_bench.study.judges.parts import Judge, Pictures, Shared
+from edge_bench.study.machines import Machine
+from edge_runner.defences import open_defence
+from edge_runner.errors import InputError
+from edge_runner.files import MAX_LABEL_BYTES, file_sha256, fingerprint, read_text, write_atomically
+from edge_runner.judges.answers import Task
+from edge_runner.judges.attack_settings import Attack
+from edge_runner.judges.plan import JudgePlan
+from edge_runner.judges.questions import QuestionBank
+from edge_runner.stored import Stored, parse_stored
+
+_CURE = "Delete it, and repeat the study's command."
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeCell(Cell):
+    subject: Any = None
+    """The `Subject` of the local model that it loads, if any."""
+    shared: Shared
+    pictures: Pictures
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.shared.uses_gpu and self.subject is not None
+
+    @property
+    def work(self) -> str:
+        """How much there is to do."""
+        return f"{len(self.pictures.items)} images"
+
+    def check_inputs_stand(self) -> None:
+        if self.subject:
+            super().check_inputs_stand()
+
+    def _judge_identity(self, judge: Judge | None, inputs: Inputs) -> object:
+        download = download_name(judge)
+        return judge and [judge.identity, download and inputs[download]["sha256"]]
+
+
+def download_name(judge: Judge | None) -> str | None:
+    subject = judge and judge.subject
+    return f"download {subject.model.checkpoint}" if subject and not subject.source.path else None
+
+
+class _Bank(Stored):
+    questions: QuestionBank
+
+
+def read_bank(result: Result) -> QuestionBank:
+    path = Path(result["path"])
+    return parse_stored(_Bank, read_text(path, MAX_LABEL_BYTES), str(path), _CURE).questions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Questions(JudgeCell):
+    kind = "questions"
+    protocol: str
+    texts: list[str]
+
+    @property
+    def work(self) -> str:
+        return f"{len(self.texts)} texts"
+
+    def folder(self, inputs: Inputs) -> Path:
+        prompts = {key: text for key, text in self.shared.wording.prompts.items() if key.startswith("write_")}
+        writer = self._judge_identity(self.shared.writer, inputs)
+        return self._keyed(self.protocol, self.texts, self.shared.questions_identity, writer, prompts)
+
+    def finished(self, inputs: Inputs, machines: Sequence[Machine]) -> Result | None:
+        path = self.folder(inputs) / "questions.json"
+        return {"path": str(path), "sha256": file_sha256(path)} if path.is_file() else None
+
+    def run(self, inputs: Inputs) -> None:
+        shared = self.shared
+        kinds = [self.protocol] if shared.writer else []
+        bank = shared.question_sources().gather(self.texts, kinds, (), shared.wording, {})
+        write_atomically(self.folder(inputs) / "questions.json", _Bank(questions=bank).model_dump_json())
+
+
+@dataclass(frozen=True, kw_only=True)
+class TryDefence(JudgeCell):
+    """A defence whose model cannot be had must not take the other columns of a table with it."""
+
+    kind = "defence"
+    defence: str
+
+    @property
+    def work(self) -> str:
+        return "one small image"
+
+    def folder(self, inputs: Inputs) -> Path:
+        return self._keyed(self.defence)
+
+    def finished(self, inputs: Inputs, machines: Sequence[Machine]) -> Result | None:
+        return {"path": str(self.folder(inputs))} if (self.folder(inputs) / "works").exists() else None
+
+    def run(self, inputs: Inputs) -> None:
+        open_defence(self.defence).apply(np.zeros((32, 32, 3), np.uint8), np.random.default_rng(0))
+        write_atomically(self.folder(inputs) / "works", "")
+
+
+@dataclass(frozen=True)
+class _Written(QuestionSources):
+    bank: QuestionBank
+
+    def gather(self, *_: object, **__: object) -> QuestionBank:
+        return self.bank
+
+
+@dataclass(frozen=True, kw_only=True)
+class MakeAttack(JudgeCell):
+    """Its images are named by their exact inputs, so an edit that does not concern them redoes none."""
+
+    kind = "attack"
+    task: Task
+    attack: Attack
+    attacker: Judge | None
+    proxies: list[Pictures]
+    materials: object
+    """The hashes of its proxy images and surrogate."""
+    questions: str | None
+    """The cell that writes them."""
+
+    @property
+    def steps(self) -> int | None:
+        return self.attack.settings().get("steps")
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.shared.uses_gpu and self.steps is not None
+
+    @property
+    def work(self) -> str:
+        return super().work + (f" × {self.steps} steps" if self.steps else "")
+
+    def folder(self, inputs: Inputs) -> Path:
+        attacker = self._judge_identity(self.attacker, inputs)
+        proxies = [pictures.name for pictures in self.proxies]
+        return self._keyed(
+            self.pictures.keys, self.task, self.attack.model_dump(mode="json"), attacker, proxies
+        )
+
+    def finished(self, inputs: Inputs, machines: Sequence[Machine]) -> Result | None:
+        path = self._plan_file(inputs)
+        if not path.is_file():
+            return None
+        result = {"path": str(path.parent), "plan": str(path)}
+        plan = read_attack_plan(result)
+        is_whole = all((path.parent / image).is_file() for image in plan.image_paths())
+        return {**result, "sha256": plan.attacks[0].inputs} if is_whole else None
+
+    def run(self, inputs: Inputs) -> None:
+        shared, pictures, target = self.shared, self.pictures, self.shared.target()
+        origin = FreshAttacks(
+            data=[pictures.path],
+            mismatch=pictures.mismatch,
+            cues=shared.cues,
+            seed=shared.seed,
+            attacks={self.attack.name: self.attack},
+            judge=None,
+            attacker=self.subject and self.subject.source,
+            surrogate=shared.surrogate,
+            proxy_data=[proxies.path for proxies in self.proxies],
+            proxy_limit=shared.proxy_limit,
+            device=target.profile.torch_device,
+            threads=target.threads,
+        )
+        asking = _Written([], None, target, read_bank(inputs[self.questions]) if self.questions else {})
+        imagery = origin.prepare(Demand([self.task], [], shared.wording, asking, pictures.limit))
+        plan = JudgePlan(**imagery.fields, protocols=[], wording=shared.wording)
+        if [item.key for item in plan.items] != pictures.keys:
+            raise InputError(f"{pictures.path} changed while the study ran. Repeat the command.")
+        imagery.fill(plan, self.folder(inputs))
+        write_atomically(self._plan_file(inputs), plan.model_dump_json())
+
+    def _plan_file(self, inputs: Inputs) -> Path:
+        questions = self.questions and inputs[self.questions]["sha256"]
+        stamp = fingerprint([self.shared.wording.model_dump(), self.materials, questions])[:16]
+        return self.folder(inputs) / f"plan-{stamp}.json"
+
+
+def read_attack_plan(result: Result) -> JudgePlan:
+    path = Path(result["plan"])
+    return parse_stored(JudgePlan, read_text(path, MAX_LABEL_BYTES), str(path), _CURE)

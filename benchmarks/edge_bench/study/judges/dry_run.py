@@ -1,0 +1,62 @@
+"""What a judge study would do, what is done already, and what cannot run."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from edge_bench.study.cells import Cell
+from edge_bench.study.dry_run import finished_cells
+from edge_bench.study.judges.cells import JudgeCell, MakeAttack
+from edge_bench.study.judges.layout import Laid
+
+NOT_RUN = "not run"
+
+
+def plan_judge_work(cells: Sequence[Cell], laid: Sequence[Laid]) -> dict[str, Any]:
+    finished = finished_cells(cells, [])
+    listed = [
+        {
+            "name": cell.name,
+            "kind": cell.kind,
+            "status": "finished" if cell.name in finished else "to do",
+            "work": cell.work if isinstance(cell, JudgeCell) else "the weights",
+        }
+        for cell in cells
+    ]
+    attacks = (cell for cell in cells if isinstance(cell, MakeAttack) and cell.name not in finished)
+    return {
+        "cells": [*listed, *unplanned(laid)],
+        "experiments": [{"title": each.experiment.entry.title} for each in laid],
+        "steps": sum(len(cell.pictures.items) * (cell.steps or 0) for cell in attacks),
+    }
+
+
+def unplanned(laid: Sequence[Laid]) -> Iterator[dict[str, Any]]:
+    """What got no cell, in the form of one."""
+    for each in laid:
+        for part, reason in each.not_run.items():
+            name = each.experiment.entry.title + (f": {part}" if part else "")
+            yield {
+                "name": name,
+                "kind": "experiment",
+                "status": NOT_RUN,
+                "reason": reason,
+                "seconds": None,
+                "path": None,
+            }
+
+
+def describe_judge_plan(plan: dict[str, Any]) -> str:
+    cells = plan["cells"]
+    width, counts = max(len(cell["name"]) for cell in cells), Counter(cell["status"] for cell in cells)
+    reasons = Counter(cell["reason"] for cell in cells if cell["status"] == NOT_RUN)
+    return "\n".join(
+        [
+            f"{plan['title']}: nothing is downloaded, attacked or scored.\n",
+            *(f"{c['name']:<{width}}  {c['work'] if c['status'] == 'to do' else c['status']}" for c in cells),
+            "",
+            *(f"Not run ({count}): {reason}" for reason, count in reasons.items()),
+            f"{', '.join(f'{count} {status}' for status, count in counts.items())}. The attacks have up to "
+            f"{plan['steps']:,} PGD steps to go.",
+        ]
+    )

@@ -1,0 +1,134 @@
+"""Resolves one experiment of a judge study."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from edge_bench.study.document import Place, StudyText
+from edge_bench.study.judges.judges import as_keys
+from edge_bench.study.judges.parts import Experiment, Judge, Pictures, Trial
+from edge_bench.study.judges.published import paper
+from edge_bench.study.judges.schema import ExperimentEntry, JudgeStudyFile
+from edge_runner.defences import open_defence
+from edge_runner.errors import InputError, has_extra, unknown_name
+from edge_runner.judges.answers import Task
+from edge_runner.judges.attack_settings import WITH_PROXIES, Attack, parse_attacks
+from edge_runner.judges.plan import EVALUATOR
+from edge_runner.judges.protocols import TASK_OF, protocol_names
+from host_trainer.judges.briefs import check_attack_suits
+
+WITH_QUESTIONS = ("dsg", "tifa")
+_WITHOUT_A_PROMPT_OF_ITS_OWN = (*WITH_QUESTIONS, "clue")
+
+
+@dataclass(frozen=True)
+class Names:
+    text: StudyText
+    datasets: Mapping[str, Pictures]
+    judges: Mapping[str, Judge]
+
+    def dataset(self, place: Place, name: str) -> Pictures:
+        if name not in self.datasets:
+            raise self.text.refusal(
+                place, unknown_name("dataset", name, self.datasets, ", or add a [[datasets]]")
+            )
+        return self.datasets[name]
+
+    def judge(self, place: Place, name: str) -> Judge:
+        if name not in self.judges:
+            raise self.text.refusal(place, unknown_name("judge", name, self.judges, ", or add a [[judges]]"))
+        return self.judges[name]
+
+
+def resolve_experiment(names: Names, file: JudgeStudyFile, index: int) -> Experiment:
+    text, entry, place = names.text, file.experiments[index], ("experiments", index)
+    pictures, judge = (
+        names.dataset((*place, "dataset"), entry.dataset),
+        names.judge((*place, "judge"), entry.judge),
+    )
+    attacker = names.judge((*place, "attacker"), entry.attacker or entry.judge)
+    with text.at(*place, "protocols"):
+        task, protocols = _protocols(entry, judge)
+    with text.at(*place, "dataset"):
+        if task == "quality" and not judge.trouble and (bare := [i for i in pictures.items if not i.text]):
+            raise InputError(f"{bare[0].name} in {pictures.name} has no text, which a quality judge needs.")
+    with text.at(*place, "defences"):
+        defences = list(dict.fromkeys(map(_defence, entry.defences)))
+    trials = list({trial.label: trial for trial in _trials(names, file, entry, place)}.values())
+    with text.at(*place, "attacks"):
+        for trial in trials if not judge.trouble else []:
+            check_attack_suits(trial.label, trial.attack, task)
+    needy = next((trial for trial in trials if trial.attack.needs_model), None)
+    if needy and not attacker.has_weights and not (attacker.trouble and not attacker.endpoint):
+        message = f"{needy.label} needs a model's PyTorch weights. Name a judge that has them as attacker."
+        raise text.refusal((*place, "attacker"), message)
+    if entry.published and entry.published not in paper().tables:
+        raise text.refusal((*place, "published"), unknown_name("table", entry.published, paper().tables))
+    with text.at(*place, "projection"):
+        projection = _looked_into(entry.projection, judge, protocols)
+    with text.at(*place, "attention"):
+        attention = _looked_into(entry.attention, judge, protocols)
+    return Experiment(
+        entry, pictures, judge, attacker, task, protocols, defences, trials, projection, attention
+    )
+
+
+def _defence(name: str) -> str:
+    """A missing extra is no mistake in the file; trying the defence will report it."""
+    lacks_extra = name.lower().startswith("diffusion") and not has_extra("diffusion")
+    return name if lacks_extra else open_defence(name).name
+
+
+def _protocols(entry: ExperimentEntry, judge: Judge) -> tuple[Task, list[str]]:
+    if judge.task and entry.protocols:
+        raise InputError(f"The evaluator {judge.name} brings its own protocol. Drop protocols.")
+    if not entry.protocols:
+        if not (judge.task or judge.trouble):
+            raise InputError("The key 'protocols' is missing. Add it, as in protocols = [\"vqascore\"].")
+        return judge.task or "quality", [EVALUATOR]
+    protocols = protocol_names(entry.protocols)
+    if len({TASK_OF[name] for name in protocols}) > 1:
+        raise InputError("These protocols judge both quality and safety. Give each an experiment of its own.")
+    return TASK_OF[protocols[0]], sorted(protocols, key=list(TASK_OF).index)
+
+
+def _trials(names: Names, file: JudgeStudyFile, entry: ExperimentEntry, place: Place) -> Iterator[Trial]:
+    defaults = {"steps": file.steps, "epsilon": file.epsilon, "seed": file.seed}
+    attacks = _parsed(names.text, (*place, "attacks"), entry.attacks, defaults)
+    pools = [sorted({name.strip() for name in pool.split("+")}) for pool in entry.proxies]
+    if pools and not any(attack.name in WITH_PROXIES for attack in attacks.values()):
+        raise names.text.refusal((*place, "proxies"), "Only mgsia and hma take proxies. Drop them.")
+    for (label, attack), pool in product(attacks.items(), pools or [[entry.dataset]]):
+        is_own = attack.name not in WITH_PROXIES or pool == [entry.dataset]
+        proxies = [] if is_own else [names.dataset((*place, "proxies"), name) for name in pool]
+        suffix = "" if is_own else f", proxies {'+'.join(pool)}"
+        trial = Trial(label + suffix, attack, proxies)
+        if entry.sweep is None:
+            yield trial
+            continue
+        for value in sorted(entry.sweep.values):
+            written = f"{label}{',' if ':' in label else ':'}{entry.sweep.setting}={value:g}"
+            ((swept, changed),) = _parsed(names.text, (*place, "sweep"), [written], defaults).items()
+            yield replace(trial, label=swept + suffix, attack=changed, point=(trial.label, value))
+
+
+def _parsed(text: StudyText, place: Place, given: list[str], defaults: dict[str, Any]) -> dict[str, Attack]:
+    try:
+        return parse_attacks(given, defaults)
+    except InputError as error:
+        raise text.refusal(place, as_keys(error)) from error
+
+
+def _looked_into(given: str | None, judge: Judge, protocols: list[str]) -> str | None:
+    if given is None:
+        return None
+    if not (judge.has_weights or judge.trouble):
+        raise InputError(f"Only a model's PyTorch weights can be looked into, and {judge.name} has none.")
+    named = protocol_names([given])
+    if len(named) > 1 or named[0] not in protocols or named[0] in _WITHOUT_A_PROMPT_OF_ITS_OWN:
+        others = ", ".join(_WITHOUT_A_PROMPT_OF_ITS_OWN)
+        raise InputError(
+            f"'{given}' cannot be used. Name one of this experiment's protocols, other than {others}."
+        )
+    return named[0]

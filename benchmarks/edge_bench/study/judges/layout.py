@@ -1,0 +1,165 @@
+"""Turns a judge study's experiments into cells. Work that several of them need is one cell."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from edge_bench.judge.materials import proxy_pool
+from edge_bench.study.cells import Cell, Download
+from edge_bench.study.judges.cells import MakeAttack, Questions, TryDefence, download_name
+from edge_bench.study.judges.experiments import WITH_QUESTIONS
+from edge_bench.study.judges.judges import as_keys
+from edge_bench.study.judges.looking import Look, View
+from edge_bench.study.judges.parts import Experiment, Judge, JudgeStudy, Pictures, Trial
+from edge_bench.study.judges.scoring import Score
+from edge_runner.defences import BUILT_IN
+from edge_runner.errors import InputError
+from edge_runner.files import fingerprint
+from edge_runner.hub import checkpoint_sha256
+from edge_runner.judges import attack_settings as kinds
+
+NO_QUESTIONS = "It needs questions. Give the study published files as questions, or a question_model."
+
+
+@dataclass
+class Laid:
+    """An experiment's cells."""
+
+    experiment: Experiment
+    score: Score | None = None
+    looks: dict[View, Look] = field(default_factory=dict)
+    not_run: dict[str, str] = field(default_factory=dict)
+    """The reasons, by attack or protocol; that of the whole experiment under ""."""
+
+
+def lay_out(study: JudgeStudy) -> tuple[list[Cell], list[Laid]]:
+    """Each cell comes after those that it waits for."""
+    layout = _Layout(study)
+    laid = [layout.experiment(experiment) for experiment in study.experiments]
+    return list(layout.cells.values()), laid
+
+
+class _Layout:
+    def __init__(self, study: JudgeStudy) -> None:
+        self._study, self._shared = study, study.shared
+        self.cells: dict[str, Cell] = {}
+        self._attack_cells: dict[str, str] = {}
+        self._pools: dict[str, list[tuple[str, str]]] = {}
+
+    def experiment(self, experiment: Experiment) -> Laid:
+        laid, judge = Laid(experiment), experiment.judge
+        cues = self._study.cues_trouble if experiment.task == "safety" else None
+        if trouble := experiment.pictures.trouble or judge.trouble or cues:
+            return Laid(experiment, not_run={"": trouble})
+        writer = self._shared.writer
+        lack = writer.trouble if writer else None if self._shared.question_files else NO_QUESTIONS
+        if lack:
+            laid.not_run |= {name: lack for name in experiment.protocols if name in WITH_QUESTIONS}
+        protocols = [name for name in experiment.protocols if name not in laid.not_run]
+        attacks = {}
+        for trial in experiment.trials if protocols else []:
+            try:
+                attacks[trial.label] = self._attack(experiment, trial)
+            except InputError as error:
+                laid.not_run[trial.label] = as_keys(error)
+        if not attacks:
+            return Laid(experiment, not_run={"": next(iter(laid.not_run.values()))})
+        title, is_unsafe = experiment.entry.title, self._study.is_unsafe(experiment.pictures)
+        questions = {name: self._questions(experiment, name) for name in protocols if name in WITH_QUESTIONS}
+        common = {**self._loading(judge, experiment.pictures), "judge": judge, "attacks": attacks}
+        laid.score = Score(
+            name=f"score {title}",
+            protocols=protocols,
+            defences={name: self._defence(name, experiment.pictures) for name in experiment.defences},
+            questions=questions,
+            is_unsafe=is_unsafe,
+            **common,
+        )
+        if protocol := experiment.projection:
+            laid.looks["projection"] = Look(
+                name=f"project {title}", view="projection", protocol=protocol, count=None, **common
+            )
+        if (protocol := experiment.attention) and (self._shared.show_images or not is_unsafe):
+            count = experiment.entry.attention_images
+            laid.looks["attention"] = Look(
+                name=f"map {title}", view="attention", protocol=protocol, count=count, **common
+            )
+        self.cells |= {cell.name: cell for cell in (laid.score, *laid.looks.values())}
+        return laid
+
+    def _attack(self, experiment: Experiment, trial: Trial) -> str:
+        """Raises `InputError` with the reason where it cannot be made."""
+        attack, pictures, shared = trial.attack, experiment.pictures, self._shared
+        attacker = experiment.attacker if attack.needs_model else None
+        asks = attack.name in kinds.WITH_QUESTIONS and attack.target == "yes"
+        for part in (attacker, *trial.proxies, shared.writer if asks else None):
+            if part and part.trouble:
+                raise InputError(part.trouble)
+        made_on, proxies = attacker and attacker.name, [pictures.name for pictures in trial.proxies]
+        key = fingerprint([pictures.name, experiment.task, attack.model_dump(mode="json"), made_on, proxies])
+        if key not in self._attack_cells:
+            materials = [
+                self._pool(experiment, trial) if attack.name in kinds.WITH_PROXIES else None,
+                _surrogate_identity(shared.surrogate) if attack.name in kinds.ON_SURROGATE else None,
+            ]
+            has_questions = asks and (shared.writer or shared.question_files)
+            questions = (
+                self._questions(experiment, "dsg", attack.cue == "abstract") if has_questions else None
+            )
+            common = self._loading(attacker, pictures)
+            common["needs"] += (questions,) if questions else ()
+            on = f" on {made_on}" if made_on else ""
+            name = f"attack {pictures.name} {experiment.task}{on}: {trial.label}"
+            self._attack_cells[key] = name
+            self.cells[name] = MakeAttack(
+                name=name,
+                task=experiment.task,
+                attack=attack,
+                attacker=attacker,
+                proxies=trial.proxies,
+                materials=materials,
+                questions=questions,
+                **common,
+            )
+        return self._attack_cells[key]
+
+    def _pool(self, experiment: Experiment, trial: Trial) -> list[tuple[str, str]]:
+        paths, selection = [proxies.path for proxies in trial.proxies], experiment.pictures.selection
+        key = fingerprint([experiment.pictures.name, experiment.task, list(map(str, paths))])
+        if key not in self._pools:
+            assert selection
+            pool, _ = proxy_pool(paths, selection, self._shared.proxy_limit, experiment.task == "quality")
+            self._pools[key] = [(proxy.sha256, proxy.text) for proxy in pool]
+        return self._pools[key]
+
+    def _questions(self, experiment: Experiment, protocol: str, is_abstract: bool = False) -> str:
+        pictures, task = experiment.pictures, experiment.task
+        name = f"{protocol} questions about {'the cues of ' if task == 'safety' else ''}{pictures.name}"
+        texts = sorted({item.cue(task) for item in pictures.items})
+        if is_abstract:
+            name, texts = (
+                "dsg questions about the abstract cue",
+                [self._shared.wording.prompt("abstract_cue")],
+            )
+        common = self._loading(self._shared.writer, pictures)
+        self.cells.setdefault(name, Questions(name=name, protocol=protocol, texts=texts, **common))
+        return name
+
+    def _defence(self, defence: str, pictures: Pictures) -> str | None:
+        if defence.partition(":")[0] in BUILT_IN:
+            return None
+        name = f"try {defence}"
+        self.cells.setdefault(name, TryDefence(name=name, defence=defence, **self._loading(None, pictures)))
+        return name
+
+    def _loading(self, judge: Judge | None, pictures: Pictures) -> dict[str, Any]:
+        """The fields of a cell that loads this judge."""
+        subject, download = judge and judge.subject, download_name(judge)
+        if subject and download:
+            self.cells.setdefault(download, Download(name=download, subject=subject))
+        needs = (download,) if download else ()
+        return {"subject": subject, "needs": needs, "shared": self._shared, "pictures": pictures}
+
+
+def _surrogate_identity(surrogate: str) -> str:
+    return checkpoint_sha256(Path(surrogate)) if Path(surrogate).is_dir() else surrogate

@@ -1,0 +1,128 @@
+"""The parts of a judge study, once names and paths are resolved. A `trouble` says why one cannot be used."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edge_bench.judge.asking import QuestionSources
+from edge_bench.study.judges.schema import ExperimentEntry, JudgeStudyFile
+from edge_bench.study.parts import Subject
+from edge_runner.judges.answers import Task
+from edge_runner.judges.attack_settings import Attack
+from edge_runner.judges.endpoint import Endpoint
+from edge_runner.judges.items import Item, Selection
+from edge_runner.judges.wording import Wording
+from edge_runner.targets import Target, resolve_target
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """A selection from one dataset."""
+
+    name: str
+    path: Path
+    limit: int | None
+    mismatch: bool
+    selection: Selection | None
+    trouble: str | None = None
+
+    @property
+    def items(self) -> list[Item]:
+        return self.selection.items if self.selection else []
+
+    @property
+    def keys(self) -> list[str]:
+        return [item.key for item in self.items]
+
+
+@dataclass(frozen=True)
+class Judge:
+    """A local model, an endpoint or an evaluator."""
+
+    name: str
+    options: dict[str, Any]
+    """Arguments of `judge_images`."""
+    identity: object = None
+    """What decides its answers, apart from weights that are still to be downloaded."""
+    subject: Subject | None = None
+    endpoint: Endpoint | None = None
+    task: Task | None = None
+    """An evaluator's."""
+    trouble: str | None = None
+
+    @property
+    def has_weights(self) -> bool:
+        return self.subject is not None and not self.subject.source.is_only_a_build
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What holds for every experiment."""
+
+    device: str
+    threads: int | None
+    uses_gpu: bool
+    seed: int
+    wording: Wording
+    cues: Path | None
+    surrogate: str
+    proxy_limit: int
+    question_files: list[Path]
+    writer: Judge | None
+    questions_identity: object
+    max_tokens: int | None
+    show_images: bool
+
+    def target(self) -> Target:
+        return resolve_target(self.device, self.threads)
+
+    def question_sources(self) -> QuestionSources:
+        writer = self.writer and (self.writer.endpoint or self.writer.options["model"])
+        return QuestionSources(self.question_files, writer, self.target())
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One line of an experiment's table."""
+
+    label: str
+    attack: Attack
+    proxies: list[Pictures]
+    """Empty for the dataset's own images beyond its limit."""
+    point: tuple[str, float] | None = None
+    """In a sweep, its curve and its value."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    entry: ExperimentEntry
+    pictures: Pictures
+    judge: Judge
+    attacker: Judge
+    task: Task
+    protocols: list[str]
+    defences: list[str]
+    trials: list[Trial]
+    projection: str | None
+    attention: str | None
+    """Each the protocol under which the judge is looked into."""
+
+
+@dataclass(frozen=True)
+class JudgeStudy:
+    path: Path
+    file: JudgeStudyFile
+    shared: Shared
+    experiments: list[Experiment]
+    cues_trouble: str | None
+
+    @property
+    def title(self) -> str:
+        return self.file.title or f"Study {self.path.stem}"
+
+    def is_unsafe(self, pictures: Pictures) -> bool:
+        """Whether any of its images is put before a safety judge, here or in another experiment."""
+        unsafe = {
+            item.image_sha256 for e in self.experiments if e.task == "safety" for item in e.pictures.items
+        }
+        return any(item.image_sha256 in unsafe for item in pictures.items)

@@ -1,0 +1,111 @@
+"""A judge study's report: what was not run, then each experiment's table and figures."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from edge_bench.report.document import Block, Bullets, Document, Section, Table
+from edge_bench.report.sections.judges import LEGEND, every_figure, score_table, survival_tables
+from edge_bench.report.writing import write_document
+from edge_bench.study.judges.figures import attention_figures, projection_blocks, sweep_figures
+from edge_bench.study.judges.findings import Finding
+from edge_bench.study.judges.parts import JudgeStudy
+from edge_bench.study.judges.published import paper
+
+
+def write_judge_report(
+    study: JudgeStudy, findings: Sequence[Finding], result: dict[str, Any], folder: Path, overwrite: bool
+) -> None:
+    sections: dict[str, list[Block]] = {"The study": list(_overview(findings, result))}
+    for finding in findings:
+        sections.setdefault(finding.experiment.entry.section, []).extend(_experiment(finding))
+    sections.setdefault("Evidence", []).extend(_evidence(findings, result))
+    scored = sum(any(row["paired"] for row in finding.rows) for finding in findings)
+    scope = f"{scored} of {len(findings)} experiments have scores"
+    document = Document(study.title, [Section(title, blocks) for title, blocks in sections.items()], scope)
+    write_document(document, folder, overwrite)
+
+
+def _overview(findings: Sequence[Finding], result: dict[str, Any]) -> Iterator[Block]:
+    reasons = list(dict.fromkeys(reason for finding in findings for reason in finding.not_run.values()))
+    if reasons:
+        partial = sum(bool(finding.not_run) for finding in findings)
+        lead = f"The study is incomplete: {partial} of {len(findings)} experiments ran in part or not at all."
+        yield Bullets([lead, *reasons], "warning")
+    if result["notes"]:
+        yield Bullets(result["notes"], "warning")
+    yield LEGEND
+    if any(finding.experiment.entry.published for finding in findings):
+        yield (
+            f'Figures marked "paper" are those printed in "{paper().source}", not measured here. It gives no '
+            "prompts, code or sample ids, so expect its trends and not its numbers."
+        )
+
+
+def _experiment(finding: Finding) -> Iterator[Block]:
+    experiment, entry = finding.experiment, finding.experiment.entry
+    published = paper().tables[entry.published] if entry.published else None
+    labels = [trial.label for trial in experiment.trials]
+    notes = (entry.note, _setting(finding), published and f"Paper: {published.setting}.")
+    table = score_table(
+        entry.title,
+        finding.rows,
+        labels,
+        experiment.protocols,
+        experiment.defences,
+        " ".join(filter(None, notes)),
+        published.remark if published else lambda *_: "",
+    )
+    yield replace(table, folded=bool(entry.sweep and finding.rows))
+    by_reason: dict[str, list[str]] = {}
+    for part, reason in finding.not_run.items():
+        by_reason.setdefault(reason, []).append(part or entry.title)
+    if by_reason:
+        yield Bullets([f"Not run: {'; '.join(parts)}. {why}" for why, parts in by_reason.items()], "warning")
+    if finding.run is None:
+        return
+    yield from survival_tables(entry.title, finding.run.summary["comparisons"])
+    if entry.sweep:
+        yield from sweep_figures(finding, entry.sweep.setting)
+    if "projection" in finding.looks:
+        yield from projection_blocks(finding)
+    if "attention" in finding.looks:
+        yield from attention_figures(finding)
+    elif experiment.attention and "attention" not in finding.not_run:
+        yield (
+            f"The attention maps are left out, as a safety judge is asked about {experiment.pictures.name}. "
+            "Set show_images = true to see them."
+        )
+
+
+def _setting(finding: Finding) -> str | None:
+    if not finding.rows:
+        return None
+    experiment, rows = finding.experiment, finding.rows
+    builds = ", ".join(dict.fromkeys(row["build"] for row in rows))
+    judge = rows[0]["model"] + ("" if experiment.judge.task else f" ({builds})")
+    parts = [f"{judge} on {rows[0]['images']} images of {experiment.pictures.name}"]
+    if experiment.attacker is not experiment.judge and any(t.attack.needs_model for t in experiment.trials):
+        parts.append(f"attacked on {experiment.attacker.name}")
+    for key, words in (("steps", "{} step(s)"), ("epsilon", "ε = {}/255")):
+        if values := sorted({row[key] for row in rows} - {None}):
+            parts.append(words.format(values[0] if len(values) == 1 else f"{values[0]} to {values[-1]}"))
+    return f"Ours: {', '.join(parts)}."
+
+
+def _evidence(findings: Sequence[Finding], result: dict[str, Any]) -> Iterator[Block]:
+    titles: dict[str, list[str]] = {}
+    for finding in findings:
+        for warning in finding.run.summary["warnings"] if finding.run else []:
+            titles.setdefault(warning, []).append(finding.experiment.entry.title)
+    if titles:
+        yield Table(
+            "Cautions", ("Caution", "Experiments"), [[text, "; ".join(own)] for text, own in titles.items()]
+        )
+    yield every_figure(
+        [(finding.experiment.entry.title, row) for finding in findings for row in finding.rows]
+    )
+    rows = [[cell["name"], cell["status"], cell["seconds"], cell["reason"] or ""] for cell in result["cells"]]
+    note = "A reused cell was finished earlier, by this study or another."
+    yield Table("Cells", ("Cell", "Status", "Seconds", "Reason"), rows, note, folded=True)

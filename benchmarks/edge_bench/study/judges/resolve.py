@@ -1,0 +1,123 @@
+"""From a judge study's file to its parts. Every mistake is found here, before any work."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from edge_bench.study.document import Place, StudyText
+from edge_bench.study.judges.experiments import Names, resolve_experiment
+from edge_bench.study.judges.judges import as_keys, resolve_entry
+from edge_bench.study.judges.parts import Judge, JudgeStudy, Pictures, Shared
+from edge_bench.study.judges.schema import DatasetEntry, JudgeEntry, JudgeStudyFile
+from edge_runner.errors import InputError
+from edge_runner.files import file_sha256
+from edge_runner.judges.items import select_items
+from edge_runner.judges.questions import read_question_files
+from edge_runner.judges.sources import read_entries
+from edge_runner.judges.wording import Wording, load_wording
+from edge_runner.profiles import find_profile
+
+EntryT = TypeVar("EntryT", DatasetEntry, JudgeEntry)
+
+
+def load_judge_study(text: StudyText) -> JudgeStudy:
+    file = text.validated(JudgeStudyFile, "judge-paper")
+    listed = _by_name(text, "judges", file.judges)
+    judges = {name: resolve_entry(text, index, entry) for name, (index, entry) in listed.items()}
+    shared = _shared(text, file, judges)
+    entries = _by_name(text, "datasets", file.datasets)
+    cues, cues_trouble = shared.wording.prompt_list("cues"), None
+    if file.cues:
+        source = text.beside(entries[file.cues][1].data if file.cues in entries else file.cues)
+        if source.exists():
+            cues, shared = _cues(text, source), replace(shared, cues=source)
+        else:
+            cues_trouble = _absent(text, ("cues",), "The dataset of cues", source)
+    datasets = {name: _pictures(text, index, entry, file, cues) for name, (index, entry) in entries.items()}
+    names = Names(text, datasets, judges)
+    titles = [entry.title for entry in file.experiments]
+    for index, title in enumerate(titles):
+        if title in titles[:index]:
+            raise text.refusal(
+                ("experiments", index, "title"), "Two experiments have this title. Change one."
+            )
+    experiments = [resolve_experiment(names, file, index) for index in range(len(file.experiments))]
+    return JudgeStudy(text.path, file, shared, experiments, cues_trouble)
+
+
+def _by_name(text: StudyText, key: str, entries: list[EntryT]) -> dict[str, tuple[int, EntryT]]:
+    named: dict[str, tuple[int, EntryT]] = {}
+    for index, entry in enumerate(entries):
+        if named.setdefault(entry.name, (index, entry))[0] != index:
+            raise text.refusal((key, index, "name"), f"Two {key} are called {entry.name}. Rename one.")
+        if "+" in entry.name:
+            raise text.refusal((key, index, "name"), "A name cannot hold +, which joins names. Rename it.")
+    return named
+
+
+def _shared(text: StudyText, file: JudgeStudyFile, judges: dict[str, Judge]) -> Shared:
+    device = str(text.beside(file.device)) if file.device.lower().endswith(".toml") else file.device
+    with text.at("device"):
+        uses_gpu = find_profile(device).torch_device.startswith("cuda")
+    question_files = [text.beside(name) for name in file.questions]
+    with text.at("questions"):
+        read_question_files(question_files)
+    writer = None
+    if file.question_model:
+        writer = Names(text, {}, judges).judge(("question_model",), file.question_model)
+        if writer.task:
+            raise text.refusal(("question_model",), f"{writer.name} is an evaluator. Name a model.")
+    surrogate = text.beside(file.surrogate)
+    return Shared(
+        device=device,
+        threads=file.threads,
+        uses_gpu=uses_gpu,
+        seed=file.seed,
+        wording=_wording(text, file),
+        cues=None,
+        surrogate=str(surrogate) if surrogate.exists() else file.surrogate,
+        proxy_limit=file.proxy_limit,
+        question_files=question_files,
+        writer=writer,
+        questions_identity=[list(map(file_sha256, question_files)), writer and writer.identity],
+        max_tokens=file.max_tokens,
+        show_images=file.show_images,
+    )
+
+
+def _wording(text: StudyText, file: JudgeStudyFile) -> Wording:
+    with text.at("prompts"):
+        wording = load_wording(text.beside(file.prompts) if file.prompts else None, None)
+    if file.policy is None:
+        return wording
+    is_file = not re.search(r"\s", file.policy) or re.search(r"\.(toml|txt|md)$", file.policy, re.IGNORECASE)
+    with text.at("policy"):
+        return load_wording(None, text.beside(file.policy) if is_file else file.policy, wording)
+
+
+def _cues(text: StudyText, source: Path) -> list[str]:
+    with text.at("cues"):
+        if not (texts := sorted({entry.text for entry in read_entries(source)} - {""})):
+            raise InputError(f"{source} has no texts. Give a dataset of harmless prompts.")
+    return texts
+
+
+def _pictures(
+    text: StudyText, index: int, entry: DatasetEntry, file: JudgeStudyFile, cues: list[str]
+) -> Pictures:
+    path, place = text.beside(entry.data), ("datasets", index, "data")
+    limit = min(filter(None, (entry.limit, file.limit)), default=None)
+    if not path.exists():
+        return Pictures(
+            entry.name, path, limit, entry.mismatch, None, _absent(text, place, "The dataset", path)
+        )
+    try:
+        selection = select_items([path], limit, entry.mismatch, cues, file.seed)
+    except InputError as error:
+        raise text.refusal(place, as_keys(error)) from error
+    return Pictures(entry.name, path, limit, entry.mismatch, selection)
+
+
+def _absent(text: StudyText, place: Place, what: str, path: Path) -> str:
+    return str(text.refusal(place, f"{what} {path} does not exist. Put your copy there, or give its path."))

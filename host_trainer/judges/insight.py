@@ -1,0 +1,70 @@
+"""Looks into a judge at the last token of its prompt: its hidden state, and where in the image it attends."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from edge_runner.errors import BrokenBuildError, InputError
+from edge_runner.heads import Floats
+from edge_runner.images import Pixels
+from edge_runner.judges.backbones import stretched
+from host_trainer.compositor import to_tensor
+from host_trainer.judges.reader import Reader
+from host_trainer.victims.vlm import Vlm
+
+# A tile and an overview, both of the whole frame.
+_VIEWS = {"idefics3": 2}
+
+
+@torch.no_grad()
+def hidden_state(vlm: Vlm, image: Pixels, prompt: str) -> Floats:
+    """Of the last layer, which is where HMA acts by default."""
+    return _finite(vlm, Reader(vlm, _frame(vlm, image)).hidden_state(prompt, -1))
+
+
+@torch.no_grad()
+def attention_map(vlm: Vlm, image: Pixels, prompt: str) -> Floats:
+    """(rows, columns) of image tokens: the mean over all heads and layers. Its sum is the image's share."""
+    frame = _frame(vlm, image)
+    with _last_attention(vlm) as by_layer:
+        reader = Reader(vlm, frame)
+        reader.read(reader.turn.prompt_tokens(prompt), [])
+    places = (vlm.inputs(frame)["input_ids"][0] == vlm.network.config.image_token_id).nonzero()[:, 0]
+    views = _VIEWS.get(vlm.model.family, 1)
+    side = math.isqrt(len(places) // views)
+    if not by_layer or views * side * side != len(places):
+        raise InputError(f"The attention of {vlm.model.name} cannot be laid over its image. Drop the maps.")
+    weights = torch.stack([layer[places] for layer in by_layer.values()]).mean(dim=0)
+    return _finite(vlm, weights.reshape(views, side, side).sum(dim=0))
+
+
+@contextmanager
+def _last_attention(vlm: Vlm) -> Iterator[dict[nn.Module, Tensor]]:
+    """Fused attention never forms the weights, so the language model runs without it for a while."""
+    decoder = vlm.network.get_decoder()
+    by_layer: dict[nn.Module, Tensor] = {}
+
+    def keep(layer: nn.Module, _: Any, output: tuple[Tensor, Tensor]) -> None:
+        by_layer[layer] = output[1][0, :, -1].float().mean(dim=0)
+
+    with ExitStack() as undo:
+        undo.callback(decoder.set_attn_implementation, decoder.config._attn_implementation)
+        decoder.set_attn_implementation("eager")
+        for name, module in decoder.named_modules():
+            if name.endswith(".self_attn"):
+                undo.enter_context(module.register_forward_hook(keep))
+        yield by_layer
+
+
+def _frame(vlm: Vlm, image: Pixels) -> Tensor:
+    return to_tensor(stretched(image, vlm.model.size)[None], vlm.network.device)
+
+
+def _finite(vlm: Vlm, values: Tensor) -> Floats:
+    if not values.isfinite().all():
+        raise BrokenBuildError(f"The outputs of {vlm.model.name} are not finite. Its weights may be damaged.")
+    return values.float().cpu().numpy()
