@@ -37,6 +37,9 @@ def untrained_yolo11s(folder: Path) -> Path:
                 layer.momentum = 1.0
         with torch.no_grad():
             yolo.model.train()(torch.rand(2, 3, _SIZE // 2, _SIZE // 2))
+            # Random scores would give Ultralytics far more boxes to suppress than a real scene does.
+            for branch in yolo.model.model[-1].cv3:
+                branch[-1].weight.zero_()
         yolo.model.names = {index: "person" if index == 0 else f"class {index}" for index in range(80)}
         yolo.model.pt_path = str(path.with_suffix(".pt"))
         yolo.export(format="onnx", imgsz=_SIZE, simplify=False, verbose=False)

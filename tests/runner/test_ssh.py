@@ -128,3 +128,12 @@ def test_mistakes_and_the_doctor(board, toy, figures, store):
     assert not store.exists(), "nothing is exported for a board that cannot run it"
     findings = json.loads(run_command("edge-run", "--doctor", *board.flags, "--json").stdout)
     assert {"check": "TensorRT", "status": "ok", "detail": "10.3.0", "fix": None} in findings
+
+
+def test_a_defence_runs_on_the_board(board, toy, figures, blue_patch):
+    task = ["--model", toy, "--patch", blue_patch, "--data", figures, "--limit", 3, "--defence", "crop"]
+    done = run_command("edge-run", *task, *board.flags, "--json")
+    assert done.returncode == 0, done.stderr
+    runs = json.loads(done.stdout)["runs"]
+    assert [(run["defence"], run["images"]) for run in runs] == [(None, 3), ("crop:0.9", 3)]
+    assert runs[1]["energy"]["joules_per_image"] is None
