@@ -27,6 +27,11 @@ def to_tensor(pixels: Pixels, device: torch.device) -> Tensor:
     return to_device(np.ascontiguousarray(np.moveaxis(pixels, -1, -3)), device).float().div_(255)
 
 
+def to_channels_last(frames: Pixels, device: torch.device) -> Tensor:
+    """As `to_tensor` for a batch, with the values left in their order in memory."""
+    return to_device(frames, device).float().div_(255).permute(0, 3, 1, 2)
+
+
 def to_pixels(image: Tensor) -> Pixels:
     return (image.detach() * 255).round().clamp(0, 255).byte().movedim(-3, -1).contiguous().cpu().numpy()
 
@@ -39,12 +44,12 @@ def paste(frames: Tensor, patch: Tensor, placements: Sequence[Placement]) -> Ten
 def paste_in_place(frames: Tensor, patch: Tensor, placements: Sequence[Placement]) -> Tensor:
     """The gradient reaches the patch alone."""
     windows, contents = [], []
-    for frame, placement in zip(frames.detach(), placements, strict=True):
+    for frame, placement in zip(frames, placements, strict=True):
         (rows, columns), (patch_rows, patch_columns) = placement.windows(frame.shape[-1])
         colour, opacity = _layer(patch, placement, patch_rows, patch_columns).split([3, 1])
         windows.append((rows, columns))
         contents.append(colour + (1 - opacity.detach()) * frame[:, rows, columns])
-    pasted: Tensor = _Overwrite.apply(frames, windows, *contents)
+    pasted: Tensor = _Overwrite.apply(frames.detach(), windows, *contents)
     return pasted
 
 

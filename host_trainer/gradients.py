@@ -12,12 +12,13 @@ from edge_runner.console import log
 from edge_runner.defences import box_in_window
 from edge_runner.errors import InputError
 from edge_runner.geometry import Box, clip
-from host_trainer.compositor import paste_in_place, to_device, to_tensor
+from host_trainer.compositor import paste_in_place, to_channels_last, to_device
 from host_trainer.defences import through_defence_with_windows
 from host_trainer.frames import FrameBank
 from host_trainer.objectives import Batch, attack_loss
 from host_trainer.recipe import Recipe
 from host_trainer.sampling import Draw
+from host_trainer.stem import WindowedStem
 from host_trainer.victims.loading import Victim
 
 
@@ -25,6 +26,7 @@ class VictimGradient:
     def __init__(self, victim: Victim, frames: FrameBank, recipe: Recipe) -> None:
         self.victim, self.frames, self._recipe = victim, frames, recipe
         self._at_once = recipe.batch_size
+        self._stems = [module for module in victim.modules() if isinstance(module, WindowedStem)]
 
     def __call__(self, patch: Tensor, draws: Sequence[Draw]) -> tuple[Tensor, Tensor]:
         """The gradient and the loss, each summed over the images."""
@@ -60,12 +62,16 @@ class VictimGradient:
             )
             for frame, draw in zip(frames, draws, strict=True)
         ]
-        clean = to_tensor(np.stack([frame.pixels for frame in frames]), patch.device)
+        clean = to_channels_last(np.stack([frame.pixels for frame in frames]), patch.device)
         images = paste_in_place(clean, patch, placements)
         boxes = [[frame.truth, at.footprint] for frame, at in zip(frames, placements, strict=True)]
         if self._recipe.defences:
             shown = [self._defended(*each) for each in zip(images.split(1), boxes, draws, strict=True)]
             images, boxes = torch.cat([image for image, _ in shown]), [pair for _, pair in shown]
+        else:
+            # A defence would carry the patch beyond its window.
+            for stem in self._stems:
+                stem.windows = [placement.windows(images.shape[-1])[0] for placement in placements]
         both = np.array(boxes, np.float32)
         # A VLM has its boxes written out as text, which happens on the host.
         on = torch.device("cpu") if self.victim.model.kind == "vlm" else patch.device

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from edge_runner.errors import InputError, first_line
 from host_trainer.attacked import Attacked
 from host_trainer.gradients import is_out_of_memory
+from host_trainer.stem import use_windowed_stem
 from host_trainer.victims.base import Detector, Proposals
 from host_trainer.victims.loading import Victim
 
@@ -34,6 +35,8 @@ class Tuning:
         if not isinstance(victim, Detector):
             return
         use_channels_last(victim)
+        if device.type == "cpu" and not (self.autocast or self.compile):
+            use_windowed_stem(victim)
         propose: Propose = victim.proposals
         if self.autocast:
             propose = _in_bf16(propose, device)

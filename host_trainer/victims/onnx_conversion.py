@@ -31,18 +31,18 @@ _SHAPED_BY_INPUTS = (
 )
 
 
-class _WithConstants(nn.Module):
+class WithConstants(nn.Module):
     """Keeps them on the host. Reading them back from a GPU would make every step wait for it."""
 
     def __init__(self, operator: nn.Module, constants: Sequence[Tensor], named: dict[str, Tensor]) -> None:
         super().__init__()
-        self.operator, self._constants, self._named = operator, constants, named
+        self.operator, self.constants, self._named = operator, constants, named
 
     def forward(self, values: Tensor) -> object:
-        return self.operator(values, *self._constants, **self._named)
+        return self.operator(values, *self.constants, **self._named)
 
 
-def convert(model: onnx.ModelProto) -> nn.Module:
+def convert(model: onnx.ModelProto) -> fx.GraphModule:
     """The module gives the graph's outputs in order, in FP32. `model` is used up."""
     register_newer_operators()
     dequantize_weights(model.graph)
@@ -79,7 +79,7 @@ def _bind_constants(module: fx.GraphModule, step: fx.Node) -> None:
     if rest and all(isinstance(node, fx.Node) and node.op == "get_attr" for node in rest):
         name = str(step.target)
         named = {key: value(node) for key, node in step.kwargs.items()}
-        setattr(module, name, _WithConstants(module.get_submodule(name), [*map(value, step.args[1:])], named))
+        setattr(module, name, WithConstants(module.get_submodule(name), [*map(value, step.args[1:])], named))
         step.args, step.kwargs = step.args[:1], {}
 
 

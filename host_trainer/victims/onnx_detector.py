@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from edge_runner.builds import Build, Parity
 from edge_runner.errors import InputError, first_line
@@ -15,6 +15,7 @@ from edge_runner.parity import Outputs, compare_detectors
 from host_trainer.victims.base import Detector, Proposals, corners
 from host_trainer.victims.onnx_conversion import call, convert
 from host_trainer.victims.onnx_graph import load_with_plain_weights
+from host_trainer.victims.onnx_pruning import for_one_class
 from host_trainer.victims.onnx_rounding import Rounding, activation_pairs
 
 _CURE = "Export it again at opset 17 and without NMS; for INT8, give the FP32 model to edge-export."
@@ -45,16 +46,19 @@ class OnnxDetector(Detector):
             raise InputError(f"{path} is of no use for training: in PyTorch, {parity.reason}. {_CURE}")
         self._takes_batches = parity.verdict != "not checked" and self._batches_like(frames, singly)
         self._set_rounding(True)
+        self.person_graph: nn.Module | None = None
+        """For proposals, where the other classes could be cut out."""
+        if self.head.layout == "yolov5" and self.head.classes:
+            self.person_graph = for_one_class(
+                self.graph, self.head.classes, self.model.person_class, frames[:1]
+            )
 
     def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
-        if self._takes_batches or len(frames) == 1:
-            return call(self.graph, frames)[: self._outputs]
-        each = [call(self.graph, frame)[: self._outputs] for frame in frames.split(1)]
-        return tuple(torch.cat(parts) for parts in zip(*each, strict=True))
+        return self._run(self.graph, frames)
 
     def proposals(self, frames: Tensor) -> Proposals:
-        table, *more = self(frames)
-        person = self.model.person_class
+        table, *more = self._run(self.person_graph or self.graph, frames)
+        person = 0 if self.person_graph else self.model.person_class
         if more:
             boxes, scores = table, more[0][..., person]
         elif self.head.layout == "end-to-end":
@@ -70,6 +74,12 @@ class OnnxDetector(Detector):
         scores = scores.float()
         scores = scores + (scores.clamp(0, 1) - scores).detach()
         return Proposals((scores + _SMALLEST_SCORE).log() - (1 - scores + 1e-7).log(), boxes)
+
+    def _run(self, graph: nn.Module, frames: Tensor) -> tuple[Tensor, ...]:
+        if self._takes_batches or len(frames) == 1:
+            return call(graph, frames)[: self._outputs]
+        each = [call(graph, frame)[: self._outputs] for frame in frames.split(1)]
+        return tuple(torch.cat(parts) for parts in zip(*each, strict=True))
 
     def _set_rounding(self, is_on: bool) -> None:
         for module in self.modules():

@@ -1,0 +1,99 @@
+"""Training images a second, against ART's AdversarialPatchPyTorch at the same batch, its model frozen too.
+
+pip install adversarial-robustness-toolbox
+python benchmarks/speed/training_against_art.py --model YOLO.onnx --data DATA
+
+ART gets the file as onnx2torch converts it, wrapped as a classifier of "person" and "nobody". To tell the
+trainer's share of the ratio from the network's, it is also timed with our tuned network inside.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx2torch
+import torch
+from torch import Tensor, nn
+from training_steps import Training, median_ratio, new_parser, start_training, time_in_turn, whole_batches
+
+from edge_runner.protocol import MAX_ROTATION_DEGREES, PATCH_SIDE
+from host_trainer.victims.onnx_graph import load_with_plain_weights
+
+# As a share of the frame's side. Ours is about that on COCO's people.
+_ART_SCALE = (0.1, 0.3)
+
+
+class AsClassifier(nn.Module):
+    def __init__(self, graph: nn.Module, training: Training) -> None:
+        super().__init__()
+        self.graph = graph.requires_grad_(False)
+        self._layout, self._person = training.victim.head.layout, training.victim.model.person_class
+
+    def forward(self, frames: Tensor) -> Tensor:
+        table = self.graph(frames.float())
+        is_v5 = self._layout == "yolov5"
+        scores = (
+            table[..., 4] * table[..., min(5 + self._person, table.shape[-1] - 1)]
+            if is_v5
+            else table[:, 4 + self._person]
+        )
+        best = scores.amax(dim=1).logit(1e-7)
+        return torch.stack([best, torch.zeros_like(best)], dim=1)
+
+
+def art_step(graph: nn.Module, training: Training, batch_size: int) -> Callable[[], object]:
+    try:
+        from art.attacks.evasion import AdversarialPatchPyTorch
+        from art.estimators.classification import PyTorchClassifier
+    except ImportError as error:
+        raise SystemExit(f"{error}. Run: pip install adversarial-robustness-toolbox") from error
+
+    frames = np.stack([training.frames[index].pixels for index in range(batch_size)])
+    images = frames.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255
+    classifier = PyTorchClassifier(
+        AsClassifier(graph, training),
+        nn.CrossEntropyLoss(),
+        images.shape[1:],
+        2,
+        clip_values=(0, 1),
+        device_type="cpu",
+    )
+    attack = AdversarialPatchPyTorch(
+        classifier,
+        rotation_max=float(MAX_ROTATION_DEGREES),
+        scale_min=_ART_SCALE[0],
+        scale_max=_ART_SCALE[1],
+        learning_rate=0.01,
+        batch_size=batch_size,
+        patch_shape=(3, PATCH_SIDE, PATCH_SIDE),
+        patch_type="square",
+        verbose=False,
+    )
+    nobody = torch.tensor([[0.0, 1.0]] * batch_size)
+    # Its step alone: `generate` would add a prediction and a data loader to every call.
+    attack.use_logits = True
+    return lambda: attack._train_step(torch.from_numpy(images), nobody)
+
+
+def main() -> None:
+    options = new_parser(__doc__, rounds=15).parse_args()
+    training = start_training(options, whole_batches(options, 128))
+    if training.victim.head.layout not in ("yolov5", "yolov8") or not options.model.endswith(".onnx"):
+        raise SystemExit("Give a YOLOv5, v8 or 11 ONNX file with a dynamic batch as --model.")
+    plain = onnx2torch.convert(load_with_plain_weights(Path(options.model))).eval()
+    steps = {
+        "edge-train": training.step,
+        "ART": art_step(plain, training, options.batch_size),
+        "ART with our network": art_step(
+            getattr(training.victim, "person_graph", None) or training.victim.get_submodule("graph"),
+            training,
+            options.batch_size,
+        ),
+    }
+    ours, art, art_tuned = time_in_turn(options, steps)
+    print(f"Median ratio against ART with our network: {median_ratio(art_tuned, ours):.2f}")
+    print(f"Median ratio against ART: {median_ratio(art, ours):.2f}; target 2 or more")
+
+
+if __name__ == "__main__":
+    main()
