@@ -4,7 +4,7 @@ Tensors find their parameter by their values, not by their names. So no table ha
 llama.cpp and transformers, and a tensor in the wrong order or from another model cannot be loaded unnoticed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,15 +55,26 @@ def load_gguf_weights(network: Any, build: Build) -> None:
                 "train against a build of another type, such as q4_k_m."
             ) from error
         slots = by_name.get(tensor.name, free)
-        slot = _place_of(values, slots)
-        if slot is None:
-            raise InputError(
-                f"{tensor.name} of {path} is like no weight of the PyTorch model, so training would attack "
-                "another network. Give --source the checkpoint that this build was made from. If you did, "
-                "this architecture cannot be loaded back: train against the checkpoint itself."
-            )
-        slot.view.copy_(values.view(slot.view.shape))
-        slots.remove(slot)
+        for part in _unfused(tensor.name, values, network.config.text_config):
+            slot = _place_of(part, slots)
+            if slot is None:
+                raise InputError(
+                    f"{tensor.name} of {path} is like no weight of the PyTorch model, so training would "
+                    "attack another network. Give --source the checkpoint that this build was made from. If "
+                    "you did, this architecture cannot be loaded back: train against the checkpoint itself."
+                )
+            slot.view.copy_(part.view(slot.view.shape))
+            slots.remove(slot)
+
+
+def _unfused(name: str, values: Tensor, text: Any) -> Sequence[Tensor]:
+    """The converter stacks the projections of a linear attention layer in pairs."""
+    if name.endswith("ssm_beta_alpha.weight"):
+        return values.chunk(2)
+    if name.endswith("attn_qkv_gate.weight"):
+        gate = text.linear_num_value_heads * text.linear_value_head_dim
+        return values[:-gate], values[-gate:]
+    return [values]
 
 
 def _views(network: Any, excepted: tuple[Tensor, ...]) -> Iterator[Tensor]:
