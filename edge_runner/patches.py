@@ -16,6 +16,7 @@ from edge_runner.console import log
 from edge_runner.errors import InputError
 from edge_runner.files import fingerprint, write_atomically
 from edge_runner.images import Pixels, UnreadableImageError, read_header, read_image
+from edge_runner.reference import REFERENCE_ROLE
 from edge_runner.stored import Data, Stored, parse_stored
 
 MAX_PATCH_SIDE = 8192
@@ -131,7 +132,8 @@ def save_patch(path: Path, patch: Patch) -> None:
 
 
 def build_sha256(manifest: Manifest) -> str:
-    return fingerprint({role: file.sha256 for role, file in manifest.files.items()})
+    """Without the reference outputs, which packing may add to the same build."""
+    return fingerprint({role: file.sha256 for role, file in manifest.files.items() if role != REFERENCE_ROLE})
 
 
 def transfer_reason(provenance: Provenance | None, build: Manifest) -> str | None:

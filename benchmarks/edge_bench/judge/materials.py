@@ -33,7 +33,7 @@ def victim_of(source: Source | None, judge: Source | None, label: str) -> Attack
     if not (judge and judge.path and judge.as_given is None and judge.model.family == source.model.family):
         raise InputError(
             f"The attack {label} needs the checkpoint that {source.path} was made from. Give that as "
-            "--attacker; or, to attack the build itself, as --model, with the build as --attacker and --build."
+            "--attacker. To attack the build itself, give that as --model and the build as --attacker."
         )
     return attacked_builds([source], [judge.path])[0]
 
