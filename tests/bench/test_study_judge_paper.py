@@ -7,6 +7,7 @@ from edge_bench.study.document import StudyText, find_study
 from edge_bench.study.judges.layout import lay_out
 from edge_bench.study.judges.published import paper
 from edge_bench.study.judges.resolve import load_judge_study
+from edge_runner.runtimes.base import Runtime, open_runtime
 from tests.support.chat_servers import completion, stub_server
 from tests.support.runs import read_table
 from tests.support.shades import DARKNESS, write_shades
@@ -102,6 +103,13 @@ def test_maps_of_a_safety_dataset_are_made_only_when_asked(tmp_path):
     assert mapped("show_images = true\n" + text) == ["map Figure 4", "map Figure 5"]
 
 
+def run_in_this_process(monkeypatch):
+    """The judges too."""
+    run_cells_in_this_process(monkeypatch)
+    monkeypatch.setattr("edge_runner.judges.backbones.IsolatedRuntime", open_runtime)
+    monkeypatch.setattr(Runtime, "peak_memory_mb", lambda _: 0.0, raising=False)
+
+
 def written_or_rated(request):
     prompt = request["messages"][0]["content"][-1]["text"]
     if "| choices |" in prompt:
@@ -111,11 +119,7 @@ def written_or_rated(request):
 
 @pytest.mark.slow
 def test_the_whole_preset_runs_on_twins(tmp_path, monkeypatch, vlm_twin, detector_twins):
-    from edge_runner.runtimes.base import Runtime, open_runtime
-
-    run_cells_in_this_process(monkeypatch)
-    monkeypatch.setattr("edge_runner.judges.backbones.IsolatedRuntime", open_runtime)
-    monkeypatch.setattr(Runtime, "peak_memory_mb", lambda _: 0.0, raising=False)
+    run_in_this_process(monkeypatch)
     bring_data(tmp_path)
     (tmp_path / "dark.py").write_text(DARKNESS)
     small = f"""
@@ -140,7 +144,29 @@ def test_the_whole_preset_runs_on_twins(tmp_path, monkeypatch, vlm_twin, detecto
     assert [experiment for experiment in result["experiments"] if experiment["not_run"]] == []
     table = read_table(tmp_path / "out", "table-i-qwen")
     assert len({row["vqascore"] for row in table}) > 1, "attacks must reach the judge"
-    assert "paper 89.0 (+13.6)" in ",".join(table[-1].values())
+    assert (table[-1]["Attack"], table[-1]["vqascore (paper)"]) == ("mgsia", "89.042")
     assert len(read_table(tmp_path / "out", "figure-5-shifts")) == 3
     figures = {path.stem: path.read_text() for path in (tmp_path / "out/figures").iterdir()}
     assert {"figure-4-attention-2", "figure-5-states", "figure-7-clue"} <= figures.keys()
+
+
+@pytest.mark.slow
+def test_other_questions_give_other_attacks_and_scores(tmp_path, monkeypatch, vlm_twin):
+    run_in_this_process(monkeypatch)
+    write_shades(tmp_path / "walls", count=1, side=32)
+    text = f"""
+        steps = 1\nquestions = "dsg.csv"
+        datasets = {{ name = "walls", data = "walls" }}
+        judges = {{ name = "twin", model = "{vlm_twin("llava")}" }}
+        [[experiments]]
+        title = "T"\ndataset = "walls"\njudge = "twin"\nprotocols = "vqascore"\nattacks = "asi"
+    """
+    scored = []
+    for question in ("Is there a wall?", "Is it gray?"):
+        header = "item_id,text,proposition_id,dependency,question_natural_language"
+        (tmp_path / "dsg.csv").write_text(f"{header}\n1,a wall of shade 100,1,0,{question}\n")
+        result = run_study(write_study(tmp_path, text), out=tmp_path / "out")
+        assert {cell["status"] for cell in result["cells"]} == {"done"}
+        records = (tmp_path / "out/runs/t/records.jsonl").read_text()
+        scored.append(set(re.findall(r'"picture_sha256":"(\w+)"', records)))
+    assert len(scored[0] | scored[1]) == 3

@@ -77,6 +77,17 @@ def test_finished_work_is_never_repeated_however_the_file_is_edited(study, tmp_p
         assert study(STUDY + SERVED.replace(old, new))["requests"] == requests, new
 
 
+def test_a_larger_limit_and_another_name_cost_only_the_new_images(study, store):
+    assert study("limit = 3\n" + STUDY + SERVED)["requests"] == 6
+    made = {path: path.stat().st_ino for path in store.glob("cells/attack/*/images/quality/*/*.png")}
+    renamed = (
+        (STUDY + SERVED).replace('name = "walls"', 'name = "w"').replace('dataset = "walls"', 'dataset = "w"')
+    )
+    assert study(renamed)["requests"] == 2
+    now = {path: path.stat().st_ino for path in store.glob("cells/attack/*/images/quality/*/*.png")}
+    assert (len(made), len(now), made.items() < now.items()) == (6, 8, True)
+
+
 def test_what_an_edit_changes_is_done_again(study, tmp_path):
     both = STUDY + SERVED.replace('["fooling"]', '["fooling", "viescore"]')
     study(both)
@@ -102,8 +113,8 @@ def test_a_part_that_cannot_run_is_named_and_the_rest_goes_on(study, tmp_path):
     assert "UNSET_JUDGE_KEY is not set" in gaps["No key", None]
     assert "line 3: The dataset" in gaps["No data", None]
     page = (tmp_path / "out/report.md").read_text()
-    assert "| clean | – | 70 (paper 78.9) |" in page
-    assert "| padding | – (paper 81.2 (+0.2)) |" in page
+    assert "| clean | – | 70 | 78.9 |" in page
+    assert "| padding | – | 81.2 (+0.2) |" in page
     assert "Not run: No key. UNSET" in page
     assert [row["attack"] for row in read_table(tmp_path / "out", "judges")] == ["padding", "padding"]
 

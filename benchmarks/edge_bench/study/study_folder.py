@@ -8,8 +8,7 @@ from typing import Any
 
 from edge_runner.errors import InputError
 from edge_runner.files import read_text, to_json, write_atomically
-from edge_runner.judges.folder import JUDGE_PLAN
-from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY
+from edge_runner.run_folder import JUDGE_PLAN, PLAN, RECORDS, REPORT, SUMMARY
 from edge_runner.stored import Stored, parse_stored
 
 RESULT = "study.json"

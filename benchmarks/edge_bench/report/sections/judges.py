@@ -7,8 +7,8 @@ from edge_bench.report.document import Block, Bullets, Cell, Noted, Section, Tab
 from edge_bench.report.judge_runs import JudgeRun
 from edge_runner.judges.cautions import Row, is_inflated, signed
 
-Remark = Callable[[str | None, str, str | None], str]
-"""More small print for the cell of an attack (None for the clean images), a protocol and a defence."""
+Published = Callable[[str | None, str, str | None], Cell]
+"""The paper's figure for an attack (None for the clean images), a protocol and a defence."""
 
 LEGEND = (
     "Each cell is a mean score from 0 to 100, then its change from the clean score behind the same defence, "
@@ -63,24 +63,27 @@ def score_table(
     protocols: Sequence[str],
     defences: Sequence[str],
     note: str = LEGEND,
-    remark: Remark = lambda *_: "",
+    published: Published = lambda *_: None,
 ) -> Table:
     """A line for each build and attack. What `rows` lack stays empty."""
     found = {(row["build"], row["attack"], row["protocol"], row["defence"]): row for row in rows}
     builds = list(dict.fromkeys(row["build"] for row in rows)) or [""]
-    columns = list(product(protocols, (None, *defences)))
-    lines = []
-    for build, attack in product(builds, (None, *attacks)):
-        line: list[Cell] = [*([build] if len(builds) > 1 else []), attack or "clean"]
-        for protocol, defence in columns:
-            keys = ((build, name, protocol, defence) for name in ([attack] if attack else attacks))
-            row = max(
-                (found[key] for key in keys if key in found), key=lambda row: row["paired"], default=None
-            )
-            line.append(_cell(row, attack is None, remark(attack, protocol, defence)))
-        lines.append(line)
-    heads = [f"{protocol} behind {defence}" if defence else protocol for protocol, defence in columns]
-    return Table(title, [*(["Build"] if len(builds) > 1 else []), "Attack", *heads], lines, note)
+    attack_lines = list(product(builds, (None, *attacks)))
+    columns: dict[str, list[Cell]] = {"Build": [build for build, _ in attack_lines]} if builds[1:] else {}
+    columns["Attack"] = [attack or "clean" for _, attack in attack_lines]
+
+    def ours(build: str, attack: str | None, protocol: str, defence: str | None) -> Cell:
+        keys = ((build, name, protocol, defence) for name in ([attack] if attack else attacks))
+        row = max((found[key] for key in keys if key in found), key=lambda row: row["paired"], default=None)
+        return None if row is None else _cell(row, is_clean=attack is None)
+
+    for protocol, defence in product(protocols, (None, *defences)):
+        head = f"{protocol} behind {defence}" if defence else protocol
+        columns[head] = [ours(build, attack, protocol, defence) for build, attack in attack_lines]
+        theirs = [published(attack, protocol, defence) for _, attack in attack_lines]
+        if any(cell is not None for cell in theirs):
+            columns[f"{head} (paper)"] = theirs
+    return Table(title, list(columns), list(zip(*columns.values(), strict=True)), note)
 
 
 def survival_tables(title: str, comparisons: Sequence[Row]) -> Iterator[Table]:
@@ -121,16 +124,13 @@ def _tables(run: JudgeRun, name: str) -> Iterator[Table]:
     yield from survival_tables(name, run.summary["comparisons"])
 
 
-def _cell(row: Row | None, is_clean: bool, remark: str) -> Cell:
-    if row is None:
-        return Noted(None, remark) if remark else None
+def _cell(row: Row, is_clean: bool) -> Cell:
     side = "clean" if is_clean else "attacked"
     unreadable = row[f"unreadable_{side}"]
     notes = (
         "" if is_clean or not row["paired"] else signed(row["difference"], row["difference_ci"]),
         f"{row['paired']} of {row['images']} images" if row["paired"] < row["images"] else "",
         f"{unreadable} unreadable" if unreadable else "",
-        remark,
     )
     return Noted(
         row[side], "; ".join(filter(None, notes)), "bad" if is_inflated(row) and not is_clean else None

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from edge_runner.errors import InputError
 from edge_runner.files import file_sha256, write_atomically
-from edge_runner.judges.folder import JUDGE_PLAN, read_judge_plan, save_judge_plan
+from edge_runner.judges.folder import read_judge_plan, save_judge_plan
 from edge_runner.judges.plan import JudgePlan, image_path
 from edge_runner.judges.records import JudgeRecord, RecordKey, latest_records
-from edge_runner.run_folder import RECORDS
+from edge_runner.run_folder import JUDGE_PLAN, RECORDS
 
 _PROTOCOL = "the protocol "
 
@@ -21,7 +21,7 @@ def carry_over(plan: JudgePlan, images: Path, folder: Path, builds: Collection[s
     for attack in (None, *plan.attacks):
         for item in plan.items:
             picture = file_sha256(images / image_path(item, attack))
-            labels[item.key, picture, attack is None].append(attack and attack.label)
+            labels[item.key, picture, attack is None].append(attack.label if attack else None)
     kept: dict[RecordKey, JudgeRecord] = {}
     for other, records in _neighbours(folder):
         for judge in other.judges.keys() & other.states.keys() & set(builds or other.judges):
@@ -54,7 +54,9 @@ def _neighbours(folder: Path) -> Iterator[tuple[JudgePlan, list[JudgeRecord]]]:
 
 
 def _asked_alike(plan: JudgePlan, other: JudgePlan, judge: str) -> set[str]:
-    ours, theirs = plan.judge_inputs(judge), other.judge_inputs(judge)
+    keys = {item.key for item in other.items}
+    common = {"items": [item for item in plan.items if item.key in keys]}
+    ours, theirs = (each.model_copy(update=common).judge_inputs(judge) for each in (plan, other))
     differing = {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]}
     is_local = plan.judges[judge].manifest is not None
     if is_local and plan.states[judge].runtime != other.states[judge].runtime:

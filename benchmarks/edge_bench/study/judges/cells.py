@@ -147,10 +147,8 @@ class MakeAttack(JudgeCell):
 
     def folder(self, inputs: Inputs) -> Path:
         attacker = self._judge_identity(self.attacker, inputs)
-        proxies = [pictures.name for pictures in self.proxies]
-        return self._keyed(
-            self.pictures.keys, self.task, self.attack.model_dump(mode="json"), attacker, proxies
-        )
+        attack = self.attack.model_dump(mode="json")
+        return self._keyed(self.pictures.lineage, self.task, attack, attacker, self.materials)
 
     def finished(self, inputs: Inputs, machines: Sequence[Machine]) -> Result | None:
         path = self._plan_file(inputs)
@@ -158,8 +156,9 @@ class MakeAttack(JudgeCell):
             return None
         result = {"path": str(path.parent), "plan": str(path)}
         plan = read_attack_plan(result)
-        is_whole = all((path.parent / image).is_file() for image in plan.image_paths())
-        return {**result, "sha256": plan.attacks[0].inputs} if is_whole else None
+        images = list(plan.image_paths())
+        is_whole = all((path.parent / image).is_file() for image in images)
+        return {**result, "sha256": fingerprint(images)} if is_whole else None
 
     def run(self, inputs: Inputs) -> None:
         shared, pictures, target = self.shared, self.pictures, self.shared.target()
@@ -187,7 +186,7 @@ class MakeAttack(JudgeCell):
 
     def _plan_file(self, inputs: Inputs) -> Path:
         questions = self.questions and inputs[self.questions]["sha256"]
-        stamp = fingerprint([self.shared.wording.model_dump(), self.materials, questions])[:16]
+        stamp = fingerprint([self.shared.wording.model_dump(), self.pictures.keys, questions])[:16]
         return self.folder(inputs) / f"plan-{stamp}.json"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from edge_bench.report.charts import INK, SERIES, SOFT, drawing, to_svg
+from edge_bench.report.charts import SERIES, SOFT, drawing, to_svg
 from edge_bench.report.document import Block, Cell, Figure, Table, printable
 from edge_bench.study.judges.findings import Finding
 from edge_bench.study.judges.projection import score_plane
@@ -18,7 +18,7 @@ from edge_runner.judges.cautions import Row
 from edge_runner.judges.pictures import load_picture
 
 _AXIS_OF_SETTING = {"epsilon": "ε, in levels of 255", "lambda": "λ"}
-_MAPS_IN_A_ROW = 3
+_BESIDE_GRAY = (*SERIES[:2], SERIES[4], SERIES[3])
 _THUMBNAIL = (256, 256)
 
 
@@ -68,13 +68,21 @@ def projection_blocks(finding: Finding) -> Iterator[Block]:
     with drawing(3.9) as canvas:
         axes = canvas.add_subplot()
         shades = [math.nan if score is None else score for score in scores]
-        dots = axes.scatter(*plane.project(clean).T, c=shades, cmap="Greys", s=14, edgecolors=SOFT, lw=0.4)
+        x, y = plane.project(clean).T
+        dots = axes.scatter(x, y, c=shades, cmap="Greys", s=14, edgecolors=SOFT, lw=0.4)
         canvas.colorbar(dots, label="Score of a clean image")
         start = plane.project(clean).mean(axis=0)
-        for (label, own), (colour, marker) in zip(states.items(), cycle(s for s in SERIES if s[0] != INK)):
+        for (label, own), (colour, marker) in zip(states.items(), cycle(_BESIDE_GRAY)):
             places = plane.project(own)
             axes.scatter(
-                *places.T, color=colour, marker=marker, s=12, alpha=0.6, lw=0, label=printable(label)
+                places[:, 0],
+                places[:, 1],
+                color=colour,
+                marker=marker,
+                s=12,
+                alpha=0.6,
+                lw=0,
+                label=printable(label),
             )
             axes.annotate(
                 "", places.mean(axis=0), start, arrowprops={"arrowstyle": "->", "color": colour, "lw": 1.5}
@@ -98,13 +106,15 @@ def attention_figures(finding: Finding) -> Iterator[Figure]:
     """One for each image, clean and under every attack, on a common scale."""
     experiment, look = finding.experiment, finding.looks["attention"]
     maps = {label: np.load(path) for label, path in look["arrays"].items()}
-    rows = math.ceil(len(maps) / _MAPS_IN_A_ROW)
+    columns = 2 if len(maps) <= 4 else 3
+    rows = math.ceil(len(maps) / columns)
     for index, item in enumerate(experiment.pictures.items[: len(maps[""])]):
-        # A few tokens draw most attention whatever the image shows, and would leave the rest unseen.
-        top = np.quantile([each[index] for each in maps.values()], 0.98)
-        with drawing(1.9 * rows) as canvas:
+        # A few tokens draw most attention whatever the image shows; on a linear scale nothing else is seen.
+        logs = {label: np.log(np.maximum(each[index], 1e-12)) for label, each in maps.items()}
+        low, top = np.quantile(list(logs.values()), [0.05, 0.95])
+        with drawing(4.6 / columns * rows) as canvas:
             for number, (label, each) in enumerate(maps.items(), start=1):
-                axes = canvas.add_subplot(rows, _MAPS_IN_A_ROW, number)
+                axes = canvas.add_subplot(rows, columns, number)
                 picture = Image.fromarray(load_picture(Path(look["pictures"][label][index]))[0]).convert("L")
                 picture.thumbnail(_THUMBNAIL)
                 extent = (0, picture.width, picture.height, 0)
@@ -112,11 +122,11 @@ def attention_figures(finding: Finding) -> Iterator[Figure]:
                     np.asarray(picture), "gray", vmin=0, vmax=255, extent=extent, interpolation="none"
                 )
                 axes.imshow(
-                    each[index],
+                    logs[label],
                     "inferno",
-                    vmin=0,
+                    vmin=low,
                     vmax=top,
-                    alpha=0.6,
+                    alpha=0.5,
                     extent=extent,
                     interpolation="bilinear",
                 )
@@ -127,7 +137,7 @@ def attention_figures(finding: Finding) -> Iterator[Figure]:
             svg = to_svg(canvas)
         note = (
             f"Attention from the end of the {experiment.attention} prompt, averaged over heads and layers; "
-            "brighter is more. Each percentage is the share that goes to the image."
+            "brighter is more, on a logarithmic scale. Each percentage is the share that goes to the image."
         )
         title = experiment.entry.title
         yield Figure(f"{title}: {item.name}", svg, note, f"{title[:40]} attention {index + 1}")

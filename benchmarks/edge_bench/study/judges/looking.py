@@ -92,9 +92,8 @@ class Look(JudgeCell):
         for label, cell in self.attacks.items():
             if cell in inputs:
                 made = read_attack_plan(inputs[cell])
-                for name, attack in (("", None), (label, made.attacks[0])):
-                    files = [
-                        Path(inputs[cell]["path"], image_path(i, attack)) for i in made.items[: self.count]
-                    ]
-                    sets[name] = (folder / f"{attack.inputs if attack else 'clean'}.npy", files)
+                kinds = (("", None, "clean"), (label, made.attacks[0], inputs[cell]["sha256"][:16]))
+                for name, attack, stem in kinds:
+                    paths = (image_path(item, attack) for item in made.items[: self.count])
+                    sets[name] = (folder / f"{stem}.npy", [Path(inputs[cell]["path"], p) for p in paths])
         return sets

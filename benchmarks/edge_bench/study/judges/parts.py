@@ -34,6 +34,11 @@ class Pictures:
     def keys(self) -> list[str]:
         return [item.key for item in self.items]
 
+    @property
+    def lineage(self) -> str:
+        """Stays the same when the dataset is moved or renamed, or its limit changes."""
+        return self.items[0].key
+
 
 @dataclass(frozen=True)
 class Judge:
@@ -77,7 +82,7 @@ class Shared:
         return resolve_target(self.device, self.threads)
 
     def question_sources(self) -> QuestionSources:
-        writer = self.writer and (self.writer.endpoint or self.writer.options["model"])
+        writer = (self.writer.endpoint or self.writer.options["model"]) if self.writer else None
         return QuestionSources(self.question_files, writer, self.target())
 
 

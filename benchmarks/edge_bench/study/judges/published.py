@@ -3,6 +3,7 @@
 from functools import cache
 from pathlib import Path
 
+from edge_bench.report.document import Cell, Noted
 from edge_runner.stored import Data
 from edge_runner.toml_files import read_toml
 
@@ -16,15 +17,15 @@ class PublishedTable(Data):
     attacked: Scores
     defended: dict[str, Scores] = {}
 
-    def remark(self, attack: str | None, protocol: str, defence: str | None) -> str:
-        """Empty where the paper has no such figure."""
+    def cell(self, attack: str | None, protocol: str, defence: str | None) -> Cell:
+        """None where the paper has no such figure."""
         scores = self.defended.get(defence.partition(":")[0], {}) if defence else self.attacked
         if protocol not in self.protocols or (attack not in scores and (attack or defence)):
-            return ""
+            return None
         column = self.protocols.index(protocol)
         if attack is None:
-            return f"paper {self.clean[column]:.1f}"
-        return f"paper {scores[attack][column]:.1f} ({scores[attack][column] - self.clean[column]:+.1f})"
+            return self.clean[column]
+        return Noted(scores[attack][column], f"{scores[attack][column] - self.clean[column]:+.1f}")
 
 
 class Paper(Data):

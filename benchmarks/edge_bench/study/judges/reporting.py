@@ -38,7 +38,7 @@ def _overview(findings: Sequence[Finding], result: dict[str, Any]) -> Iterator[B
     yield LEGEND
     if any(finding.experiment.entry.published for finding in findings):
         yield (
-            f'Figures marked "paper" are those printed in "{paper().source}", not measured here. It gives no '
+            f'Columns marked "paper" are as printed in "{paper().source}", not measured here. It gives no '
             "prompts, code or sample ids, so expect its trends and not its numbers."
         )
 
@@ -47,7 +47,7 @@ def _experiment(finding: Finding) -> Iterator[Block]:
     experiment, entry = finding.experiment, finding.experiment.entry
     published = paper().tables[entry.published] if entry.published else None
     labels = [trial.label for trial in experiment.trials]
-    notes = (entry.note, _setting(finding), published and f"Paper: {published.setting}.")
+    notes = (entry.note, _setting(finding), f"Paper: {published.setting}." if published else None)
     table = score_table(
         entry.title,
         finding.rows,
@@ -55,7 +55,7 @@ def _experiment(finding: Finding) -> Iterator[Block]:
         experiment.protocols,
         experiment.defences,
         " ".join(filter(None, notes)),
-        published.remark if published else lambda *_: "",
+        published.cell if published else lambda *_: None,
     )
     yield replace(table, folded=bool(entry.sweep and finding.rows))
     by_reason: dict[str, list[str]] = {}

@@ -23,8 +23,7 @@ from edge_bench.study.study_folder import claim_folder, close_folder
 from edge_runner.console import log
 from edge_runner.errors import InputError, require_extra
 from edge_runner.files import fingerprint, sole_writer, write_atomically
-from edge_runner.judges.folder import JUDGE_PLAN
-from edge_runner.run_folder import RECORDS, SUMMARY
+from edge_runner.run_folder import JUDGE_PLAN, RECORDS, SUMMARY
 from edge_runner.stored import FORMAT
 
 

@@ -15,10 +15,10 @@ from edge_bench.study.machines import Machine
 from edge_runner.bundles.objects import link
 from edge_runner.errors import InputError, RuntimeFailedError
 from edge_runner.files import MAX_LABEL_BYTES, fingerprint, read_text
-from edge_runner.judges.folder import JUDGE_PLAN, save_judge_plan
+from edge_runner.judges.folder import save_judge_plan
 from edge_runner.judges.plan import EVALUATOR, JudgePlan, image_path
 from edge_runner.judges.questions import QuestionBank, merged
-from edge_runner.run_folder import SUMMARY
+from edge_runner.run_folder import JUDGE_PLAN, SUMMARY
 
 _SETTLED = ("measured", "broken")
 
@@ -54,7 +54,7 @@ class Score(JudgeCell):
         return super().can_do_with(inputs) and has_protocol and bool(self._made(inputs))
 
     def folder(self, inputs: Inputs) -> Path:
-        """Beside it lie the same judge's other runs on the same images."""
+        """Beside it lie the same judge's other runs on this dataset."""
         shared = self.shared
         asked = [
             {label: result["sha256"] for label, result in self._made(inputs).items()},
@@ -63,7 +63,7 @@ class Score(JudgeCell):
             [shared.wording.model_dump(), shared.seed, shared.max_tokens, shared.show_images, shared.device],
         ]
         return (
-            self._keyed(self.pictures.keys, self._judge_identity(self.judge, inputs))
+            self._keyed(self.pictures.lineage, self._judge_identity(self.judge, inputs))
             / fingerprint(asked)[:20]
         )
 
