@@ -73,6 +73,8 @@ def obtain_builds(source: Source, requests: list[BuildRequest], options: ExportO
     }
     for label, build in labelled.items():
         log.info("Build %s: %s", label, build.file() if build.manifest.files else build.location)
+        if (made := build.manifest.calibration) and made.layout == "cpu" and made.kernels is None:
+            log.warning("An earlier release made %s, which may be slow. Export it again.", build.location)
     return labelled
 
 

@@ -70,7 +70,4 @@ def _find_header(
 
 def _column_names(row: Sequence[str], aliases: Mapping[str, str]) -> list[str]:
     names = [re.sub(r"\(.*\)|[\W_]", "", cell).lower() for cell in row]
-    renamed: list[str] = []
-    for name in names:
-        renamed.append(aliases[name] if name in aliases and aliases[name] not in names + renamed else name)
-    return renamed
+    return [aliases[name] if name in aliases and aliases[name] not in names else name for name in names]

@@ -17,11 +17,22 @@ from edge_runner.bundles.packing import Shipment, shipment_of
 from edge_runner.console import log, progress
 from edge_runner.errors import EdgePatchError, InputError
 from edge_runner.execution import results_folder
-from edge_runner.files import MIB, PathLike, sole_writer, write_atomically
+from edge_runner.files import MIB, PathLike, sole_writer, to_json, write_atomically
 from edge_runner.job import Job
 from edge_runner.remote.link import Link, LinkLostError, SshSettings
 from edge_runner.remote.wire import CHUNK_BYTES, OTHER_RECORDS_CURE, Message, Order, TargetChoice
-from edge_runner.run_folder import PLAN, RECORDS, REPORT, SUMMARY, PlannedBuild, RunPlan, claim_folder
+from edge_runner.run_folder import (
+    PLAN,
+    RECORDS,
+    REPORT,
+    SUMMARY,
+    PlannedBuild,
+    RunPlan,
+    claim_folder,
+    read_plan,
+    save_plan,
+)
+from edge_runner.summary import grade_records, summarise
 
 ResultT = TypeVar("ResultT")
 
@@ -61,7 +72,13 @@ class RemoteBoard:
         folder = results_folder(job, plan, out)
         with sole_writer(folder / ".lock", folder):
             claim_folder(folder, plan, overwrite)
-            return self.measure(shipment, folder, PLAN, overwrite)
+            self.measure(shipment, folder, PLAN, overwrite)
+            # A board with an earlier release drops what it does not know, and its summary lacks keys.
+            plan = read_plan(folder).model_copy(update={"patches": plan.patches, "builds": plan.builds})
+            save_plan(folder, plan)
+            summary = summarise(plan, grade_records(folder, plan, job.thresholds), job.thresholds)
+            write_atomically(folder / SUMMARY, to_json(summary))
+        return {**summary, "folder": str(folder)}
 
     def measure(
         self, shipment: Shipment[Any], folder: Path, plan_file: str, is_afresh: bool

@@ -43,6 +43,12 @@ def test_the_gate_joins_the_patches_of_several_runs(tmp_path, threads):
     assert (result["verdict"], check["value"], check["patches"]) == ("fail", 0.35, ["a.png", "b.png"])
 
 
+def test_patches_that_ran_at_different_limits_are_joined(tmp_path):
+    write_run(tmp_path / "a", {"fp32": Build(**OVERLAPPING)}, patches=[A], images=100)
+    write_run(tmp_path / "b", {"fp32": Build(**OVERLAPPING)}, patches=[B], images=101)
+    assert gate_runs(tmp_path, max_casr=0.3)["verdict"] != "pass"
+
+
 def test_other_files_or_another_threshold_are_not_joined(tmp_path):
     write_run(tmp_path / "a", {"fp32": Build(**OVERLAPPING)}, patches=[A])
     write_run(tmp_path / "b", {"fp32": Build(**OVERLAPPING, files="other")}, patches=[B])
@@ -79,6 +85,7 @@ def test_the_gate_keeps_defended_and_undefended_apart(tmp_path):
         assert [phrase in " ".join(build["caveats"]) for build in (plain, defended)] == [False, True]
     assert gate_runs(run, max_casr=0.3, strict=True)["builds"][1]["verdict"] == "undecided"
 
+    assert gate_runs(run, max_casr=0.3, any_build=True)["verdict"] == "undecided"
     adapted = gate_runs(defended_run(tmp_path / "adapted", adapted_to=["jpeg:75"]), max_casr=0.3)
     assert "adapted" not in " ".join(adapted["builds"][1]["caveats"])
     baseline = write_run(tmp_path / "old", {"fp32": Build(omitted=range(60))})

@@ -94,7 +94,7 @@ def gate_runs(
         log.warning("%s also holds judge runs. They have no cASR, and the gate leaves them out.", path)
     earlier = None if limits.margin is None else Baseline(load_runs(baseline), limits.margin)
     by_build = grouped(merged.standings, lambda standing: (standing.top.build, standing.top.conditions))
-    builds = [_judge(merged, standings, limits, earlier, strict) for standings in by_build.values()]
+    builds = [_judge(merged, part, limits, earlier, strict, any_build) for part in by_build.values()]
     builds += [_unmeasured(folder, checks) for folder, checks in study_gaps(as_paths(runs), merged.runs)]
     by_conditions = grouped(builds, lambda build: build["conditions"])
     verdicts = [[build["verdict"] for build in part] for part in by_conditions.values()]
@@ -114,7 +114,12 @@ def gate_runs(
 
 
 def _judge(
-    merged: Merged, standings: Sequence[Standing], limits: Limits, baseline: Baseline | None, strict: bool
+    merged: Merged,
+    standings: Sequence[Standing],
+    limits: Limits,
+    baseline: Baseline | None,
+    strict: bool,
+    is_enough_alone: bool,
 ) -> dict[str, Any]:
     names = merged.names
     whole = Standing([result for standing in standings for result in standing.results])
@@ -135,6 +140,9 @@ def _judge(
         caveats.append(f"{doubt}." if len(part) == len(measured) else f"{doubt} (on {datasets}).")
         if strict and doubt in _REFUSED_IF_STRICT:
             checks.append(Check(f"strict: {doubt.split(',')[0]}", "undecided", caveats.pop()))
+        elif is_enough_alone and doubt == NOT_ADAPTED:
+            # Or adding --defence to a run would turn a failing gate green.
+            checks.append(Check("defence", "undecided", caveats.pop()))
     if any(
         not r.is_main and names.plain_build(r.build) == names.plain_build(whole.top.build)
         for r in merged.results

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from edge_bench.report.pairing import can_be_paired
 from edge_bench.report.results import Result, grouped, strongest
 from edge_bench.report.worst_case import worst_case
 from edge_runner.runtimes.base import TENSORRT
@@ -37,7 +38,7 @@ class Standing:
     results: Sequence[Result]
     """Of one build, set of conditions and setting."""
     borrowed: Sequence[Result] = ()
-    """Of patches that met the same build and setting only under other conditions."""
+    """Of patches that met the same build and images only under other conditions, or at another --limit."""
 
     @cached_property
     def worst(self) -> Result:
@@ -127,13 +128,12 @@ class Standing:
 
 def standings_of(results: Sequence[Result]) -> list[Standing]:
     finished = [result for result in results if result.patch and result.status == "measured"]
-    anywhere = grouped(finished, lambda r: (r.build, r.setting))
+    anywhere = grouped(finished, lambda r: r.build)
     standings = []
-    for (build, _, setting), part in grouped(results, lambda r: (r.build, r.conditions, r.setting)).items():
+    for part in grouped(results, lambda r: (r.build, r.conditions, r.setting)).values():
         faced = {result.patch for result in part}
-        standings.append(
-            Standing(part, [r for r in anywhere.get((build, setting), []) if r.patch not in faced])
-        )
+        others = (result for result in anywhere.get(part[0].build, []) if result.patch not in faced)
+        standings.append(Standing(part, [result for result in others if can_be_paired(result, part[0])]))
     return standings
 
 

@@ -48,7 +48,8 @@ def _plan(cell: Measure, origins: Origins, plans: dict[Path, RunPlan], trained_o
     for name, (piece, stored) in origins.items():
         fields["patches"][name] = patch = plans[piece].patches[stored].model_dump()
         if name in trained_on:
-            patch["provenance"]["model"]["name"] = trained_on[name]
+            for holder in (patch["provenance"], *patch["provenance"]["victims"]):
+                holder["model"]["name"] = trained_on[name]
     # A reused piece has the same images, but the dataset around them may have changed.
     now = (
         cell.images.info.model_dump(include={"caveat", "split", "labelled", "dropped"})

@@ -53,13 +53,15 @@ class _Grid:
     def measure(self, entrant: Entrant, patches: Patches, swept_patches: Patches) -> None:
         sweeps = self._file.sweeps
         for device, images in product(self._study.devices, self._study.datasets):
-            for build in entrant.builds or [_default_build(entrant.subject, device)]:
+            builds = entrant.builds or [_default_build(entrant.subject, device)]
+            # Every build faces them all, or one would look safer for having been spared.
+            aware = _joined(*(self._build_aware_patches(entrant, build, device) for build in builds))
+            for build in builds:
                 is_swept = (
                     swept_patches
                     and (sweeps.builds is None or build in map(str.lower, sweeps.builds))
                     and (sweeps.datasets is None or images.name in sweeps.datasets)
                 )
-                aware = self._build_aware_patches(entrant, build, device)
                 for variant, subject, scale in self._variants(entrant):
                     if variant and not is_swept:
                         continue
@@ -80,7 +82,6 @@ class _Grid:
                     self._add(cell)
 
     def _build_aware_patches(self, entrant: Entrant, build: str, device: Device) -> Patches:
-        """They are measured on their own build alone."""
         attacks = [attack for attack in entrant.attacks if attack.is_build_aware and build not in UNQUANTIZED]
         made_by = self._build(entrant, entrant.subject, build, device) if attacks else ()
         exports = [name for name in made_by if isinstance(self.cells[name], Export)]
