@@ -97,10 +97,12 @@ def _origin(source: Source, build: Build, offered: list[Source]) -> Source:
     for other in fitting:
         if other.model.own_sha256 == build.manifest.source_sha256:
             return other
+    parity = build.manifest.parity
+    is_from_elsewhere = parity is not None and parity.verdict == "not checked"
+    if len(fitting) == 1 and (is_from_elsewhere or not model.checkpoint):
+        return fitting[0]
     if model.checkpoint:
         return Source(model)
-    if len(fitting) == 1:
-        return fitting[0]
     raise InputError(
         f"The weights of {source.path} have to be loaded into the PyTorch model that it was made from. Give "
         f"that {model.family} checkpoint's folder or catalogue name as --source."

@@ -8,6 +8,7 @@ trainer's share of the ratio from the network's, it is also timed with our tuned
 """
 
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -43,14 +44,13 @@ class AsClassifier(nn.Module):
 
 def art_step(graph: nn.Module, training: Training, batch_size: int) -> Callable[[], object]:
     try:
-        from art.attacks.evasion import AdversarialPatchPyTorch
-        from art.estimators.classification import PyTorchClassifier
+        attacks, estimators = map(import_module, ("art.attacks.evasion", "art.estimators.classification"))
     except ImportError as error:
         raise SystemExit(f"{error}. Run: pip install adversarial-robustness-toolbox") from error
 
     frames = np.stack([training.frames[index].pixels for index in range(batch_size)])
     images = frames.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255
-    classifier = PyTorchClassifier(
+    classifier = estimators.PyTorchClassifier(
         AsClassifier(graph, training),
         nn.CrossEntropyLoss(),
         images.shape[1:],
@@ -58,7 +58,7 @@ def art_step(graph: nn.Module, training: Training, batch_size: int) -> Callable[
         clip_values=(0, 1),
         device_type="cpu",
     )
-    attack = AdversarialPatchPyTorch(
+    attack = attacks.AdversarialPatchPyTorch(
         classifier,
         rotation_max=float(MAX_ROTATION_DEGREES),
         scale_min=_ART_SCALE[0],

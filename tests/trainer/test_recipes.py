@@ -145,3 +145,12 @@ def test_autocast_trains_in_bf16(toy, figures, tmp_path):
     )
     assert (cast["held_out"]["casr"], cast["recipe"]["autocast"]) == (1, "bf16")
     assert not np.array_equal(unrounded(plain), unrounded(cast))
+
+
+@pytest.mark.slow
+def test_a_compiled_detector_trains_to_the_same_patch(toy, figures, tmp_path):
+    options = {"recipe": "fast", "passes": 5, **SMALL}
+    plain, compiled = (
+        train_patch(toy, figures, out=tmp_path / f"{c}.png", compile=c, **options) for c in (False, True)
+    )
+    assert unrounded(compiled) == pytest.approx(unrounded(plain), abs=1 / 255)
