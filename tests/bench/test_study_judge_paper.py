@@ -143,8 +143,8 @@ def test_the_whole_preset_runs_on_twins(tmp_path, monkeypatch, vlm_twin, detecto
 
     assert [experiment for experiment in result["experiments"] if experiment["not_run"]] == []
     table = read_table(tmp_path / "out", "table-i-qwen")
-    assert len({row["vqascore"] for row in table}) > 1, "attacks must reach the judge"
-    assert (table[-1]["Attack"], table[-1]["vqascore (paper)"]) == ("mgsia", "89.042")
+    assert len({row["vqascore"] for row in table[::2]}) > 1, "attacks must reach the judge"
+    assert (table[-1]["Attack"], table[-1]["vqascore"]) == ("mgsia (paper)", "89.042")
     assert len(read_table(tmp_path / "out", "figure-5-shifts")) == 3
     figures = {path.stem: path.read_text() for path in (tmp_path / "out/figures").iterdir()}
     assert {"figure-4-attention-2", "figure-5-states", "figure-7-clue"} <= figures.keys()

@@ -113,10 +113,23 @@ def test_a_part_that_cannot_run_is_named_and_the_rest_goes_on(study, tmp_path):
     assert "UNSET_JUDGE_KEY is not set" in gaps["No key", None]
     assert "line 3: The dataset" in gaps["No data", None]
     page = (tmp_path / "out/report.md").read_text()
-    assert "| clean | – | 70 | 78.9 |" in page
-    assert "| padding | – | 81.2 (+0.2) |" in page
+    assert "| clean | – | 70 |\n| clean (paper) | – | 78.9 |" in page
+    assert "| padding | – |\n| padding (paper) | 81.2 (+0.2) |" in page
     assert "Not run: No key. UNSET" in page
     assert [row["attack"] for row in read_table(tmp_path / "out", "judges")] == ["padding", "padding"]
+
+
+def test_weights_that_cannot_be_had_stop_only_what_needs_them(study, monkeypatch):
+    def refuse(repository):
+        raise InputError(f"Cannot download {repository}.")
+
+    monkeypatch.setattr("edge_runner.sources.download_checkpoint", refuse)
+    monkeypatch.setattr("edge_bench.study.cells._is_cached", lambda model: False)
+    text = STUDY.replace("judges = [", 'judges = [{ name = "large", model = "llava-1.5-13b" },')
+    result = study(text.replace('"gaussian-noise"', '"asi"') + 'attacker = "large"')
+    assert not_run(result) == {("Dark", "asi"): "Cannot download llava-hf/llava-1.5-13b-hf."}
+    assert statuses(result)["attack walls quality on large: asi"] == "not run"
+    assert statuses(result)["score Dark"] == "done"
 
 
 def test_a_defence_that_cannot_run_leaves_the_others(study, tmp_path, monkeypatch):

@@ -65,25 +65,28 @@ def score_table(
     note: str = LEGEND,
     published: Published = lambda *_: None,
 ) -> Table:
-    """A line for each build and attack. What `rows` lack stays empty."""
+    """A line for each attack and build, and the paper's below them. What `rows` lack stays empty."""
     found = {(row["build"], row["attack"], row["protocol"], row["defence"]): row for row in rows}
     builds = list(dict.fromkeys(row["build"] for row in rows)) or [""]
-    attack_lines = list(product(builds, (None, *attacks)))
-    columns: dict[str, list[Cell]] = {"Build": [build for build, _ in attack_lines]} if builds[1:] else {}
-    columns["Attack"] = [attack or "clean" for _, attack in attack_lines]
+    columns = list(product(protocols, (None, *defences)))
 
     def ours(build: str, attack: str | None, protocol: str, defence: str | None) -> Cell:
         keys = ((build, name, protocol, defence) for name in ([attack] if attack else attacks))
         row = max((found[key] for key in keys if key in found), key=lambda row: row["paired"], default=None)
         return None if row is None else _cell(row, is_clean=attack is None)
 
-    for protocol, defence in product(protocols, (None, *defences)):
-        head = f"{protocol} behind {defence}" if defence else protocol
-        columns[head] = [ours(build, attack, protocol, defence) for build, attack in attack_lines]
-        theirs = [published(attack, protocol, defence) for _, attack in attack_lines]
+    lines: list[list[Cell]] = []
+    for attack in (None, *attacks):
+        name = attack or "clean"
+        for build in builds:
+            lines.append(
+                [f"{name} ({build})" if builds[1:] else name, *(ours(build, attack, *c) for c in columns)]
+            )
+        theirs = [published(attack, *column) for column in columns]
         if any(cell is not None for cell in theirs):
-            columns[f"{head} (paper)"] = theirs
-    return Table(title, list(columns), list(zip(*columns.values(), strict=True)), note)
+            lines.append([f"{name} (paper)", *theirs])
+    heads = [f"{protocol} behind {defence}" if defence else protocol for protocol, defence in columns]
+    return Table(title, ["Attack", *heads], lines, note)
 
 
 def survival_tables(title: str, comparisons: Sequence[Row]) -> Iterator[Table]:

@@ -38,7 +38,7 @@ def _overview(findings: Sequence[Finding], result: dict[str, Any]) -> Iterator[B
     yield LEGEND
     if any(finding.experiment.entry.published for finding in findings):
         yield (
-            f'Columns marked "paper" are as printed in "{paper().source}", not measured here. It gives no '
+            f'Lines marked "paper" are as printed in "{paper().source}", not measured here. It gives no '
             "prompts, code or sample ids, so expect its trends and not its numbers."
         )
 
