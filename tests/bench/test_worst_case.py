@@ -6,7 +6,7 @@ from scipy import stats
 from edge_bench import build_report, gate_runs
 from edge_runner import rescore
 from edge_runner.report.table import result_rows
-from tests.support.runs import HOST, Build, Patch, read_table, write_run
+from tests.support.runs import HOST, Build, Images, Patch, read_table, write_run
 
 A, B = Patch("a.png"), Patch("b.png")
 # Each breaks 20 of 100 images, and together they break 35.
@@ -44,8 +44,8 @@ def test_the_gate_joins_the_patches_of_several_runs(tmp_path, threads):
 
 
 def test_patches_that_ran_at_different_limits_are_joined(tmp_path):
-    write_run(tmp_path / "a", {"fp32": Build(**OVERLAPPING)}, patches=[A], images=100)
-    write_run(tmp_path / "b", {"fp32": Build(**OVERLAPPING)}, patches=[B], images=101)
+    write_run(tmp_path / "a", {"fp32": Build(**OVERLAPPING)}, patches=[A], data=[Images(count=100)])
+    write_run(tmp_path / "b", {"fp32": Build(**OVERLAPPING)}, patches=[B], data=[Images(count=101)])
     assert gate_runs(tmp_path, max_casr=0.3)["verdict"] != "pass"
 
 
