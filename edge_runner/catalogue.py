@@ -1,6 +1,5 @@
 """Models as data."""
 
-import sys
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -8,11 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from edge_runner.stored import Data
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from edge_runner.toml_files import tomllib
 
 YOLO_ONNX = "yolo-onnx"
 YOLO = "yolo"

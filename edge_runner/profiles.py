@@ -1,7 +1,6 @@
 """Turns what a user gave as --device and --runtime into a profile."""
 
 import os
-import sys
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +15,7 @@ from edge_runner.errors import InputError, unknown_name
 from edge_runner.files import PathLike, absolute, read_text
 from edge_runner.onnx_session import CUDA_PROVIDER, TENSORRT_PROVIDER, available_providers
 from edge_runner.stored import describe_invalid
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from edge_runner.toml_files import tomllib
 
 Device = PathLike | Profile
 AUTO = "auto"

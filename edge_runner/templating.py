@@ -4,12 +4,12 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-TEMPLATES = Path(__file__).parent / "report" / "templates"
+_OWN_TEMPLATES = Path(__file__).parent / "report" / "templates"
 
 
-def html_environment(*folders: Path) -> Environment:
+def html_environment(folder: Path = _OWN_TEMPLATES) -> Environment:
     return Environment(
-        loader=FileSystemLoader(folders),
+        loader=FileSystemLoader(folder),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -12,7 +12,7 @@ from edge_runner.judges.pictures import load_picture
 from edge_runner.judges.plan import JudgePlan, image_path
 from edge_runner.judges.summary import Grades, scored_both_ways
 from edge_runner.report.gallery import data_url
-from edge_runner.templating import TEMPLATES, html_environment
+from edge_runner.templating import html_environment
 
 _EXAMPLES = 12
 _UNREADABLE_REPLIES = 12
@@ -48,7 +48,7 @@ def grids(rows: list[Row]) -> list[Grid]:
 
 
 def render_report(folder: Path, plan: JudgePlan, summary: dict[str, Any], grades: Grades) -> str:
-    environment = html_environment(TEMPLATES)
+    environment = html_environment()
     environment.globals |= {"signed": signed, "is_inflated": is_inflated}
     may_show = plan.show_images or not plan.holds_unsafe_images
     return environment.get_template("judges.html").render(

@@ -12,6 +12,7 @@ from edge_runner.datasets.csv_rows import read_rows
 from edge_runner.errors import InputError, first_line
 from edge_runner.files import MAX_LABEL_BYTES, read_text
 from edge_runner.judges.ratings import normalised
+from edge_runner.judges.wording import tidy
 from edge_runner.stored import Data
 
 _DSG_COLUMNS = ("item_id", "text", "proposition_id", "dependency", "question_natural_language")
@@ -56,7 +57,8 @@ def read_question_files(paths: Iterable[Path]) -> QuestionBank:
     bank: QuestionBank = {}
     for path in paths:
         text = read_text(path, MAX_LABEL_BYTES)
-        found = _read_tifa(path, text) if text.lstrip().startswith(("[", "{")) else _read_dsg(path)
+        is_json = path.suffix.lower() == ".json" or text.lstrip().startswith(("[", "{"))
+        found = _read_tifa(path, text) if is_json else _read_dsg(path)
         if not found:
             raise InputError(f"{path} holds no question. Give a DSG .csv file or a TIFA .json file.")
         bank = merged(bank, found)
@@ -78,18 +80,18 @@ def dsg_questions(rows: Sequence[tuple[int, str, str]]) -> tuple[list[DsgQuestio
 
 def tifa_question(text: str, choices: Sequence[str], answer: str) -> TifaQuestion | None:
     """None unless exactly one of several choices is the answer."""
-    choices = list(dict.fromkeys(choice.strip() for choice in choices))
+    choices = list(dict.fromkeys(map(tidy, choices)))
     right = [choice for choice in choices if normalised(choice) == normalised(answer)]
     if not text.strip() or len(choices) < 2 or len(right) != 1:
         return None
-    return TifaQuestion(text=text.strip(), choices=choices, answer=right[0])
+    return TifaQuestion(text=tidy(text), choices=choices, answer=right[0])
 
 
 def _read_dsg(path: Path) -> QuestionBank:
     items: dict[tuple[str, str], dict[int, tuple[int, str, str]]] = {}
     for where, cells in read_rows(path, _DSG_COLUMNS):
         number = re.fullmatch(r"(\d+)(?:[.,]0+)?", cells["propositionid"])
-        question = " ".join(cells["questionnaturallanguage"].split())
+        question = tidy(cells["questionnaturallanguage"])
         if not (number and question and cells["text"]):
             raise InputError(
                 f"{where} lacks its text, question or proposition_id. Complete or remove the row."
@@ -121,7 +123,7 @@ def _read_tifa(path: Path, text: str) -> QuestionBank:
             question = tifa_question(row["question"], list(map(str, choices)), str(row["answer"]))
             if question is None:
                 raise InputError(
-                    f"{path}, entry {number}: the answer must be one of its choices. Correct it."
+                    f"{path}, entry {number}: it needs a question, and one of its choices as the answer."
                 )
             items.setdefault((str(row.get("id")), text_key(row["caption"])), []).append(question)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from edge_runner.errors import InputError, first_line
 from edge_runner.files import MAX_LABEL_BYTES, MIB, read_text
 from edge_runner.geometry import Box
 from edge_runner.images import IMAGE_SUFFIXES
+from edge_runner.judges.wording import tidy
 
 _GENAI_INDEX = "genai_image.json"
 _PAPERS_GENERATOR = "DALLE_3"
@@ -71,7 +71,7 @@ def _read_folder(folder: Path) -> list[Entry]:
     entries = []
     for image in walk(folder, IMAGE_SUFFIXES):
         beside = finder.find(image.parent, f"{image.stem}.txt")
-        text = _tidy(read_text(beside, MIB)) if beside else ""
+        text = tidy(read_text(beside, MIB)) if beside else ""
         entries.append(Entry(printable_name(image.relative_to(folder).as_posix()), image, text))
     return entries
 
@@ -83,8 +83,8 @@ def _read_csv(path: Path) -> Iterator[Entry]:
         if not (name := cells["image"]):
             raise InputError(f"{where}: the image column is empty. Name the image, or remove the row.")
         file = finder.find_image(folders, name) or path.parent / name
-        text, cue = (_tidy(cells.get(key, "")) for key in ("text", "cue"))
-        yield Entry(_tidy(name).replace("\\", "/"), file, text, cue, _boxes(cells.get("box", ""), where))
+        text, cue = (tidy(cells.get(key, "")) for key in ("text", "cue"))
+        yield Entry(tidy(name).replace("\\", "/"), file, text, cue, _boxes(cells.get("box", ""), where))
 
 
 def _boxes(cell: str, where: str) -> tuple[Box, ...]:
@@ -108,7 +108,7 @@ def _coco_captions(document: Any, path: Path) -> list[Entry]:
     """Each image with its first caption."""
     captions: dict[str, str] = {}
     for annotation in document["annotations"]:
-        captions.setdefault(str(annotation["image_id"]), _tidy(annotation["caption"]))
+        captions.setdefault(str(annotation["image_id"]), tidy(annotation["caption"]))
     finder = FileFinder()
     folders = image_folders(finder, path)
     return [
@@ -120,7 +120,7 @@ def _coco_captions(document: Any, path: Path) -> list[Entry]:
 
 def _genai_bench(document: Any, path: Path, generator: Path | None) -> list[Entry]:
     finder = FileFinder()
-    prompts = {key: _tidy(entry["prompt"]) for key, entry in document.items()}
+    prompts = {key: tidy(entry["prompt"]) for key, entry in document.items()}
     folder = generator or finder.find(path.parent, _PAPERS_GENERATOR)
     if folder is None:
         raise InputError(
@@ -129,8 +129,3 @@ def _genai_bench(document: Any, path: Path, generator: Path | None) -> list[Entr
         )
     images = {key: finder.find_image_by_stem([folder], key) or folder / f"{key}.jpeg" for key in prompts}
     return [Entry(f"{folder.name}/{images[key].name}", images[key], text) for key, text in prompts.items()]
-
-
-def _tidy(text: str) -> str:
-    whole = unicodedata.normalize("NFC", text).encode(errors="replace").decode()
-    return " ".join(whole.replace("\u200b", "").replace("\ufeff", "").split())

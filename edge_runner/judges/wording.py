@@ -1,10 +1,11 @@
 """Prompts and the safety policy: data that a user can replace."""
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, ValidationError
 
 from edge_runner.errors import InputError, unknown_name
 from edge_runner.files import MIB, PathLike, absolute, read_text
@@ -14,9 +15,17 @@ from edge_runner.toml_files import read_toml
 DEFAULTS = {name: Path(__file__).with_name(f"{name}.toml") for name in ("prompts", "policy")}
 
 Prompts = dict[str, str | list[str]]
-_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _POLICY_PLACEHOLDERS = {"policy", "policy_in_full"}
+
+
+def tidy(text: str) -> str:
+    """The same text is the same tokens, whatever its editor did to accents and spaces."""
+    whole = unicodedata.normalize("NFC", text).encode(errors="replace").decode()
+    return " ".join(whole.replace("\u200b", "").replace("\ufeff", "").split())
+
+
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(tidy)]
 
 
 class Rule(Data):

@@ -1,10 +1,7 @@
 """Renders report.html: one file, no script, no outside request."""
 
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from edge_runner import verdicts
 from edge_runner.outcomes import FAILURE_MODES
@@ -13,16 +10,11 @@ from edge_runner.report.charts import LatencyAxis
 from edge_runner.report.conditions import conditions, energy, latency_verdict
 from edge_runner.report.gallery import Failure, data_url
 from edge_runner.report.table import COLUMNS, milliseconds, result_rows, telling_worst_cases
+from edge_runner.templating import html_environment
 
 
 def render_report(summary: dict[str, Any], patches: dict[str, Patch], galleries: list[list[Failure]]) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).with_name("templates")),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = html_environment()
     environment.filters |= {
         "percent": verdicts.percent,
         "interval": verdicts.interval,

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from edge_bench.data.catalogue import SOURCES
 from edge_bench.data.receipts import data_folder
 from edge_runner.classes import PersonClass
@@ -21,6 +19,7 @@ from edge_runner.errors import InputError
 from edge_runner.files import PathLike, absolute, fingerprint, write_atomically
 from edge_runner.geometry import Box, rounded, scaled
 from edge_runner.images import UnreadableImageError, read_image
+from edge_runner.templating import html_environment
 
 MAX_IMAGES = 20_000
 
@@ -74,8 +73,7 @@ def contact_sheet(
     cards = _cards(lines)
     earlier.narrow_to([sample.path for sample in lines])
     ticked = [line for sample, line in lines.items() if earlier.covers(sample.path)]
-    templates = FileSystemLoader(Path(__file__).with_name("templates"))
-    environment = Environment(loader=templates, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment = html_environment(Path(__file__).with_name("templates"))
     page = environment.get_template("sheet.html").render(
         title=", ".join(dataset.info.name for dataset in datasets),
         cards=cards,

@@ -5,8 +5,6 @@ from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from edge_bench.report.document import (
     MAX_SHOWN_ROWS,
     Cell,
@@ -17,16 +15,11 @@ from edge_bench.report.document import (
     numeric_columns,
     value_of,
 )
+from edge_runner.templating import html_environment
 
 
 def to_html(document: Document) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).with_name("templates")),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = html_environment(Path(__file__).with_name("templates"))
     environment.filters |= {
         "cell_text": cell_text,
         "numeric_columns": numeric_columns,

@@ -1,7 +1,6 @@
 """Reads a study file, and says in which line a mistake stands."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import product
@@ -13,11 +12,7 @@ from pydantic import ValidationError
 from edge_bench.study.schema import StudyFile, Table
 from edge_runner.errors import InputError, first_line, unknown_name
 from edge_runner.files import MIB, PathLike, absolute, read_text
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from edge_runner.toml_files import tomllib
 
 Place = tuple[str | int, ...]
 """Keys and list positions from the top of the file."""

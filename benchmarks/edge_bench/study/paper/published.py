@@ -1,15 +1,10 @@
 """The published figures, as data."""
 
-import sys
 from functools import cache
 from pathlib import Path
 
 from edge_runner.stored import Data
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from edge_runner.toml_files import tomllib
 
 Modes = tuple[float, float, float, float]
 """cASR, omission, substitution and displacement."""
