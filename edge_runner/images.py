@@ -94,7 +94,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImageError(too_large)
             yield image
-    except UnidentifiedImageError:
+    # Ultralytics replaces Image.open by one that answers any failure by importing a reader for HEIF.
+    except (UnidentifiedImageError, ImportError):
         raise UnreadableImageError(f"it is not a picture in a known format ({', '.join(_FORMATS)})") from None
     except Image.DecompressionBombError:
         raise UnreadableImageError(too_large) from None

@@ -1,6 +1,6 @@
 """Training images a second, against ART's AdversarialPatchPyTorch at the same batch, its model frozen too.
 
-pip install adversarial-robustness-toolbox
+pip install ".[peers]"
 python benchmarks/speed/training_against_art.py --model YOLO.onnx --data DATA
 
 ART gets the file as onnx2torch converts it, wrapped as a classifier of "person" and "nobody". To tell the
@@ -46,7 +46,7 @@ def art_step(graph: nn.Module, training: Training, batch_size: int) -> Callable[
     try:
         attacks, estimators = map(import_module, ("art.attacks.evasion", "art.estimators.classification"))
     except ImportError as error:
-        raise SystemExit(f"{error}. Run: pip install adversarial-robustness-toolbox") from error
+        raise SystemExit(f'{error}. Run: pip install ".[peers]"') from error
 
     frames = np.stack([training.frames[index].pixels for index in range(batch_size)])
     images = frames.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255

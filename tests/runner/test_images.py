@@ -68,3 +68,11 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
     (tmp_path / "huge.ppm").write_bytes(f"P6 {side} {side} 255 ".encode())
     with pytest.raises(UnreadableImageError, match="150 megapixels"):
         read_header(tmp_path / "huge.ppm")
+
+
+def test_a_file_that_is_no_picture_is_named_so_with_ultralytics_loaded(tmp_path):
+    import ultralytics  # noqa: F401
+
+    (tmp_path / "a.png").write_text("not a picture")
+    with pytest.raises(UnreadableImageError, match="not a picture"):
+        read_image(tmp_path / "a.png")
