@@ -18,7 +18,9 @@ def is_inflated(row: Row) -> bool:
 def signed(value: float | None, bounds: Sequence[float] | None) -> str:
     if value is None:
         return "–"
-    return f"{value:+.1f}" + (f" [{bounds[0]:+.1f}, {bounds[1]:+.1f}]" if bounds else "")
+    # Adding zero turns -0.0 into 0.0.
+    shown, *ends = (f"{round(number, 1) + 0:+.1f}" for number in (value, *(bounds or ())))
+    return f"{shown} [{', '.join(ends)}]" if ends else shown
 
 
 def overall_verdict(rows: Sequence[Row]) -> str:

@@ -39,8 +39,8 @@ def print_judges(result: dict[str, Any], as_json: bool) -> int:
 
 
 def _table(title: str, rows: list[Row]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD)
-    table.add_column(plain(title), overflow="fold")
+    table = Table(box=box.SIMPLE_HEAD, title=plain(title), title_justify="left", padding=(0, 0, 0, 1))
+    table.add_column("attack", overflow="fold")
     for name in ("clean", "attacked", "change [95%]", "n", "unreadable"):
         table.add_column(name, justify="right", no_wrap=True)
     for row in rows:

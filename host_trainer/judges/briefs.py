@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edge_runner.errors import InputError
-from edge_runner.files import fingerprint
+from edge_runner.files import fingerprint, read_text
 from edge_runner.judges.answers import Task
 from edge_runner.judges.attack_settings import ON_SURROGATE, WITH_PROXIES, WITH_QUESTIONS, Attack
 from edge_runner.judges.items import Item
@@ -31,6 +31,10 @@ class SurrogateFiles:
     name: str
     folder: Path
     sha256: str
+
+    @property
+    def is_a_detectors(self) -> bool:
+        return "owlvit" in read_text(self.folder / "config.json")
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,11 @@ class Briefs:
                 )
         if attack.name in WITH_PROXIES and self.proxy_note:
             notes.append(self.proxy_note)
+        if attack.name in ON_SURROGATE and self.surrogate and self.surrogate.is_a_detectors:
+            notes.append(
+                "OWL-ViT's CLIP hardly tells whole images apart, so attacks on that surrogate are weak and "
+                "say little of the judge. Use a CLIP checkpoint for real figures."
+            )
         if attack.name == "bounding-box" and (unboxed := sum(not item.boxes for item in items)):
             notes.append(
                 f"For {unboxed} of {len(items)} images no box was given, so {label} draws a central one."

@@ -118,6 +118,7 @@ def test_an_interrupted_attack_resumes_per_image(vlm_twin, detector_twins, tmp_p
         judge_images(**options, out=tmp_path / "resumed")
     resumed = judge_images(**options, out=tmp_path / "resumed")
     assert len(begun) == 4
+    assert any("say little of the judge" in warning for warning in resumed["warnings"])
     assert resumed["judges"] == whole["judges"]
     assert np.array_equal(*(list(pictures(result).values()) for result in (whole, resumed)))
 
