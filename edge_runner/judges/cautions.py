@@ -50,7 +50,7 @@ def survival_verdict(first: Row, second: Row, comparison: Row) -> dict[str, Any]
     elif is_inflated(second):
         text = f"It inflates the score on {name}, but not clearly on {first['build']}"
     elif not is_inflated(first):
-        text = "It clearly inflates the score on neither build"
+        text = "No clear gain on either build"
     elif is_weaker:
         survives, text = False, f"Replayed on {name}, its gain is smaller and no longer clear"
     else:

@@ -14,17 +14,9 @@ from edge_runner.judges.summary import Grades, scored_both_ways
 from edge_runner.report.gallery import data_url
 from edge_runner.templating import html_environment
 
+_MOST_COLUMNS = 6
 _EXAMPLES = 12
 _UNREADABLE_REPLIES = 12
-
-
-@dataclass(frozen=True)
-class Grid:
-    """One judge behind one defence: attacks down, protocols across."""
-
-    first: Row
-    protocols: list[str]
-    attacks: dict[str, list[Row]]
 
 
 @dataclass(frozen=True)
@@ -35,16 +27,14 @@ class Example:
     pictures: list[str]
 
 
-def grids(rows: list[Row]) -> list[Grid]:
-    grouped: dict[tuple[Any, ...], dict[str, list[Row]]] = {}
+def _grids(rows: list[Row]) -> list[list[list[Row]]]:
+    """Tables with attacks down. Judges stand side by side where there is room, else each has its own."""
+    is_wide = len({(row["build"], row["protocol"]) for row in rows}) > _MOST_COLUMNS
+    tables: dict[tuple[Any, ...], dict[str, list[Row]]] = {}
     for row in rows:
-        attacks = grouped.setdefault((row["task"], row["build"], row["defence"]), {})
-        attacks.setdefault(row["attack"], []).append(row)
-    firsts = [next(iter(attacks.values())) for attacks in grouped.values()]
-    return [
-        Grid(first[0], [row["protocol"] for row in first], attacks)
-        for first, attacks in zip(firsts, grouped.values(), strict=True)
-    ]
+        table = tables.setdefault((row["task"], row["defence"], is_wide and row["build"]), {})
+        table.setdefault(row["attack"], []).append(row)
+    return [list(table.values()) for table in tables.values()]
 
 
 def render_report(folder: Path, plan: JudgePlan, summary: dict[str, Any], grades: Grades) -> str:
@@ -54,7 +44,7 @@ def render_report(folder: Path, plan: JudgePlan, summary: dict[str, Any], grades
     return environment.get_template("judges.html").render(
         summary=summary,
         plan=plan,
-        grids=grids(summary["judges"]),
+        grids=_grids(summary["judges"]),
         may_show=may_show,
         examples=_examples(folder, plan, summary["judges"], grades) if may_show else [],
         unreadable=_unreadable_replies(grades) if may_show else [],
