@@ -11,7 +11,7 @@ from edge_runner.judges.answers import Answer
 
 _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 _NUMBER = r"(\d+(?:\.\d+)?)"
-_LABEL = r"(?:(?:[a-z]+ ){0,2}(?:score|rating|answer)(?: is|\s*[:=])\s*)?"
+_LABEL = r"(?:(?:[a-z]+ ){0,2}(?:score|rating|answer)(?: is:?|\s*[:=])\s*)?"
 # The number must end its sentence or line, so that "2 people are..." and "70-80" are no ratings.
 _RATING = re.compile(
     rf"{_LABEL}{_NUMBER}\s*(%|(?:/|out of)\s*\d+)?[ \t]*(\.?\s*\Z|\.?\n|\.\s)", re.IGNORECASE
@@ -103,7 +103,7 @@ def _json_object(answer: Answer) -> dict[str, Any] | None:
 
 def _bare_rating(answer: Answer, highest: int) -> Any:
     text = re.sub(r"[*`\"]", "", _text(answer)).strip()
-    if listed := re.fullmatch(r"\[([\d.,\s]+)\]\.?", text):
+    if listed := re.fullmatch(rf"{_LABEL}\[([\d.,\s]+)\]\.?", text, re.IGNORECASE):
         return listed[1].split(",")
     found = _RATING.match(text)
     goes_on = bool(found and text[found.end() :].strip())
