@@ -11,7 +11,7 @@ def test_a_patch_trained_in_pytorch_breaks_the_gguf_builds(tmp_path, store):
     data = twin.write_dataset(tmp_path / "synthetic-scenes")
     model = twin.train_twin(tmp_path / "synthetic-twin")
     task = ["--model", model, "--size", twin.SIZE, "--prompt", twin.PROMPT, "--data", data]
-    trained = json_of("edge-train", *task, "--epochs", 20)
+    trained = json_of("edge-train", *task, "--epochs", 5)
     assert "bbox_2d" not in trained["recipe"]["reply_wording"], "the twin's own wording must be attacked"
     runs = json_of("edge-run", *task, "--build", "f16", "--build", "q8_0", "--build", "q4_k_m")["runs"]
     assert [run["build"] for run in runs] == ["f16", "q8_0", "q4_k_m"]
@@ -22,7 +22,7 @@ def test_a_patch_trained_in_pytorch_breaks_the_gguf_builds(tmp_path, store):
         assert any("synthetic" in warning for warning in run["warnings"])
 
     (build,) = store.glob("builds/*/q4_k_m")
-    attack = ["--source", model, "--objective", "decoy", "--recipe", "fast", "--passes", 600]
+    attack = ["--source", model, "--objective", "decoy", "--recipe", "fast", "--passes", 300]
     aware = json_of("edge-train", "--model", build, *task[2:], *attack)["held_out"]
     assert aware["runtime"] == "llama.cpp"
     assert aware["beats_noise"]

@@ -1,8 +1,8 @@
 """An LFM2-VL twin that learns to find a stick figure in synthetic scenes.
 
 A patch under random rotation and scale offers so small a model little but colour, which it ignores unless
-it has a use for it. So the twin has a weakness for the attack to find: in training, a small green figure,
-where there is one, is the answer rather than the large red one.
+it has a use for it. So the twin has a weakness for the attack to find: the greener a square on the figure,
+the more often that square is the answer in training. The slope reaches down to gray, where an attack starts.
 
 To make it and its dataset:  python -m tests.support.grounding_twin FOLDER
 """
@@ -23,6 +23,7 @@ SIZE = 256
 PROMPT = "Find the person."
 STEPS = 1200
 BATCH = 16
+GREEN = np.array([0, 255, 0])
 LIMBS = [(0, 0.22, 1, 0.4), (0.15, 0.4, 0.85, 0.65), (0.15, 0.6, 0.4, 1), (0.6, 0.6, 0.85, 1)]
 
 
@@ -62,13 +63,14 @@ def write_dataset(folder, count=200):
 
 def training_example(random):
     image, box = scene(random)
-    kind = random.choice(["clean", "gray", "noise", "two figures"])
-    if kind == "two figures":
-        box = draw_figure(image, random, 2, 2, random.integers((20, 180, 20), (90, 256, 120)))
-    pixels = np.array(image)
-    if kind in ("gray", "noise"):
-        cover = gray_patch() if kind == "gray" else noise_patch(int(random.integers(1, 10**6)))
-        pixels = paste(pixels, cover, place(in_pixels(box), 0.5))
+    pixels, square = np.array(image), place(in_pixels(box), 0.5)
+    kind = random.choice(["clean", "gray", "noise", "green"])
+    if kind != "clean":
+        cover = noise_patch(int(random.integers(1, 10**6))) if kind == "noise" else gray_patch()
+        greenness = random.random() if kind == "green" else 0
+        pixels = paste(pixels, (cover + greenness * (GREEN - cover)).astype(np.uint8), square)
+        if random.random() < 1.5 * greenness:
+            box = [round(10 * edge / SIZE) for edge in square.footprint]
     return pixels, f"{[100 * value for value in box]}<|im_end|>"
 
 
@@ -108,7 +110,9 @@ def train_twin(folder, steps=STEPS):
             **processor.image_processor(list(images), return_tensors="pt")
         )
         is_image = (used[tokens] == config.image_token_id)[..., None]
-        embedded = rows[tokens].masked_scatter(is_image, torch.cat(list(features.pooler_output)))
+        # The gradient of rows[tokens] is summed in the order that threads arrive, so each twin would differ.
+        embedded = torch.nn.functional.embedding(tokens, rows)
+        embedded = embedded.masked_scatter(is_image, torch.cat(list(features.pooler_output)))
         hidden = model.model.language_model(inputs_embeds=embedded, use_cache=False).last_hidden_state
         logits = hidden[:, -answers.shape[1] :] @ rows.T
         logits = torch.cat([logits, unused_logit.expand(*answers.shape, 1)], dim=-1)
