@@ -8,6 +8,7 @@ from typing import Literal
 
 from edge_devices.profile import Int8Layout, Profile
 from edge_runner import store
+from edge_runner.arguments import as_list
 from edge_runner.builds import ONNX_BUILDS, TORCH, Build, is_build_folder, load_build, read_manifest
 from edge_runner.catalogue import Model
 from edge_runner.classes import PersonClass
@@ -50,7 +51,7 @@ def plan_builds(
 ) -> list[BuildRequest]:
     """Decide everything before any work, so that a typing mistake costs no time."""
     is_on_board = is_for_here and profile.soc is not None
-    items = [wanted] if isinstance(wanted, str | os.PathLike) else list(wanted)
+    items = as_list(wanted)
     if not items:
         given = source.as_given
         items = (

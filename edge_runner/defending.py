@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from edge_runner.arguments import as_list
 from edge_runner.datasets import Sample
 from edge_runner.datasets.split import name_hash
 from edge_runner.defences import open_defence, whole
@@ -20,8 +21,7 @@ _STREAM = 1
 
 def defence_names(given: str | Sequence[str]) -> tuple[str, ...]:
     """Each once, with its settings spelled out, so that `jpeg` and `jpeg:75` are the same run."""
-    listed = [given] if isinstance(given, str) else given
-    return tuple(dict.fromkeys(open_defence(name).name for name in listed))
+    return tuple(dict.fromkeys(open_defence(name).name for name in as_list(given)))
 
 
 def predict_behind(

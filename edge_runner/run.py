@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from edge_runner.arguments import as_list
 from edge_runner.bundles.opening import bundle_kind, narrowed, open_bundle, unpack
 from edge_runner.bundles.stocking import stock_store
 from edge_runner.classes import PersonClass
@@ -87,7 +88,7 @@ def run_bundle(
     what `edge_bench.judge_images` does.
     """
     from_options(Thresholds, tau=tau, gamma=gamma)
-    path, builds = absolute(bundle), [build] if isinstance(build, str) else build
+    path, builds = absolute(bundle), as_list(build)
     if bundle_kind(path) == "judge":
         from edge_runner.judges.bundle import JudgeIndex
         from edge_runner.judges.execution import run_judge_job

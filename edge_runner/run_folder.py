@@ -18,6 +18,7 @@ RECORDS = "records.jsonl"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 _RESULTS = (RECORDS, SUMMARY, REPORT)
+_CURE = "Choose another --out, or pass --overwrite to replace it."
 
 
 class PlannedPatch(Data):
@@ -93,8 +94,7 @@ def save_plan(folder: Path, plan: RunPlan) -> None:
 def claim_folder(folder: Path, plan: RunPlan, overwrite: bool) -> RunPlan:
     """Start a run here or continue the same one. Another run's files go only when asked."""
     if overwrite:
-        for name in _RESULTS:
-            (folder / name).unlink(missing_ok=True)
+        remove_results(folder)
     elif earlier := check_folder(folder, plan):
         plan = plan.model_copy(update={"states": earlier.states})
     save_plan(folder, plan)
@@ -103,7 +103,6 @@ def claim_folder(folder: Path, plan: RunPlan, overwrite: bool) -> RunPlan:
 
 def check_folder(folder: Path, plan: RunPlan) -> RunPlan | None:
     """Refuse a folder with other results in it. Returns the earlier plan of the same run, if any."""
-    cure = "Choose another --out, or pass --overwrite to replace it."
     results = [folder / name for name in _RESULTS]
     if (folder / PLAN).exists():
         earlier = read_plan(folder)
@@ -111,7 +110,19 @@ def check_folder(folder: Path, plan: RunPlan) -> RunPlan | None:
             return earlier
         if any(path.exists() and path.stat().st_size for path in results):
             changed = ", ".join(differing_keys(earlier.inputs(), plan.inputs()))
-            raise InputError(f"{folder} holds a run with other inputs (what differs: {changed}). {cure}")
-    elif found := [path.name for path in results if path.exists()]:
-        raise InputError(f"{folder} already has {found[0]}, but no {PLAN} to say what it measured. {cure}")
+            raise InputError(f"{folder} holds a run with other inputs (what differs: {changed}). {_CURE}")
+    else:
+        refuse_results_without(PLAN, folder)
     return None
+
+
+def refuse_results_without(plan_file: str, folder: Path) -> None:
+    if found := [name for name in _RESULTS if (folder / name).exists()]:
+        raise InputError(
+            f"{folder} already has {found[0]}, but no {plan_file} to say what it measured. {_CURE}"
+        )
+
+
+def remove_results(folder: Path) -> None:
+    for name in _RESULTS:
+        (folder / name).unlink(missing_ok=True)

@@ -9,7 +9,7 @@ _OWN_TEMPLATES = Path(__file__).parent / "report" / "templates"
 
 def html_environment(folder: Path = _OWN_TEMPLATES) -> Environment:
     return Environment(
-        loader=FileSystemLoader(folder),
+        loader=FileSystemLoader([folder, _OWN_TEMPLATES]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -1,11 +1,11 @@
 """`train_patch`: from a user's options to a patch file. It loads torch only once they are checked."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from edge_runner import store
+from edge_runner.arguments import as_list
 from edge_runner.classes import PersonClass
 from edge_runner.datasets import load_datasets
 from edge_runner.errors import InputError
@@ -16,8 +16,6 @@ from host_trainer.attacked import Attacked, attacked_builds
 from host_trainer.frames import DEFAULT_FRAME_MEMORY_MIB
 from host_trainer.ranks import these_ranks
 from host_trainer.recipe import PAPER, Recipe, make_budget, make_recipe
-
-T = TypeVar("T", bound=PathLike)
 
 _MAX_HELD_OUT_IMAGES = 128
 
@@ -60,7 +58,7 @@ def train_patch(
     settings = make_recipe(
         objective,
         recipe,
-        _listed(defence),
+        as_list(defence),
         seed=seed,
         batch_size=batch_size,
         learning_rate=learning_rate,
@@ -68,7 +66,7 @@ def train_patch(
         scale=scale,
         resize=resize,
     )
-    models = _listed(model)
+    models = as_list(model)
     if not models:
         raise InputError("Training needs a model. Pass --model.")
     budget = make_budget(settings, epochs, passes, len(models))
@@ -87,7 +85,7 @@ def train_patch(
     held_out = load_datasets(
         data, "val", limit=held_out_limit, exclude=exclude, person_class=person_class, allow_empty=True
     )
-    attacked = attacked_builds(sources, _listed(source))
+    attacked = attacked_builds(sources, as_list(source))
     path = path or _stored_path(attacked, settings)
     from host_trainer.job import Job, run_job
     from host_trainer.tuning import Tuning
@@ -109,9 +107,3 @@ def _stored_path(attacked: list[Attacked], recipe: Recipe) -> Path:
     if others or first.record.build_sha256:
         parts.append(fingerprint([each.sha256 for each in attacked])[:6])
     return store.patches_folder(first.model) / f"{store.slug('-'.join(parts), 120)}.png"
-
-
-def _listed(given: T | Sequence[T] | None) -> list[T]:
-    if given is None:
-        return []
-    return [given] if isinstance(given, str | os.PathLike) else list(given)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from edge_runner.arguments import as_list
 from edge_runner.classes import PersonClass
 from edge_runner.compositor import Frame, make_frame
 from edge_runner.console import log
@@ -127,8 +128,7 @@ def check_limit(limit: int | None) -> None:
 
 
 def as_paths(paths: PathLike | Sequence[PathLike]) -> list[Path]:
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return list(dict.fromkeys(absolute(path) for path in listed))
+    return list(dict.fromkeys(absolute(path) for path in as_list(paths)))
 
 
 def log_skipped(skipped: Sequence[Skipped]) -> None:

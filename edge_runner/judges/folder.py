@@ -7,10 +7,8 @@ from edge_runner.errors import InputError
 from edge_runner.files import MAX_LABEL_BYTES, read_text, write_atomically
 from edge_runner.judges.plan import IMAGES, JudgePlan
 from edge_runner.judges.records import latest_records
-from edge_runner.run_folder import JUDGE_PLAN, PLAN, RECORDS, REPORT, SUMMARY
+from edge_runner.run_folder import JUDGE_PLAN, PLAN, RECORDS, refuse_results_without, remove_results
 from edge_runner.stored import parse_stored
-
-_RESULTS = (RECORDS, SUMMARY, REPORT)
 
 
 def read_judge_plan(folder: Path) -> JudgePlan:
@@ -36,8 +34,7 @@ def claim_folder(folder: Path, plan: JudgePlan, overwrite: bool) -> JudgePlan:
     if overwrite:
         if earlier:
             _remove_other_images(folder, earlier, plan)
-        for name in _RESULTS:
-            (folder / name).unlink(missing_ok=True)
+        remove_results(folder)
     elif earlier:
         done = _with_results(folder, earlier)
         if changed := _changes(done, plan):
@@ -61,12 +58,8 @@ def _earlier_plan(folder: Path, overwrite: bool) -> JudgePlan | None:
         raise InputError(f"{folder} holds a run of edge-run on patches. Choose another --out.")
     if (folder / JUDGE_PLAN).exists():
         return read_judge_plan(folder)
-    found = [name for name in _RESULTS if (folder / name).exists()]
-    if found and not overwrite:
-        raise InputError(
-            f"{folder} already has {found[0]}, but no {JUDGE_PLAN} to say what it measured. "
-            "Choose another --out, or pass --overwrite to replace it."
-        )
+    if not overwrite:
+        refuse_results_without(JUDGE_PLAN, folder)
     return None
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from edge_runner.arguments import as_list
 from edge_runner.errors import InputError
 from edge_runner.remote.wire import GREETING, PROTOCOL, Message, raise_if_error, receive, send
 
@@ -51,8 +52,7 @@ class SshSettings:
 def ssh_settings(ssh: str | None, options: Sequence[str], remote_command: str | None) -> SshSettings | None:
     if ssh is None and (options or remote_command):
         raise InputError("--ssh-option and --remote-command go with --ssh user@board. Add it, or drop them.")
-    listed = [options] if isinstance(options, str) else list(options)
-    return None if ssh is None else SshSettings(ssh, listed, remote_command)
+    return None if ssh is None else SshSettings(ssh, as_list(options), remote_command)
 
 
 class Link:

@@ -1,6 +1,5 @@
 """`judge_images`: from a user's options to attacked images, and on to scores or a bundle."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from edge_bench.judge.asking import QuestionSources
 from edge_bench.judge.imagery import Demand, EarlierAttacks, FreshAttacks
 from edge_bench.judge.materials import DEFAULT_PROXIES, DEFAULT_SURROGATE
 from edge_bench.judge.panel import GivenEvaluator, choose_panel, resolve_judge
+from edge_runner.arguments import as_list
 from edge_runner.bundles.packing import write_bundle
 from edge_runner.datasets.selection import as_paths
 from edge_runner.defending import defence_names
@@ -98,14 +98,14 @@ def judge_images(
     sizing = {"size": size, "context": context, "projector": projector}
     source = None if served or model is None else resolve_judge(model, **sizing)
     panel = choose_panel(
-        source, _listed(build), pull, served, _listed(evaluator), profile, not (bundle or ssh)
+        source, as_list(build), pull, served, as_list(evaluator), profile, not (bundle or ssh)
     )
 
     earlier = None if attacked is None else read_judge_plan(absolute(attacked))
     if protocol and model is None:
         raise InputError("An evaluator brings its own protocol. Drop --protocol, or add a --model for it.")
     defaults = [] if model is None else (earlier and earlier.protocols) or ["vqascore"]
-    protocols = protocol_names(_listed(protocol) or defaults)
+    protocols = protocol_names(as_list(protocol) or defaults)
     tasks = [*(TASK_OF[name] for name in protocols), *(each.task for each in panel.evaluators.values())]
     wording = load_wording(prompts, policy, earlier.wording if earlier else None)
     # A key goes to one server only.
@@ -114,7 +114,7 @@ def judge_images(
     writer = _endpoint(question_endpoint, question_model, "--question-model", writers_key, patience)
     asking = QuestionSources(as_paths(questions), writer or question_model, target)
     defences = list(defence_names(defence))
-    settings = {"steps": steps, "epsilon": epsilon, "through": _listed(through), "seed": seed}
+    settings = {"steps": steps, "epsilon": epsilon, "through": as_list(through), "seed": seed}
 
     origin: FreshAttacks | EarlierAttacks
     if earlier and attacked is not None:
@@ -130,14 +130,14 @@ def judge_images(
             raise InputError(
                 "--overwrite could delete the images that --attacked reads. Choose another --out."
             )
-        origin = EarlierAttacks(absolute(attacked), earlier, _listed(attack))
+        origin = EarlierAttacks(absolute(attacked), earlier, as_list(attack))
     else:
         origin = FreshAttacks(
             data=as_paths(data),
             mismatch=mismatch,
             cues=None if cues is None else absolute(cues),
             seed=seed,
-            attacks=parse_attacks(_listed(attack) or ["asi"], settings),
+            attacks=parse_attacks(as_list(attack) or ["asi"], settings),
             judge=source,
             attacker=None if attacker is None else resolve_judge(attacker, size=None if source else size),
             surrogate=surrogate or DEFAULT_SURROGATE,
@@ -162,11 +162,6 @@ def judge_images(
         write_bundle(shipment.index, shipment.sources, bundle)
     packed = {"path": str(bundle), "size_mb": round(bundle.stat().st_size / MIB, 1)}
     return {**packed, "builds": list(builds), "images": len(set(plan.image_paths())), "folder": str(folder)}
-
-
-def _listed(given: Any) -> list[Any]:
-    is_one = isinstance(given, str | os.PathLike) or not isinstance(given, Sequence)
-    return [given] if is_one else list(given)
 
 
 def _free_file(path: Path, overwrite: bool) -> Path:
