@@ -36,7 +36,9 @@ class Placement:
     @property
     def margin(self) -> int:
         """Room around the footprint for the corners of the turned patch."""
-        return math.ceil(self.side * (math.sqrt(2) - 1) / 2) + 1 if self.degrees else 0
+        angle = math.radians(self.degrees)
+        widening = abs(math.cos(angle)) + abs(math.sin(angle)) - 1
+        return math.ceil(self.side * widening / 2) + 1 if self.degrees else 0
 
     def jittered(self, random: np.random.Generator) -> "Placement":
         degrees = random.uniform(-MAX_ROTATION_DEGREES, MAX_ROTATION_DEGREES)
