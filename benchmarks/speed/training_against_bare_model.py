@@ -22,7 +22,7 @@ def main() -> None:
     def bare() -> None:
         torch.autograd.grad(training.victim.proposals(frames).logits.amax(dim=1).sum(), frames)
 
-    whole = start_training(options, training.frames.samples, is_windowed=False)
+    whole = start_training(options, training.frames.samples, tuning=None)
     steps = {"edge-train": training.step, "with the whole gradient": whole.step, "bare model": bare}
     ours, unwindowed, theirs = time_in_turn(options, steps)
     print(f"Median ratio with the whole gradient: {median_ratio(theirs, unwindowed):.3f}")

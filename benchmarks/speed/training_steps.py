@@ -21,6 +21,7 @@ from host_trainer.victims.base import Detector
 from host_trainer.victims.loading import load_attacked
 
 CPU = torch.device("cpu")
+_DEFAULT_TUNING = Tuning()
 
 
 @dataclass(frozen=True)
@@ -55,16 +56,16 @@ def start_training(
     options: argparse.Namespace,
     samples: Sequence[Sample],
     storage: FrameStorage | None = None,
-    is_windowed: bool = True,
+    tuning: Tuning | None = _DEFAULT_TUNING,
 ) -> Training:
-    """As edge-train sets up the paper's recipe."""
+    """As edge-train sets up the paper's recipe. Without a tuning, the gradient reaches the whole frame."""
     recipe = make_recipe("suppress", batch_size=options.batch_size)
     (attacked,) = attacked_builds([resolve_source(options.model)])
     victim = load_attacked(attacked, CPU)
     if not isinstance(victim, Detector):
         raise SystemExit("Give a detector as --model.")
-    if is_windowed:
-        Tuning().apply(victim, CPU)
+    if tuning:
+        tuning.apply(victim, CPU)
     else:
         use_channels_last(victim)
     frames = FrameBank(samples, victim.model.size, recipe.resize, storage)
