@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from edge_runner.errors import InputError, RuntimeFailedError
 from edge_runner.geometry import Box
 from edge_runner.images import Pixels
 from edge_runner.records import Prediction
-from edge_runner.runtimes.base import Runtime, milliseconds
+from edge_runner.runtimes.base import milliseconds
 
 # Keeps these draws apart from those of --eot.
 _STREAM = 1
@@ -24,12 +25,25 @@ def defence_names(given: str | Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(open_defence(name).name for name in as_list(given)))
 
 
-def predict_behind(
-    defence: str | None, runtime: Runtime, frame: Pixels, sample: Sample, seed: int
-) -> tuple[Prediction, Box | None]:
-    """Also gives the part of the frame that the model saw, unless that is all of it."""
+@dataclass(frozen=True)
+class View:
+    """What the model is shown of a frame."""
+
+    pixels: Pixels
+    window: Box | None = None
+    """The part of the frame that it holds, unless that is all of it."""
+    defence_seconds: float | None = None
+
+    def with_its_time(self, prediction: Prediction) -> Prediction:
+        if self.defence_seconds is None:
+            return prediction
+        stage = milliseconds({"defence": self.defence_seconds})
+        return prediction.model_copy(update={"timings_ms": stage | prediction.timings_ms})
+
+
+def view_behind(defence: str | None, frame: Pixels, sample: Sample, seed: int) -> View:
     if defence is None:
-        return runtime.predict(frame), None
+        return View(frame)
     # One draw for each image, shared by its conditions and builds, so that their tests stay paired.
     random = np.random.default_rng([seed, *name_hash(sample.path), _STREAM])
     opened = open_defence(defence)
@@ -39,7 +53,5 @@ def predict_behind(
     except RuntimeFailedError as error:
         # It is not the build that failed, so the run stops, and can be continued.
         raise InputError(f"{error} Correct it, or drop --defence {defence}.") from error
-    stage = milliseconds({"defence": time.perf_counter() - start})
-    prediction = runtime.predict(pixels)
-    timed = prediction.model_copy(update={"timings_ms": stage | prediction.timings_ms})
-    return timed, None if window == whole(frame) else window
+    seconds = time.perf_counter() - start
+    return View(pixels, None if window == whole(frame) else window, seconds)

@@ -2,23 +2,23 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
 from edge_devices.monitor import Sensors
 from edge_runner.builds import Parity
 from edge_runner.console import log, progress
 from edge_runner.datasets import Sample, Skipped
 from edge_runner.datasets.selection import log_skipped
-from edge_runner.defending import predict_behind
+from edge_runner.defending import View, view_behind
 from edge_runner.device_parity import check_on_device, reference_for
 from edge_runner.errors import BrokenBuildError, InputError, RuntimeFailedError
 from edge_runner.images import UnreadableImageError
 from edge_runner.job import Job
 from edge_runner.record_log import append_record
-from edge_runner.records import Record, drop_torn_tail
+from edge_runner.records import Prediction, Record, drop_torn_tail
 from edge_runner.reference import Reference
 from edge_runner.run_folder import RECORDS, BuildState, RunPlan, save_plan
 from edge_runner.runtimes.isolated import IsolatedRuntime
@@ -26,8 +26,21 @@ from edge_runner.scenes import Stage, Treatment
 from edge_runner.supply import Shown, Supply
 from edge_runner.targets import Target
 from edge_runner.telemetry import Meter, Sitting
+from edge_runner.turns import in_turns
 
 _SECONDS_BETWEEN_NOTES = 10
+
+
+@dataclass(frozen=True)
+class _Shot:
+    """One frame on its way to the build."""
+
+    shown: Shown
+    treatment: Treatment
+    defence: str | None
+    view: View
+    images_done: int
+    """Once it is recorded."""
 
 
 class Recorder:
@@ -83,8 +96,9 @@ class Recorder:
         if (first := next(images, None)) is None:
             return
         # A defence may load a model on its first frame. The build comes last, so that it stays warm.
+        pixels = first.scene.frame.pixels
         for defence in (*self._job.defences, *[None] * runtime.warm_up_frames):
-            predict_behind(defence, runtime, first.scene.frame.pixels, first.sample, self._job.staging.seed)
+            runtime.predict(view_behind(defence, pixels, first.sample, self._job.staging.seed).pixels)
         total, earlier, next_note = len(self._samples), self.plan.states[label].sittings, 0.0
         finished = total - len(pending)
         with (
@@ -92,38 +106,44 @@ class Recorder:
             progress(label, total, finished) as advance,
             meter.watching(),
         ):
-            for count, shown in enumerate(chain([first], images), start=finished + 1):
-                self._record_image(label, runtime, meter, shown, file)
+            shots = self._shots(label, chain([first], images), finished)
+            for turn in in_turns(shots, pixels.nbytes):
+                predictions = runtime.predict_each([shot.view.pixels for shot in turn])
+                for shot, prediction in zip(turn, predictions, strict=True):
+                    record = self._record_of(label, shot, prediction)
+                    meter.count(record.prediction)
+                    append_record(file, record)
                 # So that a run that is killed keeps the conditions of the records that it has.
                 if time.monotonic() >= next_note:
                     self._note_conditions(label, runtime, [*earlier, meter.sitting()])
                     next_note = time.monotonic() + _SECONDS_BETWEEN_NOTES
-                advance(count, "")
+                advance(turn[-1].images_done, "")
             self._note_conditions(label, runtime, [*earlier, meter.sitting()])
 
-    def _record_image(
-        self, label: str, runtime: IsolatedRuntime, meter: Meter, shown: Shown, file: BinaryIO
-    ) -> None:
-        sample, seed = shown.sample, self._job.staging.seed
-        for treatment, defence in self._missing(label, sample):
-            prediction, window = predict_behind(defence, runtime, shown.frames[treatment], sample, seed)
-            truth, footprint = self._stage.boxes(shown.scene, treatment)
-            record = Record(
-                run=self._id,
-                build=label,
-                dataset=sample.dataset,
-                image=sample.name,
-                group=sample.group,
-                condition=treatment[0],
-                patch=treatment[1],
-                defence=defence,
-                truth=truth,
-                footprint=footprint,
-                window=window,
-                prediction=prediction,
-            )
-            meter.count(prediction)
-            append_record(file, record)
+    def _shots(self, label: str, images: Iterable[Shown], finished: int) -> Iterator[_Shot]:
+        for done, shown in enumerate(images, start=finished):
+            missing = self._missing(label, shown.sample)
+            for count, (treatment, defence) in enumerate(missing, start=1):
+                view = view_behind(defence, shown.frames[treatment], shown.sample, self._job.staging.seed)
+                yield _Shot(shown, treatment, defence, view, done + (count == len(missing)))
+
+    def _record_of(self, label: str, shot: _Shot, prediction: Prediction) -> Record:
+        sample, (condition, patch) = shot.shown.sample, shot.treatment
+        truth, footprint = self._stage.boxes(shot.shown.scene, shot.treatment)
+        return Record(
+            run=self._id,
+            build=label,
+            dataset=sample.dataset,
+            image=sample.name,
+            group=sample.group,
+            condition=condition,
+            patch=patch,
+            defence=shot.defence,
+            truth=truth,
+            footprint=footprint,
+            window=shot.view.window,
+            prediction=shot.view.with_its_time(prediction),
+        )
 
     def _pending(self, label: str) -> list[Sample]:
         unreadable = {(skip.dataset, skip.image) for skip in self.plan.skipped}

@@ -31,7 +31,7 @@ def main() -> None:
         parser.add_argument(flag, type=Path, required=True)
     parser.add_argument("--images", type=int, default=500)
     parser.add_argument("--threads", type=int, default=usable_cores())
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     stage = Stage(
         resolve_source(options.model).model.size, Staging(), {"p": load_patch(options.patch).pixels}
@@ -43,6 +43,7 @@ def main() -> None:
     name = session.get_inputs()[0].name
     recorded: list[float] = []
     bare: list[float] = []
+    within_run: list[float] = []
 
     def infer(index: int) -> float:
         return seconds_of(lambda: session.run(None, {name: batches[index % len(batches)]}))
@@ -62,12 +63,16 @@ def main() -> None:
             (run,) = json.loads(Path(out, "summary.json").read_text())["runs"]
         if run["latency_ms"]["samples"] != frames:
             sys.exit(f"The dataset has {run['images']} usable images, not {options.images}. Lower --images.")
-        recorded.append(run["latency_ms"]["stages"]["inference"]["p50"])
+        inference = run["latency_ms"]["stages"]["inference"]
+        recorded.append(inference["p50"])
+        within_run.append(1000 * seconds / (frames * inference["mean"]))
         return seconds
 
     in_turn({"edge-run": whole_run, f"{frames} inferences": inferences}, options.rounds)
     inside, alone = statistics.median(recorded), statistics.median(bare)
     print(f"one inference: {inside:.2f} ms as recorded, {alone:.2f} ms in the bare loop")
+    # This one does not move when the machine's speed drifts between the two sides.
+    print(f"median ratio to the inferences that the run itself timed: {statistics.median(within_run):.3f}")
 
 
 if __name__ == "__main__":

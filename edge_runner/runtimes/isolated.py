@@ -22,12 +22,12 @@ from edge_runner.judges.answers import Answer, Query
 from edge_runner.processes import describe_exit, take_stdout
 from edge_runner.records import Prediction
 from edge_runner.runtimes.base import Runtime, open_runtime
+from edge_runner.runtimes.tray import open_tray, put_frames, take_frames
 from edge_runner.runtimes.vlm import Trace
 from edge_runner.targets import Target
 
 # The child takes its parent's import path, which `python -m` would start with the working folder.
 _CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
-_PIPE_BYTES = 2**20
 
 ResultT = TypeVar("ResultT")
 
@@ -35,8 +35,11 @@ ResultT = TypeVar("ResultT")
 class _Child:
     def __init__(self) -> None:
         command = [sys.executable, "-c", _CHILD, *sys.path]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        _widen(self._process.stdin)
+        self.tray = open_tray()
+        shared = [] if self.tray is None else [self.tray]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=shared
+        )
 
     def ask(self, *request: object) -> Any:
         assert self._process.stdin
@@ -56,15 +59,9 @@ class _Child:
         self._process.kill()
         with suppress(OSError, ValueError):
             self._process.communicate()
-
-
-def _widen(pipe: Any) -> None:
-    """At the usual 64 KiB the two processes take turns many times for one frame. A system may refuse."""
-    if sys.platform == "linux":
-        import fcntl
-
-        with suppress(OSError):
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        if self.tray is not None:
+            os.close(self.tray)
+        self.tray = None
 
 
 class IsolatedRuntime(Runtime):
@@ -83,6 +80,13 @@ class IsolatedRuntime(Runtime):
     def predict(self, frame: Pixels) -> Prediction:
         prediction: Prediction = self._child.ask("predict", frame)
         return prediction
+
+    def predict_each(self, frames: Sequence[Pixels]) -> list[Prediction]:
+        """One after another, each timed alone."""
+        if self._child.tray is None:
+            return [self.predict(frame) for frame in frames]
+        put_frames(self._child.tray, frames)
+        return list(self._child.ask("predict_each", self._child.tray, [frame.shape for frame in frames]))
 
     def raw_outputs(self, frame: Pixels) -> list[Floats]:
         return list(self._child.ask("raw_outputs", frame))
@@ -123,6 +127,8 @@ def serve() -> None:
                 if verb == "open":
                     runtime = open_runtime(*arguments)
                     answer = (runtime.warm_up_frames, runtime.has_compiled)
+                elif verb == "predict_each":
+                    answer = [runtime.predict(frame) for frame in take_frames(*arguments)]
                 elif verb == "call":
                     answer = arguments[0](*arguments[1:])
                 else:

@@ -54,7 +54,7 @@ def test_sweeps_run_no_inference_and_equal_fresh_runs(toy, figures, tmp_path, re
         (name, value): measure(toy, **options, **{"tau": 0.6, "gamma": 0.4, name: value})["runs"][0]
         for name, value in changes
     }
-    monkeypatch.delattr(IsolatedRuntime, "predict")
+    monkeypatch.delattr(IsolatedRuntime, "predict_each")
     table = report(tmp_path / "run")["table"]
     for (name, value), run in fresh.items():
         symbol = {"tau": "τ", "gamma": "γ"}[name]
