@@ -1,6 +1,7 @@
 """`train_patch`: from a user's options to a patch file. It loads torch only once they are checked."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,11 @@ def train_patch(
     held_out = load_datasets(
         data, "val", limit=held_out_limit, exclude=exclude, person_class=person_class, allow_empty=True
     )
+    if device != "cpu" and find_spec("torch"):
+        from host_trainer.victims.loading import torch_device
+
+        # Refused before gigabytes of weights are downloaded.
+        torch_device(device)
     attacked = attacked_builds(sources, as_list(source))
     path = path or _stored_path(attacked, settings)
     from host_trainer.job import Job, run_job

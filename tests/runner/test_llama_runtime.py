@@ -138,6 +138,14 @@ def test_a_gated_or_unreachable_model_exits_2(figures, tmp_path):
     assert_refused(done, "Cannot download google/paligemma2-3b-mix-448", "hf auth login")
 
 
+def test_training_on_a_missing_gpu_stops_before_any_download(figures, tmp_path):
+    with serving({}) as (address, asked):
+        task = ["--model", "lfm2.5-vl", "--data", figures, "--device", "cuda:99"]
+        done = run_command("edge-train", *task, env=with_hub(address, tmp_path))
+    assert_refused(done, "cannot use 'cuda:99'", "--device cpu")
+    assert not asked
+
+
 @pytest.mark.skipif(this_board().soc == "tegra234", reason="this is an Orin")
 def test_off_a_jetson_the_headline_command_stops_before_any_download(tmp_path, store):
     headline = ["--device", "jetson-orin", "--model", "lfm2.5-vl"]
