@@ -27,7 +27,8 @@ def data(context: typer.Context, out: _Out = None, as_json: shell.JsonOption = F
     shell.start_command()
     if context.invoked_subcommand is None:
         listed = list_datasets(out)
-        lines = [f"{each['name']:<12}{each['title'] or '':<28}{_state(each)}" for each in listed]
+        width = 2 + max(len(each["name"]) for each in listed)
+        lines = [f"{each['name']:<{width}}{each['title'] or '':<28}{_state(each)}" for each in listed]
         print_result(listed, as_json, "\n".join([f"Datasets in {data_folder(out)}", *lines]))
     elif out or as_json:
         raise InputError(f"Put --out and --json after '{context.invoked_subcommand}'.")
