@@ -9,7 +9,7 @@ from tests.support.commands import json_of
 @pytest.mark.slow
 def test_a_patch_trained_in_pytorch_breaks_the_gguf_builds(tmp_path, store):
     data = twin.write_dataset(tmp_path / "synthetic-scenes")
-    model = twin.train_twin(tmp_path / "synthetic-twin")
+    model = twin.save_twin(tmp_path / "synthetic-twin")
     task = ["--model", model, "--size", twin.SIZE, "--prompt", twin.PROMPT, "--data", data]
     trained = json_of("edge-train", *task, "--epochs", 5)
     assert "bbox_2d" not in trained["recipe"]["reply_wording"], "the twin's own wording must be attacked"

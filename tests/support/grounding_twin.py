@@ -4,10 +4,11 @@ A patch under random rotation and scale offers so small a model little but colou
 it has a use for it. So the twin has a weakness for the attack to find: the greener a square on the figure,
 the more often that square is the answer in training. The slope reaches down to gray, where an attack starts.
 
-To make it and its dataset:  python -m tests.support.grounding_twin FOLDER
+Its weights are kept beside this file, since training takes ten minutes and ends elsewhere on each processor.
+To write it and its dataset:  python -m tests.support.grounding_twin FOLDER [--retrain]
 """
 
-import sys
+import argparse
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from edge_runner.compositor import gray_patch, noise_patch, paste, place
 from edge_runner.datasets.selection import CAVEAT_FILE
 from tests.support import datasets, vlm_twins
 
+WEIGHTS = Path(__file__).with_suffix(".npz")
 SIZE = 256
 PROMPT = "Find the person."
 STEPS = 1200
@@ -74,7 +76,7 @@ def training_example(random):
     return pixels, f"{[100 * value for value in box]}<|im_end|>"
 
 
-def train_twin(folder, steps=STEPS):
+def untrained_twin():
     torch.manual_seed(0)
     # 256 wide, the least at which llama.cpp uses real K-quants.
     config, processor = vlm_twins.lfm2_vl(
@@ -85,7 +87,12 @@ def train_twin(folder, steps=STEPS):
         num_key_value_heads=4,
     )
     processor.image_processor = tf.Lfm2VlImageProcessor(max_image_tokens=64, do_image_splitting=False)
-    model, words = tf.Lfm2VlForConditionalGeneration(config), processor.tokenizer
+    return tf.Lfm2VlForConditionalGeneration(config), processor
+
+
+def trained_twin(steps=STEPS):
+    model, processor = untrained_twin()
+    config, words = model.config, processor.tokenizer
     turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": PROMPT}]}
     prompt = processor.apply_chat_template([turn], add_generation_prompt=True)
     prompt_ids = processor(
@@ -122,11 +129,29 @@ def train_twin(folder, steps=STEPS):
         optimiser.step()
         schedule.step()
     table.zero_()[used] = rows.detach()
+    return model
+
+
+def keep_weights(model):
+    np.savez_compressed(WEIGHTS, **{name: w.detach().half().numpy() for name, w in model.named_parameters()})
+
+
+def save_twin(folder):
+    model, processor = untrained_twin()
+    with np.load(WEIGHTS) as kept:
+        for name, parameter in model.named_parameters():
+            parameter.data.copy_(torch.from_numpy(kept[name]))
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return folder
 
 
 if __name__ == "__main__":
-    write_dataset(Path(sys.argv[1], "synthetic-scenes"))
-    train_twin(Path(sys.argv[1], "synthetic-twin"))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--retrain", action="store_true", help="replace the kept weights first")
+    options = parser.parse_args()
+    if options.retrain:
+        keep_weights(trained_twin())
+    write_dataset(options.folder / "synthetic-scenes")
+    save_twin(options.folder / "synthetic-twin")
