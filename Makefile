@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-# For tests whose time goes to starting processes, which threads do not speed up.
-PYTEST_TWO_AT_A_TIME := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+# Most tests' time goes to starting processes, which threads do not speed up.
+PYTEST_TWO_AT_A_TIME := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test test-all lint setup
 
@@ -13,8 +13,7 @@ test: setup
 	$(PYTEST_TWO_AT_A_TIME) -m "not slow"
 
 test-all: test
-	$(BIN)/pytest -m slow tests/bench tests/export
-	$(PYTEST_TWO_AT_A_TIME) -m slow --ignore tests/bench --ignore tests/export
+	$(PYTEST_TWO_AT_A_TIME) -m slow
 
 lint: setup
 	$(BIN)/ruff check .

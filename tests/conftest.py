@@ -6,11 +6,12 @@ import pytest
 from hypothesis import settings
 
 import edge_runner  # noqa: F401  (switches off the dependencies' telemetry before they load)
-from tests.support import datasets
+from tests.support import datasets, workers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 os.environ["YOLO_CONFIG_DIR"] = tempfile.mkdtemp()
+workers.keep_to_own_cores()
 
 
 @pytest.fixture(autouse=True)
@@ -57,8 +58,9 @@ def vlm_twin(tmp_path_factory):
     """Gives the checkpoint folder of a family's twin."""
     from tests.support.vlm_twins import save_twin
 
-    folder = tmp_path_factory.mktemp("vlm-twins")
-    return functools.cache(lambda family: save_twin(family, folder / f"{family}-twin"))
+    return lambda family: workers.made_once(
+        tmp_path_factory, f"{family}-twin", functools.partial(save_twin, family)
+    )
 
 
 @pytest.fixture(scope="session")
@@ -67,8 +69,10 @@ def gguf_twin(vlm_twin, figures, tmp_path_factory):
     from edge_export import export_build
 
     def build(family, precision="f32"):
-        out = tmp_path_factory.mktemp(f"{family}-{precision}")
-        export_build(vlm_twin(family), precision, data=figures, out=out)
-        return out
+        return workers.made_once(
+            tmp_path_factory,
+            f"{family}-{precision}",
+            lambda out: export_build(vlm_twin(family), precision, data=figures, out=out),
+        )
 
-    return functools.cache(build)
+    return build

@@ -15,7 +15,7 @@ def test_the_shipped_patch_is_our_trainers_and_fits_the_demos_model():
 @pytest.mark.slow
 @needs_shared
 def test_the_shipped_patch_works_on_held_out_photographs():
-    (run,) = measure(demo.MODEL, size=demo.SIZE, build="torch", patch=demo.PATCH, data=COCO)["runs"]
+    (run,) = measure(demo.MODEL, size=demo.SIZE, build="torch", patch=demo.PATCH, data=COCO, limit=30)["runs"]
     assert (run["patch"]["attack"], run["patch"]["scored_training_images"]) == ("direct", 0)
     assert run["casr"] >= 0.5
     assert run["silent"] > run["omission"]

@@ -17,12 +17,14 @@ def published_patch_run(tmp_path_factory):
     ][0]
 
 
+@pytest.mark.slow
 def test_the_counts_equal_an_independent_scorers(published_patch_run):
     expected = {"clean_hits": 347, "gray_hits": 259, "omission": 39, "substitution": 0, "displacement": 92}
     assert published_patch_run["images"] == 500
     assert {name: published_patch_run[name] for name in expected} == pytest.approx(expected, abs=2)
 
 
+@pytest.mark.slow
 def test_int8_keeps_the_clean_hits(published_patch_run, tmp_path):
     export_build(YOLOV5N, "int8", data=COCO, out=tmp_path / "int8")
     (run,) = measure(tmp_path / "int8", data=COCO, split="all")["runs"]
