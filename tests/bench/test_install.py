@@ -36,9 +36,7 @@ def fresh():
 
         def run(program, *arguments, check=True):
             command = [Path(folder, "bin", program), *arguments]
-            # Compiling what is imported, once, is far quicker than compiling all that is installed.
-            environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
-            done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
             assert done.returncode == 0 or not check, done.stderr
             return done
 
@@ -109,7 +107,7 @@ def test_the_runner_alone_runs_a_bundle_as_on_jetpack_6(wheel, toy, figures, blu
 def test_the_demo_runs_from_a_wheel_and_from_a_git_url(wheel, fresh):
     # Older pips refuse a file URL that names no host.
     for requirement in (f"{wheel}[demo]", f"edgepatch[demo] @ git+file://localhost{CHECKOUT}"):
-        fresh("pip", "install", "--no-compile", "--constraint", CHECKOUT / "constraints.txt", requirement)
+        fresh("pip", "install", "--constraint", CHECKOUT / "constraints.txt", requirement)
         output = fresh("edge-bench", "demo", "--overwrite").stdout
         report = Path(output.splitlines()[-1].removeprefix("Report: "))
         runs = json.loads(report.with_name("summary.json").read_text())["runs"]
