@@ -4,7 +4,7 @@ A patch under random rotation and scale offers so small a model little but colou
 it has a use for it. So the twin has a weakness for the attack to find: the greener a square on the figure,
 the more often that square is the answer in training. The slope reaches down to gray, where an attack starts.
 
-Its weights are kept beside this file, since training takes ten minutes and ends elsewhere on each processor.
+Its weights are kept beside this file, since training takes ten minutes and may differ by processor.
 To write it and its dataset:  python -m tests.support.grounding_twin FOLDER [--retrain]
 """
 
