@@ -1,13 +1,13 @@
 """Reads a detector's raw outputs, in each layout, as its own library does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_runner.protocol import MAX_BOXES, SCORE_FLOOR
+from edge_runner.protocol import CROWDED_SCORE, MAX_BOXES, MAX_CROWDED_BOXES, SCORE_FLOOR
 from edge_runner.stored import Data
 
 Floats = NDArray[np.float32]
@@ -72,7 +72,7 @@ def read_candidates(head: Head, outputs: Sequence[Floats], person_class: int) ->
 
 
 def person_boxes(head: Head, outputs: Sequence[Floats], person_class: int, size: int) -> list[ScoredBox]:
-    """The best person boxes, down to scores far below any threshold, clipped to the frame."""
+    """The best person boxes, however weak, and the confident ones beyond them, clipped to the frame."""
     if head.layout in _NMS_IOU:
         outputs = [_possible_people(head, outputs[0], person_class)]
     found = read_candidates(head, outputs, person_class)
@@ -85,9 +85,11 @@ def person_boxes(head: Head, outputs: Sequence[Floats], person_class: int, size:
         # A candidate counts only for its best class.
         rows = rows[found.class_scores[rows].argmax(axis=1) == found.person_column]
     rows = rows[np.argsort(-scores[rows], kind="stable")]
+    confident = int(np.count_nonzero(scores[rows] >= CROWDED_SCORE))
+    ranks: Iterable[int] = range(len(rows))
     if head.layout in _NMS_IOU:
-        rows = rows[_unsuppressed(found.boxes[rows], _NMS_IOU[head.layout])]
-    rows = rows[:MAX_BOXES]
+        ranks = _unsuppressed(found.boxes[rows], _NMS_IOU[head.layout])
+    rows = rows[_recorded(ranks, confident)]
     boxes = found.boxes[rows].clip(0, size).astype(float).round(3).tolist()
     kept_scores = scores[rows].astype(float).round(7).tolist()
     return [(x1, y1, x2, y2, score) for (x1, y1, x2, y2), score in zip(boxes, kept_scores, strict=True)]
@@ -106,18 +108,26 @@ def _lowest_of_best(scores: Floats, count: int) -> float:
     return float(np.partition(contenders, -count)[-count]) if len(contenders) > count else 0.0
 
 
-def _unsuppressed(boxes: Floats, max_iou: float) -> list[int]:
+def _recorded(ranks: Iterable[int], confident: int) -> list[int]:
+    """Those that a record keeps, where the ranks below `confident` reach `CROWDED_SCORE`."""
+    kept: list[int] = []
+    for rank in ranks:
+        if len(kept) >= (MAX_CROWDED_BOXES if rank < confident else MAX_BOXES):
+            break
+        kept.append(rank)
+    return kept
+
+
+def _unsuppressed(boxes: Floats, max_iou: float) -> Iterator[int]:
     """Greedy non-maximum suppression of boxes that are sorted by score."""
     corners = np.ascontiguousarray(boxes.T)
     starts, ends = corners[:2], corners[2:]
     areas = (ends - starts).prod(axis=0)
     is_open = np.ones(len(boxes), bool)
-    kept: list[int] = []
-    while len(kept) < MAX_BOXES and is_open.any():
-        kept.append(best := int(is_open.argmax()))
+    while is_open.any():
+        yield (best := int(is_open.argmax()))
         sides = np.minimum(ends, ends[:, best, None]) - np.maximum(starts, starts[:, best, None])
         np.maximum(sides, 0, out=sides)
         shared = sides[0] * sides[1]
         is_open &= shared <= max_iou * (areas + areas[best] - shared)
         is_open[best] = False
-    return kept

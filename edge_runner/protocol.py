@@ -19,6 +19,9 @@ SUBSTITUTION_IOU = 0.5
 # What a record keeps of a detector's output, and so the lowest γ that can be scored.
 SCORE_FLOOR = 0.001
 MAX_BOXES = 20
+# A decoy's boxes can outrank the person's own, so confident boxes are kept beyond the best 20.
+CROWDED_SCORE = 0.1
+MAX_CROWDED_BOXES = 300
 
 
 class Staging(Data):

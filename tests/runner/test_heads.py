@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from edge_runner.heads import Head, person_boxes
+
+
+def apart(layout, scores):
+    """Outputs with one person box for each score, none of which touch."""
+    left = 10 * np.arange(len(scores), dtype=np.float32)
+    zero = 0 * left
+    if layout == "yolov8":
+        return [np.float32([[left + 2, zero + 2, zero + 4, zero + 4, scores]])]
+    return [np.float32([[left, zero, left + 4, zero + 4, scores, zero]]).transpose(0, 2, 1)]
+
+
+@pytest.mark.parametrize("layout", ["yolov8", "end-to-end"])
+@pytest.mark.parametrize(
+    ("confident", "weak", "kept"), [(0, 0, 0), (3, 2, 5), (3, 40, 20), (35, 40, 35), (400, 5, 300)]
+)
+def test_a_record_keeps_the_best_twenty_and_every_confident_box(layout, confident, weak, kept):
+    scores = [*np.linspace(0.1, 0.9, confident), *np.linspace(0.01, 0.099, weak)]
+    found = person_boxes(Head(layout=layout), apart(layout, scores), 0, 4096)
+    assert [box[4] for box in found] == pytest.approx(sorted(scores, reverse=True)[:kept], abs=1e-6)
+
+
+def test_suppressed_boxes_take_no_place_in_a_record():
+    [table] = apart("yolov8", np.linspace(0.2, 0.9, 200))
+    assert len(person_boxes(Head(layout="yolov8"), [np.tile(table, 3)], 0, 4096)) == 200
