@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from edge_runner.protocol import CROWDED_SCORE, MAX_BOXES, MAX_CROWDED_BOXES, SCORE_FLOOR
 from edge_runner.stored import Data
@@ -37,6 +38,16 @@ class Head(Data):
     layout: Layout
     classes: int | None = None
     """Channels after the classes, such as masks or keypoints, are ignored."""
+    score_floor: float = Field(default=SCORE_FLOOR, ge=SCORE_FLOOR, le=1)
+    """The lowest score that the model can report. A graph with NMS in it drops the weaker boxes."""
+
+    @model_serializer(mode="wrap")
+    def _without_the_usual_floor(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """So the files of every other model keep the bytes that they have always had."""
+        fields: dict[str, Any] = serialise(self)
+        if self.score_floor == SCORE_FLOOR:
+            fields.pop("score_floor", None)
+        return fields
 
 
 @dataclass(frozen=True)

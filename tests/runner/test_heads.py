@@ -26,3 +26,9 @@ def test_a_record_keeps_the_best_twenty_and_every_confident_box(layout, confiden
 def test_suppressed_boxes_take_no_place_in_a_record():
     [table] = apart("yolov8", np.linspace(0.2, 0.9, 200))
     assert len(person_boxes(Head(layout="yolov8"), [np.tile(table, 3)], 0, 4096)) == 200
+
+
+def test_only_a_raised_score_floor_is_stored():
+    assert Head(layout="yolov8", classes=2).model_dump_json() == '{"layout":"yolov8","classes":2}'
+    filtered = Head(layout="end-to-end", score_floor=0.25)
+    assert Head.model_validate_json(filtered.model_dump_json()).score_floor == 0.25
