@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,8 +10,9 @@ from edge_devices.profile import Int8Layout, Profile
 from edge_runner import store
 from edge_runner.arguments import as_list
 from edge_runner.builds import ONNX_BUILDS, TORCH, Build, is_build_folder, load_build, read_manifest
+from edge_runner.calibration import ExportOptions as ExportOptions
+from edge_runner.calibration import describe_calibration, folder_for_calibration
 from edge_runner.catalogue import Model
-from edge_runner.classes import PersonClass
 from edge_runner.console import log
 from edge_runner.engine_file import ENGINE_SUFFIXES, engine_of
 from edge_runner.errors import InputError, has_extra, unknown_name
@@ -19,19 +20,9 @@ from edge_runner.files import PathLike, absolute, sole_writer
 from edge_runner.gguf.published import pull_build
 from edge_runner.gguf.types import BITS_PER_WEIGHT, FAMILIES, check_has_gguf
 from edge_runner.plugins import EXPORTERS, load_plugin
-from edge_runner.protocol import Resize
+from edge_runner.rereading import reread
 from edge_runner.sources import Source
-
-
-@dataclass(frozen=True)
-class ExportOptions:
-    paths: Sequence[Path] = ()
-    """The datasets that calibrate and check a build."""
-    exclude: PathLike | None = None
-    person_class: PersonClass = None
-    resize: Resize = "stretch"
-    llama_cpp: Path | None = None
-    int8_layout: Int8Layout = "cpu"
+from edge_runner.store_misses import why_no_build
 
 
 @dataclass(frozen=True)
@@ -40,6 +31,8 @@ class BuildRequest:
     action: Literal["given", "torch", "open", "engine", "export", "pull"]
     folder: Path | None = None
     """For an engine, its file."""
+    is_for_store: bool = False
+    """Whether it was asked for by name, so that `folder` is our choice and not the user's."""
 
 
 def plan_builds(
@@ -77,6 +70,23 @@ def obtain_builds(source: Source, requests: list[BuildRequest], options: ExportO
         if (made := build.manifest.calibration) and made.layout == "cpu" and made.kernels is None:
             log.warning("An earlier release made %s, which may be slow. Export it again.", build.location)
     return labelled
+
+
+def with_calibration(request: BuildRequest, options: ExportOptions) -> BuildRequest:
+    """A stored INT8 build serves only the calibration that it has. Another gets a folder beside it."""
+    usual = request.folder
+    if not usual or not request.is_for_store or request.action != "open":
+        return request
+    made, folder = read_manifest(usual).calibration, folder_for_calibration(usual, options)
+    if made is None or folder == usual:
+        return request
+    mismatch = f"{usual} was calibrated on {describe_calibration(made)}, which is not what this run asks for"
+    if folder is None or not (_is_sound(folder) or has_extra("export")):
+        obstacle = "this machine lacks the export extra" if folder else "a dataset has no train images"
+        log.warning("%s. It is measured all the same, since %s to make another.", mismatch, obstacle)
+        return request
+    log.warning("%s, so this run has a build of its own. To measure that one, pass it as --build.", mismatch)
+    return replace(request, action="open" if _is_sound(folder) else "export", folder=folder)
 
 
 def check_build_name(model: Model, name: str, *also: str) -> None:
@@ -142,19 +152,22 @@ def _by_name(source: Source, name: str, profile: Profile, pull: bool, is_on_boar
         )
     if name == TORCH:
         return BuildRequest(name, "torch")
+    if name == "fp32" and given:
+        raise InputError(f"{source.path} is {given} already. For an fp32 build, give the FP32 model.")
     pulled = store.build_folder(model, name, published=True)
     if (
         folder := (pulled if _is_sound(pulled) else None)
         if pull
         else _in_store(model, name, profile, is_on_board)
     ):
-        return BuildRequest(name, "open", folder)
+        return BuildRequest(name, "open", folder, is_for_store=True)
     # A board has neither the memory nor, usually, the torch that converting takes.
     if pull or (model.published_gguf and (is_on_board or not has_extra("convert"))):
         if model.published_gguf is None:
             raise InputError(f"{model.name} has no published GGUF files. Drop --pull.")
-        return BuildRequest(name, "pull", pulled)
-    return BuildRequest(name, "export", store.build_folder(model, name, int8_layout=profile.int8_layout))
+        return BuildRequest(name, "pull", pulled, is_for_store=True)
+    folder = store.build_folder(model, name, int8_layout=profile.int8_layout)
+    return BuildRequest(name, "export", folder, is_for_store=True)
 
 
 def _obtain(source: Source, request: BuildRequest, options: ExportOptions) -> Build:
@@ -163,12 +176,8 @@ def _obtain(source: Source, request: BuildRequest, options: ExportOptions) -> Bu
         return source.as_given if source.as_given and request.action == "given" else source.torch_build
     if request.action == "engine":
         return engine_of(source.as_given, folder)
-    if request.action == "pull":
-        with sole_writer(folder / ".lock", folder):
-            pull_build(model, request.name, folder)
-    elif request.action == "export":
-        log.info("The store has no sound %s build of %s; exporting it.", request.name, model.name)
-        load_plugin(EXPORTERS, "host")(source, request.name, folder, options)
+    if request.is_for_store:
+        folder = _from_store(source, request, options)
     build = load_build(folder)
     other = build.manifest.model
     if other.build_identity() != model.build_identity():
@@ -176,4 +185,30 @@ def _obtain(source: Source, request: BuildRequest, options: ExportOptions) -> Bu
             f"{folder} is a build of {other.name} at {other.size} px, not of this model with these "
             "settings. Measure it in a run of its own, as --model."
         )
-    return build.with_model(model)
+    return reread(build.with_model(model), source.as_given)
+
+
+def _from_store(source: Source, planned: BuildRequest, options: ExportOptions) -> Path:
+    model, request = source.model, with_calibration(planned, options)
+    if request.action != "open":
+        with store.turn_to_build(model, request.name):
+            # The command that had its turn before may have made this build, or another in its place.
+            if planned.folder and planned.action != "open" and _is_sound(planned.folder):
+                request = with_calibration(replace(planned, action="open"), options)
+            if request.folder and not _is_sound(request.folder):
+                _make(source, request, request.folder, options)
+    assert request.folder
+    return request.folder
+
+
+def _make(source: Source, request: BuildRequest, folder: Path, options: ExportOptions) -> None:
+    model, name = source.model, request.name
+    if request.action == "pull":
+        with sole_writer(folder / ".lock", folder):
+            pull_build(model, name, folder)
+        return
+    cause = why_no_build(model, name, folder, options.int8_layout)
+    if folder != store.build_folder(model, name, int8_layout=options.int8_layout):
+        cause = " with this calibration"
+    log.info("The store has no sound %s build of %s%s; exporting it.", name, model.name, cause)
+    load_plugin(EXPORTERS, "host")(source, name, folder, options)

@@ -5,8 +5,9 @@ from typing import Any
 
 from edge_devices.machine import describe_machine
 from edge_runner import store
-from edge_runner.build_choice import BuildRequest, plan_builds
+from edge_runner.build_choice import BuildRequest, plan_builds, with_calibration
 from edge_runner.builds import TORCH, Build, is_build_folder, read_manifest
+from edge_runner.calibration import ExportOptions
 from edge_runner.catalogue import Model
 from edge_runner.classes import PersonClass
 from edge_runner.datasets.selection import as_paths
@@ -15,6 +16,7 @@ from edge_runner.files import MIB, PathLike
 from edge_runner.gguf.types import BITS_PER_WEIGHT, projector_precision
 from edge_runner.hub import weight_files
 from edge_runner.profiles import find_profile
+from edge_runner.protocol import Resize
 from edge_runner.reference import REFERENCE_ROLE
 from edge_runner.sources import Source, resolve_source
 from edge_runner.targets import is_this_machine, this_machine
@@ -36,23 +38,26 @@ def preview(
     person_class: PersonClass = None,
     projector: PathLike | None = None,
     pull: bool = False,
+    exclude: PathLike | None = None,
+    resize: Resize = "stretch",
 ) -> dict[str, Any]:
     """The plan that `edge-run --dry-run` prints. It works on any machine, whatever `device` is."""
     profile = find_profile(device, runtime)
     source = resolve_source(model, size=size, person_class=person_class, projector=projector)
     memories = profile.memory_mb or {"this machine": int(describe_machine()["memory_mb"] or 0)}
+    datasets = as_paths(data) or store.stored_datasets()
+    options = ExportOptions(datasets, exclude, person_class, resize, names_data=bool(as_paths(data)))
+    requests = [with_calibration(request, options) for request in plan_builds(source, build, profile, pull)]
     return {
         "model": source.model.name,
         "device": profile.name,
         "runs_here": is_this_machine(profile),
         "this_machine": this_machine(),
         "memory_mb": memories,
-        "builds": [
-            _build(source, request, memories) for request in plan_builds(source, build, profile, pull)
-        ],
+        "builds": [_build(source, request, memories) for request in requests],
         "patches": [str(path) for path in as_paths(patch) or store.stored_patches(source.model)],
         "defences": list(defence_names(defence)),
-        "datasets": [str(path) for path in as_paths(data) or store.stored_datasets()],
+        "datasets": [str(path) for path in datasets],
     }
 
 

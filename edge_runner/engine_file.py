@@ -3,7 +3,6 @@
 from contextlib import nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,9 @@ from edge_runner.heads import Floats, Head
 from edge_runner.runtimes.base import TENSORRT
 from edge_runner.runtimes.isolated import call_isolated
 from edge_runner.runtimes.trt.engine import MAX_PREFIX_BYTES, split_prefix
-from edge_runner.yolo_file import DEFAULT_SIZE, YoloFile, check_task, class_names, recognise_head
+from edge_runner.yolo_file import DEFAULT_SIZE, YoloFile, probe_frames, shows_boxes, with_score_floor
+from edge_runner.yolo_layout import recognise_head
+from edge_runner.yolo_metadata import DEFAULT_NMS_THRESHOLD, Metadata
 
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 UNKNOWN_PRECISION = "engine"
@@ -24,26 +25,19 @@ _MAX_ENGINE_BYTES = 8192 * MIB
 
 
 def inspect_engine_file(path: Path, size: int | None) -> YoloFile:
-    check_file(path, _MAX_ENGINE_BYTES)
-    with path.open("rb") as file:
-        prefix, _ = split_prefix(file.read(4 + MAX_PREFIX_BYTES))
-    metadata = {key: str(value) for key, value in prefix.items()}
-    check_task(path, metadata)
-    names, sides = class_names(metadata), prefix.get("imgsz")
-    arguments = prefix["args"] if isinstance(prefix.get("args"), dict) else {}
-    exported = int(max(sides)) if isinstance(sides, list) and sides else None
-    ran = None
+    metadata = read_prefix(path)
+    metadata.check_task(path)
+    stated, ran = stated_head(metadata), None
     if find_spec("tensorrt"):
         # It may be on its way to a board, whose engine this GPU refuses.
-        with suppress(InputError) if exported and names else nullcontext():
-            ran = call_isolated(_run_once, path, size or exported or DEFAULT_SIZE)
+        with suppress(InputError) if stated else nullcontext():
+            ran = call_isolated(_run_on_probes, path, size or metadata.size or DEFAULT_SIZE)
     if ran:
-        side, head = ran[0], recognise_head(path, ran[1], ran[0], len(names), metadata)
-    elif exported and names:
+        side, outputs = ran
+        head = _observed_head(path, outputs, side, metadata)
+    elif stated and metadata.size:
         # The prefix tells enough, and the runtime refuses an engine that it cannot load.
-        side = size if size and arguments.get("dynamic") else exported
-        is_ranked = prefix.get("end2end") or arguments.get("nms")
-        head = Head(layout="end-to-end") if is_ranked else Head(layout="yolov8", classes=len(names))
+        side, head = size if size and metadata.arguments.get("dynamic") else metadata.size, stated
     else:
         raise InputError(
             f"{path} does not say what it is, and only TensorRT can open it. Run edge-run on the machine "
@@ -51,7 +45,26 @@ def inspect_engine_file(path: Path, size: int | None) -> YoloFile:
         )
     if size not in (None, side):
         raise InputError(f"{path} has a fixed input of {side} px. Drop --size, or export it at {size}.")
-    return YoloFile(side, head, names, _precision(arguments), [])
+    return YoloFile(side, head, metadata.names, metadata.precision or UNKNOWN_PRECISION, [])
+
+
+def read_prefix(path: Path) -> Metadata:
+    check_file(path, _MAX_ENGINE_BYTES)
+    with path.open("rb") as file:
+        prefix, _ = split_prefix(file.read(4 + MAX_PREFIX_BYTES))
+    return Metadata({key: str(value) for key, value in prefix.items()})
+
+
+def stated_head(metadata: Metadata) -> Head | None:
+    """None where the prefix alone leaves doubt."""
+    if not metadata.size or not metadata.names:
+        return None
+    if metadata.is_rt_detr:
+        # Exports that do not name their head may have either of RT-DETR's layouts.
+        return Head(layout="rt-detr") if "head" in metadata.entries else None
+    if metadata.is_ranked:
+        return with_score_floor(Head(layout="end-to-end"), metadata.nms_threshold)
+    return Head(layout="yolov8", classes=len(metadata.names))
 
 
 def engine_of(graph: Build | None, path: Path) -> Build:
@@ -78,18 +91,28 @@ def engine_of(graph: Build | None, path: Path) -> Build:
     return Build(graph.manifest.model_copy(update=changes), path.parent, graph=graph)
 
 
-def _precision(arguments: dict[str, Any]) -> str:
-    if arguments.get("int8") or arguments.get("quantize") == 8:
-        return "int8"
-    if arguments.get("half") or arguments.get("quantize") == 16:
-        return "fp16"
-    return "fp32" if {"half", "quantize"} & arguments.keys() else UNKNOWN_PRECISION
+def _observed_head(path: Path, outputs: list[Floats], size: int, metadata: Metadata) -> Head:
+    shown = (
+        output for output in outputs if shows_boxes(recognise_head(path, output, size, metadata), output)
+    )
+    head = recognise_head(path, next(shown, outputs[0]), size, metadata)
+    if head.layout != "end-to-end":
+        return head
+    # An engine hides its threshold. Empty rows show that it has one, and any score is at or above it.
+    scores = np.concatenate([output[0, :, 4] for output in outputs])
+    is_padded = not metadata.is_ranked and not all(output[0].any(axis=1).all() for output in outputs)
+    assumed = DEFAULT_NMS_THRESHOLD if is_padded else metadata.nms_threshold
+    lowest = round(float(scores[scores > 0].min(initial=1)), 3)
+    return with_score_floor(head, None if assumed is None else min(assumed, lowest))
 
 
-def _run_once(path: Path, size: int) -> tuple[int, Floats]:
+def _run_on_probes(path: Path, size: int) -> tuple[int, list[Floats]]:
     from edge_runner.runtimes.trt.cache import own_engine
     from edge_runner.runtimes.trt.runtime import detection_table
 
-    engine = own_engine(path, size)
-    engine.input[:] = np.random.RandomState(0).rand(*engine.input.shape)
-    return engine.input.shape[-1], detection_table(engine.run()).astype(np.float32)
+    engine, outputs = own_engine(path, size), []
+    side = engine.input.shape[-1]
+    for frame in probe_frames(side):
+        engine.input[:] = frame
+        outputs.append(detection_table(engine.run()).astype(np.float32))
+    return side, outputs

@@ -15,24 +15,41 @@ Floats = NDArray[np.float32]
 ScoredBox = tuple[float, float, float, float, float]
 """x1, y1, x2, y2 in frame pixels, then the person score."""
 
-Layout = Literal["yolov5", "yolov8", "end-to-end", "boxes-scores", "one-to-one", "queries"]
+Layout = Literal[
+    "yolov5",
+    "yolov8",
+    "yolov8-transposed",
+    "end-to-end",
+    "rt-detr",
+    "rt-detr-scores",
+    "boxes-scores",
+    "one-to-one",
+    "queries",
+]
 
-_TWO_OUTPUTS = ("boxes-scores", "one-to-one", "queries")
+TWO_OUTPUTS = ("boxes-scores", "one-to-one", "queries")
+RANKED_LAYOUTS = ("end-to-end", "rt-detr")
+RT_DETR_LAYOUTS = ("rt-detr", "rt-detr-scores")
+
+_ONCE_MISREAD = ("yolov8-transposed", *RT_DETR_LAYOUTS)
 _ONE_TO_ONE_DETECTIONS = 300
 
 # The defaults of YOLOv5's and Ultralytics' predictors. The other layouts suppress nothing.
-_NMS_IOU = {"yolov5": 0.45, "yolov8": 0.7}
+_NMS_IOU = {"yolov5": 0.45, "yolov8": 0.7, "yolov8-transposed": 0.7}
 
 
 class Head(Data):
     """How to read the outputs.
 
-    yolov5        (1, N, 5 + classes): centre x, centre y, width, height, objectness, class scores
-    yolov8        (1, 4 + classes, N): the same without objectness
-    end-to-end    (1, K, 6): x1, y1, x2, y2, score, class, best first
-    boxes-scores  (1, N, 4) of corners and (1, N, classes)
-    one-to-one    the same; the detections are the best 300 pairs of a row and a class
-    queries       the same with the best N pairs, and which rows there are depends on the image
+    yolov5             (1, N, 5 + classes): centre x, centre y, width, height, objectness, class scores
+    yolov8             (1, 4 + classes, N): the same without objectness
+    yolov8-transposed  (1, N, 4 + classes)
+    end-to-end         (1, K, 6): x1, y1, x2, y2, score, class, best first
+    rt-detr            (1, K, 6): centre and size as fractions of the frame, score, class, best first
+    rt-detr-scores     (1, N, 4 + classes): the same boxes, then class scores
+    boxes-scores       (1, N, 4) of corners and (1, N, classes)
+    one-to-one         the same; the detections are the best 300 pairs of a row and a class
+    queries            the same with the best N pairs, and which rows there are depends on the image
     """
 
     layout: Layout
@@ -40,6 +57,10 @@ class Head(Data):
     """Channels after the classes, such as masks or keypoints, are ignored."""
     score_floor: float = Field(default=SCORE_FLOOR, ge=SCORE_FLOOR, le=1)
     """The lowest score that the model can report. A graph with NMS in it drops the weaker boxes."""
+
+    def identity(self) -> dict[str, str]:
+        """What keeps results apart from those of an earlier release that read the same file another way."""
+        return {"output layout": self.layout} if self.layout in _ONCE_MISREAD else {}
 
     @model_serializer(mode="wrap")
     def _without_the_usual_floor(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -64,19 +85,23 @@ class Candidates:
         return self.class_scores * self.objectness[:, None]
 
 
-def read_candidates(head: Head, outputs: Sequence[Floats], person_class: int) -> Candidates:
+def read_candidates(head: Head, outputs: Sequence[Floats], person_class: int, size: int = 1) -> Candidates:
+    """`size` is the frame's, for the layouts whose boxes are fractions of it."""
     table = np.asarray(outputs[0][0], np.float32)
     if head.layout == "yolov8":
         table = table.T
     certain = np.ones(len(table), np.float32)
-    if head.layout in _TWO_OUTPUTS:
+    if head.layout in TWO_OUTPUTS:
         return Candidates(table, np.asarray(outputs[1][0], np.float32), certain, person_class)
-    if head.layout == "end-to-end":
+    boxes = table[:, :4]
+    if head.layout != "end-to-end":
+        centred = boxes * size if head.layout in RT_DETR_LAYOUTS else boxes
+        centres, half_sizes = centred[:, :2], centred[:, 2:] / 2
+        boxes = np.concatenate([centres - half_sizes, centres + half_sizes], axis=1, dtype=np.float32)
+    if head.layout in RANKED_LAYOUTS:
         is_person = table[:, 5] == person_class
         person_or_other = np.stack([is_person, ~is_person], axis=1) * table[:, 4:5]
-        return Candidates(table[:, :4], person_or_other, certain, 0)
-    centres, half_sizes = table[:, :2], table[:, 2:4] / 2
-    boxes = np.concatenate([centres - half_sizes, centres + half_sizes], axis=1, dtype=np.float32)
+        return Candidates(boxes, person_or_other, certain, 0)
     if head.layout == "yolov5":
         return Candidates(boxes, table[:, 5:][:, : head.classes], table[:, 4], person_class)
     return Candidates(boxes, table[:, 4:][:, : head.classes], certain, person_class)
@@ -86,7 +111,7 @@ def person_boxes(head: Head, outputs: Sequence[Floats], person_class: int, size:
     """The best person boxes, however weak, and the confident ones beyond them, clipped to the frame."""
     if head.layout in _NMS_IOU:
         outputs = [_possible_people(head, outputs[0], person_class)]
-    found = read_candidates(head, outputs, person_class)
+    found = read_candidates(head, outputs, person_class, size)
     scores = found.class_scores[:, found.person_column] * found.objectness
     rows = np.flatnonzero(scores >= SCORE_FLOOR)
     if head.layout in ("one-to-one", "queries"):
@@ -110,6 +135,8 @@ def _possible_people(head: Head, output: Floats, person_class: int) -> Floats:
     """The same table with only the candidates that reach the floor, which are a few in a hundred."""
     if head.layout == "yolov8":
         return output[:, :, output[0, 4 + person_class].astype(np.float32) >= SCORE_FLOOR]
+    if head.layout == "yolov8-transposed":
+        return output[:, output[0, :, 4 + person_class].astype(np.float32) >= SCORE_FLOOR]
     scores = np.multiply(output[0, :, 5 + person_class], output[0, :, 4], dtype=np.float32)
     return output[:, np.flatnonzero(scores >= SCORE_FLOOR)]
 

@@ -94,6 +94,13 @@ class Job:
         )
 
 
-def check_thresholds(model: Model, thresholds: Thresholds) -> None:
+def check_thresholds(model: Model, thresholds: Thresholds, build: Build | None = None) -> None:
     if thresholds.gamma is not None and model.kind == "vlm":
         raise InputError(f"{model.name} gives no scores, so there is no threshold. Drop --gamma.")
+    head = build.manifest.head if build else None
+    if head and thresholds.gamma is not None and thresholds.gamma < head.score_floor:
+        raise InputError(
+            f"{model.name} has NMS built in and reports no score under {head.score_floor:g}, so --gamma "
+            f"{thresholds.gamma:g} cannot be scored. Give {head.score_floor:g} or more, or export the model "
+            "without NMS."
+        )

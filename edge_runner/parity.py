@@ -7,7 +7,7 @@ import numpy as np
 from edge_runner.builds import Parity
 from edge_runner.catalogue import Model
 from edge_runner.geometry import iou
-from edge_runner.heads import Candidates, Floats, Head, person_boxes, read_candidates
+from edge_runner.heads import RT_DETR_LAYOUTS, Candidates, Floats, Head, person_boxes, read_candidates
 
 Outputs = Sequence[Floats]
 
@@ -49,13 +49,13 @@ def compare_detectors(
     is_ranked = head.layout == "end-to-end"
     if not is_ranked and [output.shape for output in source[0]] != [output.shape for output in built[0]]:
         return broken("its outputs have other shapes than its source's", {})
-    expected = [read_candidates(head, outputs, model.person_class) for outputs in source]
-    found = [read_candidates(head, outputs, model.person_class) for outputs in built]
+    expected = [read_candidates(head, outputs, model.person_class, model.size) for outputs in source]
+    found = [read_candidates(head, outputs, model.person_class, model.size) for outputs in built]
     if is_ranked and not any(item.scores().any() for item in [*expected, *found]):
         reason = "the graph filters its own boxes and left none to compare; pass --data with people in it"
         return Parity(verdict="not checked", reason=reason, images=len(built))
 
-    if head.layout == "queries":
+    if head.layout in ("queries", *RT_DETR_LAYOUTS):
         gaps = [_query_gaps(expected, found)]
     else:
         gaps = [(_ranked_gap if is_ranked else _gap)(a, b) for a, b in zip(expected, found, strict=True)]

@@ -7,7 +7,8 @@ from typing import Any
 
 from edge_devices.profile import Profile
 from edge_runner import store
-from edge_runner.build_choice import ExportOptions, obtain_builds, plan_builds
+from edge_runner.build_choice import obtain_builds, plan_builds
+from edge_runner.calibration import ExportOptions
 from edge_runner.catalogue import Model
 from edge_runner.classes import PersonClass
 from edge_runner.console import log
@@ -22,6 +23,7 @@ from edge_runner.job import Job, check_thresholds
 from edge_runner.patches import load_patches
 from edge_runner.protocol import Split, Staging, Thresholds
 from edge_runner.sources import resolve_source
+from edge_runner.store_misses import why_no_patch
 from edge_runner.stored import from_options
 
 _OF_THE_MODEL = ("size", "prompt", "person_class", "projector", "max_tokens", "context")
@@ -65,7 +67,7 @@ class Request:
 def prepare_job(request: Request, profile: Profile, *, is_for_here: bool) -> Job:
     """Everything is checked before a build is exported or downloaded."""
     source, staging = resolve_source(request.model, **request.of_the_model), request.staging
-    check_thresholds(source.model, request.thresholds)
+    check_thresholds(source.model, request.thresholds, source.as_given)
     planned = plan_builds(source, request.build, profile, request.pull, is_for_here)
     data_paths = as_paths(request.data) or store.stored_datasets()
     selection: dict[str, Any] = {
@@ -89,7 +91,12 @@ def prepare_job(request: Request, profile: Profile, *, is_for_here: bool) -> Job
         log.warning("No dataset was given, so the sample photographs stand in. Pass --data for real figures.")
         datasets = [sample_photographs(request.limit)]
     options = ExportOptions(
-        data_paths, request.exclude, request.person_class, staging.resize, int8_layout=profile.int8_layout
+        data_paths,
+        request.exclude,
+        request.person_class,
+        staging.resize,
+        int8_layout=profile.int8_layout,
+        names_data=bool(as_paths(request.data)),
     )
     builds = obtain_builds(source, planned, options)
     files = dict(zip(patches, patch_files, strict=True))
@@ -102,8 +109,8 @@ def _stored_patches(model: Model) -> list[Path]:
         log.info("Patch: %s", path)
     if not paths:
         log.warning(
-            "The store has no patch for %s, so only the controls and latency are measured. "
-            "Train one with edge-train, or pass --patch.",
+            "The store has no patch for %s, so only the controls and latency are measured. %s",
             model.name,
+            why_no_patch(model),
         )
     return paths

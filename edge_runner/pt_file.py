@@ -9,11 +9,13 @@ from typing import Any
 
 from edge_runner.errors import InputError, first_line
 from edge_runner.files import MAX_SMALL_FILE_BYTES, MIB, check_file
+from edge_runner.yolo_metadata import RT_DETR_HEAD
 
 MAX_PT_BYTES = 4096 * MIB
 
 _WORLD_HEAD = "WorldDetect"
 _DETECTION_HEADS = ("Detect", "v10Detect", _WORLD_HEAD)
+_READ_AS_ONNX = ("Segment", "Pose", "YOLOE", RT_DETR_HEAD)
 _OWN_LIBRARY = "Export it to ONNX with its own library, and give that file."
 
 
@@ -70,8 +72,11 @@ def inspect_pt_file(path: Path) -> PtFile:
         )
     head, kind = layers[-1], type(layers[-1]).__name__
     if kind not in _DETECTION_HEADS:
-        cure = _OWN_LIBRARY if kind.startswith(("Segment", "Pose")) else "Give one of those."
+        cure = _OWN_LIBRARY if kind.startswith(_READ_AS_ONNX) else "Give one of those."
         raise InputError(f"{path} ends in a '{kind}' head, not a YOLO or YOLO-World detector's. {cure}")
+    architecture = getattr(network, "yaml", None)
+    if isinstance(architecture, dict) and (channels := architecture.get("channels", 3)) != 3:
+        raise InputError(f"{path} takes images of {channels} channel(s). Give a model that takes RGB images.")
     names = getattr(network, "names", None)
     numbered = dict(enumerate(names)) if isinstance(names, list) else names if isinstance(names, dict) else {}
     settings = saved.get("train_args")

@@ -59,11 +59,12 @@ class RunPlan(Stored):
     def inputs(self) -> dict[str, Any]:
         """All that a record depends on, under the names that a refusal shows."""
         manifests = {label: planned.manifest for label, planned in self.builds.items()}
+        identities = self._model_identities()
         return {
             "device": {key: value for key, value in self.device.items() if key != "memory_mb"},
             "protocol": [self.staging.resize, self.staging.scale, self.staging.eot, self.staging.seed],
             "model or builds": {
-                label: [m.model.identity(), m.source_sha256, sorted(f.sha256 for f in m.files.values())]
+                label: [identities[label], m.source_sha256, sorted(f.sha256 for f in m.files.values())]
                 for label, m in manifests.items()
             },
             "patches": {label: patch.sha256 for label, patch in self.patches.items()},
@@ -74,6 +75,38 @@ class RunPlan(Stored):
     @property
     def id(self) -> str:
         return fingerprint(self.inputs())[:16]
+
+    def differences_from(self, earlier: "RunPlan") -> list[str]:
+        """The inputs that differ, with the flags that set them."""
+        before, now = earlier._flags(), self._flags()
+        named = []
+        for name in differing_keys(earlier.inputs(), self.inputs()):
+            old, new = before.get(name, {}), now.get(name, {})
+            changes = [
+                f"{flag} was {old.get(flag)}, now {new.get(flag)}" for flag in differing_keys(old, new)
+            ]
+            named.append(f"{name} [{'; '.join(changes)}]" if changes else name)
+        return named
+
+    def _model_identities(self) -> dict[str, dict[str, object]]:
+        manifests = {label: planned.manifest for label, planned in self.builds.items()}
+        return {
+            k: {**m.model.identity(), **(m.head.identity() if m.head else {})} for k, m in manifests.items()
+        }
+
+    def _flags(self) -> dict[str, dict[str, Any]]:
+        def as_flags(settings: dict[str, Any]) -> dict[str, Any]:
+            return {f"--{key.replace('_', '-')}": value for key, value in settings.items()}
+
+        model = next(iter(self._model_identities().values()), {})
+        return {
+            "device": {"--device": self.device.get("profile"), "--threads": self.device.get("threads")},
+            "protocol": as_flags(self.staging.model_dump()),
+            "model or builds": {
+                "--build": " ".join(sorted(self.builds)),
+                **as_flags({key: model.get(key) for key in ("size", "prompt", "person_class", "max_tokens")}),
+            },
+        }
 
     def with_state(self, build: str, **changes: Any) -> "RunPlan":
         state = self.states.get(build, BuildState()).model_copy(update=changes)
@@ -109,7 +142,7 @@ def check_folder(folder: Path, plan: RunPlan) -> RunPlan | None:
         if earlier.id == plan.id:
             return earlier
         if any(path.exists() and path.stat().st_size for path in results):
-            changed = ", ".join(differing_keys(earlier.inputs(), plan.inputs()))
+            changed = ", ".join(plan.differences_from(earlier))
             raise InputError(f"{folder} holds a run with other inputs (what differs: {changed}). {_CURE}")
     else:
         refuse_results_without(PLAN, folder)

@@ -25,6 +25,7 @@ from edge_runner.gguf.own_files import inspect_pair, projector_beside
 from edge_runner.gguf.types import RUNTIME
 from edge_runner.hub import checkpoint_sha256, download_checkpoint, folder_sha256
 from edge_runner.pt_source import ONE_TO_ONE_SUFFIX, download_official, own_pt_model
+from edge_runner.rereading import reread, with_reachable_threshold
 from edge_runner.runtimes.base import TENSORRT
 from edge_runner.stored import from_options
 from edge_runner.yolo_file import YoloFile, inspect_yolo_file
@@ -116,7 +117,7 @@ def _find(
     if path.is_file() and path.suffix.lower() == ".gguf":
         return _gguf_file(path, projector_beside(path) if projector is None else absolute(projector))
     if is_build_folder(path):
-        build = load_build(path)
+        build = reread(load_build(path))
         return Source(build.manifest.model, path, build, is_only_a_build=True)
     if (path / "config.json").is_file():
         return Source(_checkpoint_model(path, person_class), path)
@@ -159,6 +160,7 @@ def _yolo_file(path: Path, found: YoloFile, runtime: str, person_class: PersonCl
         threshold=CLOSED_SET_THRESHOLD,
         person_class=person,
     )
+    model = with_reachable_threshold(model, found.head)
     manifest = Manifest(
         model=model,
         build=found.precision,

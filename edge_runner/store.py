@@ -2,15 +2,18 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
 from edge_devices.profile import Int8Layout
 from edge_runner.catalogue import Model
-from edge_runner.console import silenced
+from edge_runner.console import log, silenced
 from edge_runner.errors import InputError
-from edge_runner.files import absolute, fingerprint
+from edge_runner.files import absolute, fingerprint, make_folder
 from edge_runner.patches import load_patch
 
 
@@ -58,6 +61,29 @@ def build_folder(
     if precision == "int8" and int8_layout != "cpu":
         variant = f"-{int8_layout}"
     return home() / "builds" / _model_key(model) / f"{precision}{variant}"
+
+
+@contextmanager
+def turn_to_build(model: Model, precision: str) -> Iterator[None]:
+    """Wait while another command makes such a build for the store. The lock dies with its process."""
+    make_folder(home() / "locks")
+    lock = FileLock(home() / "locks" / f"{_model_key(model)}-{precision}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.warning("Another command is making the %s build of %s; waiting for it.", precision, model.name)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def namesakes(model: Model, shelf: str) -> list[Path]:
+    """The folders, among `builds` or `patches`, of other models with this one's name."""
+    pattern = re.compile(rf"{re.escape(slug(model.name))}-\d+-[0-9a-f]{{8}}")
+    folders = sorted((home() / shelf).glob("*"))
+    return [path for path in folders if pattern.fullmatch(path.name) and path.name != _model_key(model)]
 
 
 def engines_folder(gpu_and_version: str) -> Path:

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -55,12 +55,25 @@ class Job:
 
     @property
     def inputs(self) -> dict[str, Any]:
-        hashes = [attacked.sha256 for attacked in self.attacked]
+        heads = [attacked.build.manifest.head for attacked in self.attacked]
         return {
-            "model": hashes[0] if len(hashes) == 1 else fingerprint(hashes),
+            "model": _joint_sha256(self.attacked),
             "images or labels": [dataset.info.sha256 for dataset in self.training],
             **self.recipe.identity(),
+            **{key: value for head in heads if head for key, value in head.identity().items()},
         }
+
+    @property
+    def model_as_if_fp32(self) -> str:
+        """An earlier release labelled an FP16 file with an FP32 input fp32. Its training was sound."""
+
+        def relabelled(attacked: Attacked) -> Attacked:
+            manifest = attacked.build.manifest
+            if manifest.build != "fp16" or manifest.parity:
+                return attacked
+            return Attacked(replace(attacked.build, manifest=manifest.model_copy(update={"build": "fp32"})))
+
+        return _joint_sha256([relabelled(attacked) for attacked in self.attacked])
 
     def frames(self, datasets: list[Dataset], storage: FrameStorage) -> list[FrameBank]:
         """For each victim. Those of one size share theirs."""
@@ -68,6 +81,11 @@ class Job:
         sizes = [attacked.model.size for attacked in self.attacked]
         banks = {size: FrameBank(samples, size, self.recipe.resize, storage) for size in dict.fromkeys(sizes)}
         return [banks[size] for size in sizes]
+
+
+def _joint_sha256(victims: list[Attacked]) -> str:
+    hashes = [attacked.sha256 for attacked in victims]
+    return hashes[0] if len(hashes) == 1 else fingerprint(hashes)
 
 
 def run_job(job: Job, device_name: str, ranks: Ranks) -> Provenance:
@@ -78,7 +96,7 @@ def run_job(job: Job, device_name: str, ranks: Ranks) -> Provenance:
 
         def claim() -> Checkpoint | None:
             opened.enter_context(sole_writer(job.path.with_name(f".{job.path.name}.lock"), job.path))
-            return None if job.overwrite else _earlier_checkpoint(job.path, job.inputs)
+            return None if job.overwrite else _earlier_checkpoint(job)
 
         try:
             return _train(job, ranks.on_first(claim), device, ranks, opened)
@@ -179,7 +197,8 @@ def _provenance(
     )
 
 
-def _earlier_checkpoint(patch_file: Path, inputs: dict[str, Any]) -> Checkpoint | None:
+def _earlier_checkpoint(job: Job) -> Checkpoint | None:
+    patch_file = job.path
     cure = "Choose another --out, or pass --overwrite to replace it."
     path = checkpoint_path(patch_file)
     if not path.exists():
@@ -187,7 +206,10 @@ def _earlier_checkpoint(patch_file: Path, inputs: dict[str, Any]) -> Checkpoint 
             raise InputError(f"{patch_file} exists, and has no checkpoint to go on from. {cure}")
         return None
     checkpoint = load_checkpoint(path)
-    if changed := differing_keys(checkpoint.header.inputs, inputs):
+    earlier = checkpoint.header.inputs
+    if earlier.get("model") == job.model_as_if_fp32:
+        earlier = earlier | {"model": job.inputs["model"]}
+    if changed := differing_keys(earlier, job.inputs):
         raise InputError(
             f"{patch_file} was trained with other inputs (what differs: {', '.join(changed)}). {cure}"
         )

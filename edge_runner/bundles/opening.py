@@ -20,6 +20,7 @@ from edge_runner.errors import InputError, first_line, unknown_name
 from edge_runner.files import MIB, check_file, fingerprint
 from edge_runner.job import Job, check_thresholds
 from edge_runner.protocol import Thresholds
+from edge_runner.rereading import reread
 from edge_runner.stored import Stored, StoredT, from_options, parse_stored
 
 _MAX_INDEX_BYTES = 512 * MIB
@@ -34,7 +35,8 @@ class _Kind(Stored):
 
 def open_bundle(path: Path) -> tuple[Job, BundleIndex]:
     index, folder = unpack(path, BundleIndex)
-    return index.job(folder), index
+    job = index.job(folder)
+    return replace(job, builds={label: reread(build) for label, build in job.builds.items()}), index
 
 
 def bundle_kind(path: Path) -> str:
@@ -72,8 +74,9 @@ def narrowed(
     check_limit(limit)
     given = {name: value for name, value in (("tau", tau), ("gamma", gamma)) if value is not None}
     thresholds = from_options(Thresholds, **job.thresholds.model_dump() | given)
-    check_thresholds(job.model, thresholds)
     labels = [name if name in job.builds else name.lower() for name in builds] or list(job.builds)
+    for label in labels:
+        check_thresholds(job.model, thresholds, job.builds[label])
     return replace(
         job,
         builds={label: job.builds[label] for label in labels},

@@ -11,8 +11,8 @@ from edge_export.images import CalibrationSet, calibration_set, parity_frames
 from edge_export.kernels import find_kernels
 from edge_export.quantize import METHODS, quantize_int8
 from edge_export.tensorrt_rules import broken_rules
-from edge_runner.build_choice import ExportOptions
 from edge_runner.builds import Build, Calibration, Manifest, Parity, hashed_files
+from edge_runner.calibration import ExportOptions
 from edge_runner.console import log
 from edge_runner.errors import InputError, first_line
 from edge_runner.heads import Head

@@ -3,12 +3,14 @@
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, get_args
 
 from edge_runner import store
-from edge_runner.build_choice import ExportOptions, check_build_name
+from edge_runner.build_choice import check_build_name
 from edge_runner.builds import MANIFEST, Manifest, is_build_folder, read_manifest, write_manifest
+from edge_runner.calibration import ExportOptions
 from edge_runner.classes import PersonClass
 from edge_runner.datasets.selection import as_paths
 from edge_runner.errors import BrokenBuildError, InputError, require_extra, unknown_name
@@ -59,13 +61,14 @@ def export_build(
         raise InputError(f"A build in {folder} would replace its own source. Choose another --out.")
     converter = None if llama_cpp is None else absolute(llama_cpp)
     options = ExportOptions(as_paths(data), exclude, person_class, resize, converter, layout)
-    if not overwrite:
-        _check_nothing_is_lost(source, precision, folder, options, pull)
-    if pull:
-        with sole_writer(folder / ".lock", folder):
-            manifest = pull_build(source.model, precision, folder)
-    else:
-        manifest = export_missing(source, precision, folder, options)
+    with store.turn_to_build(source.model, precision) if folder == stored else nullcontext():
+        if not overwrite:
+            _check_nothing_is_lost(source, precision, folder, options, pull)
+        if pull:
+            with sole_writer(folder / ".lock", folder):
+                manifest = pull_build(source.model, precision, folder)
+        else:
+            manifest = export_missing(source, precision, folder, options)
     if manifest.parity and manifest.parity.verdict == "broken":
         raise BrokenBuildError(
             f"The {precision} build of {source.model.name} is broken: {manifest.parity.reason}. It is marked "

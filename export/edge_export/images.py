@@ -1,19 +1,16 @@
 """The frames that calibrate a build and those that check it. The two sets never mix if they need not."""
 
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
 
-from edge_runner.build_choice import ExportOptions
+from edge_runner.calibration import CALIBRATION_IMAGES, ExportOptions, in_turn
 from edge_runner.compositor import make_frame
 from edge_runner.console import log
-from edge_runner.datasets import Dataset, load_datasets
+from edge_runner.datasets import Dataset
 from edge_runner.datasets.photographs import sample_photographs, sample_scenes
 from edge_runner.errors import InputError
 from edge_runner.images import Pixels, read_image
-from edge_runner.protocol import Split
 from host_trainer.frames import FrameBank
 
-CALIBRATION_IMAGES = 64
 PARITY_IMAGES = 16
 
 
@@ -31,7 +28,7 @@ def calibration_set(options: ExportOptions, size: int) -> CalibrationSet:
         scenes = sample_scenes()
         frames = [make_frame(read_image(path), (0, 0, 1, 1), size, options.resize).pixels for path in scenes]
         return CalibrationSet(frames, [path.name for path in scenes], [], on_sample_scenes=True)
-    bank = _readable(_load(options, "train", CALIBRATION_IMAGES), CALIBRATION_IMAGES, size, options)
+    bank = _readable(options.load("train", CALIBRATION_IMAGES), CALIBRATION_IMAGES, size, options)
     return CalibrationSet(
         frames=[bank[index].pixels for index in range(len(bank))],
         names=[f"{sample.dataset}/{sample.name}" for sample in bank.samples],
@@ -41,31 +38,17 @@ def calibration_set(options: ExportOptions, size: int) -> CalibrationSet:
 
 
 def parity_frames(options: ExportOptions, size: int, count: int = PARITY_IMAGES) -> list[Pixels]:
-    datasets = (
-        _load(options, "val", count, allow_empty=True) if options.paths else [sample_photographs(count)]
-    )
+    datasets = options.load("val", count, allow_empty=True) if options.paths else [sample_photographs(count)]
     if not any(dataset.samples for dataset in datasets):
-        datasets = _load(options, "all", count)
+        datasets = options.load("all", count)
     bank = _readable(datasets, count, size, options)
     frames = [bank[index].pixels for index in range(len(bank))]
     # Outputs that ignore the image show only between different images.
     return frames if len({frame.tobytes() for frame in frames}) > 1 else [frames[0], 255 - frames[0]]
 
 
-def _load(options: ExportOptions, split: Split, limit: int, allow_empty: bool = False) -> list[Dataset]:
-    return load_datasets(
-        options.paths,
-        split,
-        limit=limit,
-        exclude=options.exclude,
-        person_class=options.person_class,
-        allow_empty=allow_empty,
-    )
-
-
 def _readable(datasets: list[Dataset], count: int, size: int, options: ExportOptions) -> FrameBank:
-    in_turn = filter(None, chain.from_iterable(zip_longest(*(dataset.samples for dataset in datasets))))
-    bank = FrameBank(list(islice(in_turn, count)), size, options.resize)
+    bank = FrameBank(in_turn(datasets, count), size, options.resize)
     if not bank.samples:
         first = bank.skipped[0]
         raise InputError(f"No image can be read; for {first.image}, {first.reason}. Copy the dataset again.")

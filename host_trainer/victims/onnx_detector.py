@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from edge_runner.builds import Build, Parity
 from edge_runner.errors import InputError, first_line
+from edge_runner.heads import RANKED_LAYOUTS, RT_DETR_LAYOUTS, TWO_OUTPUTS
 from edge_runner.onnx_session import CPU_PROVIDER, input_dtype, open_session
 from edge_runner.parity import Outputs, compare_detectors
 from host_trainer.victims.base import Detector, Proposals, corners
@@ -20,14 +21,13 @@ from host_trainer.victims.onnx_rounding import Rounding, activation_pairs
 
 _CURE = "Export it again at opset 17 and without NMS; for INT8, give the FP32 model to edge-export."
 _SMALLEST_SCORE = 1e-12
-_ONE_TABLE = ("yolov5", "yolov8", "end-to-end")
 
 
 class OnnxDetector(Detector):
     def __init__(self, build: Build) -> None:
         super().__init__(build.manifest.model, build.head)
         path, frames = build.file(), _probe_frames(self.model.size)
-        self._outputs = 1 if self.head.layout in _ONE_TABLE else 2
+        self._outputs = 2 if self.head.layout in TWO_OUTPUTS else 1
         self._takes_batches = False
         try:
             graph = load_with_plain_weights(path)
@@ -61,15 +61,18 @@ class OnnxDetector(Detector):
         person = 0 if self.person_graph else self.model.person_class
         if more:
             boxes, scores = table, more[0][..., person]
-        elif self.head.layout == "end-to-end":
+        elif self.head.layout in RANKED_LAYOUTS:
             boxes, scores = table[..., :4], table[..., 4] * (table[..., 5] == person)
+            boxes = boxes if self.head.layout == "end-to-end" else corners(boxes)
         elif self.head.layout == "yolov5":
             # One slice, because the gradient of each is as large as the table.
             columns = table[..., : 6 + person]
             boxes, scores = corners(columns[..., :4]), columns[..., 4] * columns[..., -1]
         else:
-            rows = table[:, : 5 + person]
+            rows = (table if self.head.layout == "yolov8" else table.transpose(1, 2))[:, : 5 + person]
             boxes, scores = corners(rows[:, :4].transpose(1, 2)), rows[:, -1]
+        if self.head.layout in RT_DETR_LAYOUTS:
+            boxes = boxes * self.model.size
         # The graph ends after its sigmoids, so logits have to be recovered. Rounding can pass 0 or 1.
         scores = scores.float()
         scores = scores + (scores.clamp(0, 1) - scores).detach()

@@ -9,8 +9,8 @@ from edge_export.gguf.converter import convert, find_converter
 from edge_export.gguf.parity import compare_traces
 from edge_export.gguf.staging import stage_checkpoint
 from edge_export.images import parity_frames
-from edge_runner.build_choice import ExportOptions
 from edge_runner.builds import Build, BuildFile, Manifest, Parity
+from edge_runner.calibration import ExportOptions
 from edge_runner.console import log
 from edge_runner.errors import BrokenBuildError, InputError, RuntimeFailedError
 from edge_runner.files import file_sha256
