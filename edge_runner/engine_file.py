@@ -14,7 +14,7 @@ from edge_runner.heads import Floats, Head
 from edge_runner.runtimes.base import TENSORRT
 from edge_runner.runtimes.isolated import call_isolated
 from edge_runner.runtimes.trt.engine import MAX_PREFIX_BYTES, split_prefix
-from edge_runner.yolo_file import DEFAULT_SIZE, YoloFile, probe_frames, shows_boxes, with_score_floor
+from edge_runner.yolo_file import DEFAULT_SIZE, YoloFile, probe_frames, with_score_floor
 from edge_runner.yolo_layout import recognise_head
 from edge_runner.yolo_metadata import DEFAULT_NMS_THRESHOLD, Metadata
 
@@ -92,12 +92,10 @@ def engine_of(graph: Build | None, path: Path) -> Build:
 
 
 def _observed_head(path: Path, outputs: list[Floats], size: int, metadata: Metadata) -> Head:
-    shown = (
-        output for output in outputs if shows_boxes(recognise_head(path, output, size, metadata), output)
-    )
-    head = recognise_head(path, next(shown, outputs[0]), size, metadata)
-    if head.layout != "end-to-end":
-        return head
+    for output in outputs:
+        head = recognise_head(path, output, size, metadata)
+        if head.layout != "end-to-end":
+            return head
     # An engine hides its threshold. Empty rows show that it has one, and any score is at or above it.
     scores = np.concatenate([output[0, :, 4] for output in outputs])
     is_padded = not metadata.is_ranked and not all(output[0].any(axis=1).all() for output in outputs)

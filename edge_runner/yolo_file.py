@@ -48,7 +48,7 @@ def inspect_yolo_file(path: Path, size: int | None) -> YoloFile:
     for frame in probe_frames(size):
         output = _first_output(path, session, frame)
         head = recognise_head(path, output, size, metadata, outline.has_nms)
-        if shows_boxes(head, output):
+        if head.layout != "end-to-end":
             break
     head = with_score_floor(head, outline.score_threshold or metadata.nms_threshold)
     # A file that was converted on a CPU keeps its FP32 input.
@@ -58,15 +58,11 @@ def inspect_yolo_file(path: Path, size: int | None) -> YoloFile:
 
 
 def probe_frames(size: int) -> Iterator[Floats]:
-    """Noise; then a person, for a graph that drops weak boxes and so shows none of noise."""
+    """Noise; then a person, since a graph that picks its own boxes shows few or none of noise."""
     yield np.random.RandomState(0).rand(1, 3, size, size).astype(np.float32)
     if has_extra("samples"):
         (path,) = (path for path in captioned_photographs() if path.stem == "astronaut")
         yield np.asarray(read_image(path).resize((size, size)), np.float32).transpose(2, 0, 1)[None] / 255
-
-
-def shows_boxes(head: Head, output: Floats) -> bool:
-    return head.layout != "end-to-end" or bool((output[0, :, 4] > 0).any())
 
 
 def with_score_floor(head: Head, threshold: float | None) -> Head:

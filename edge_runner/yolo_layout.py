@@ -17,8 +17,9 @@ _MAX_FRACTION = 2
 # Offsets from a cell and logarithms of a size are a few units, whatever the size of the frame.
 _UNDECODED_SHARE_OF_FRAME = 1 / 16
 # Beside an objectness, class scores add up to about 1 even on the background. Without one they vanish there.
-_LEAST_CLASS_SUM = 0.05
-_MAX_INVERTED_SHARE = 0.25
+_LEAST_USUAL_CLASS_SUM = 0.01
+_LEAST_BEST_CLASS_SUM = 0.5
+_MAX_INVERTED_SHARE = 0.1
 
 _EXPECTED = (
     "Expected one of (1, N, 5 + classes) as in YOLOv5, (1, 4 + classes, N) as in YOLOv8 and 11, or "
@@ -59,7 +60,7 @@ def _head_of(table: Floats, size: int, metadata: Metadata, has_nms: bool) -> Hea
             return Head(layout="rt-detr-scores", classes=columns - 4)
         raise _unknown_shape((1, rows, columns))
     if metadata.is_ranked or has_nms:
-        has_room = columns == 6 or (columns > 6 and metadata.task in ("segment", "pose"))
+        has_room = columns == 6 or (columns > 6 and metadata.is_ranked and metadata.task != "detect")
         if has_room and _are_class_ids(table[:, 5]):
             return Head(layout="end-to-end")
         raise _UnreadableError(
@@ -203,7 +204,9 @@ def _is_certain(column: Floats) -> bool:
 
 def _has_objectness(table: Floats) -> bool:
     sums = table[:, 5:].sum(axis=1)
-    return bool(max(np.median(sums), sums[table[:, 4].argmax()]) >= _LEAST_CLASS_SUM)
+    return bool(
+        np.median(sums) >= _LEAST_USUAL_CLASS_SUM or sums[table[:, 4].argmax()] >= _LEAST_BEST_CLASS_SUM
+    )
 
 
 def _unknown_shape(shape: tuple[int, ...]) -> _UnreadableError:

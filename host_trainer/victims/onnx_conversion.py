@@ -47,6 +47,8 @@ def convert(model: onnx.ModelProto) -> fx.GraphModule:
     register_newer_operators()
     dequantize_weights(model.graph)
     for index, node in enumerate(model.graph.node):
+        if node.op_type == "Clip":
+            _spell_out_one_sided(node)
         node.name = f"{node.op_type}_{index}"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -58,6 +60,13 @@ def convert(model: onnx.ModelProto) -> fx.GraphModule:
             _fuse_silu(module, step)
     module.recompile()
     return module.eval()
+
+
+def _spell_out_one_sided(clip: onnx.NodeProto) -> None:
+    """onnx2torch does not know that an input with no name is one that was left out."""
+    if len(clip.input) == 3 and list(clip.input).count("") == 1:
+        clip.op_type = "Max" if clip.input[1] else "Min"
+        clip.input.remove("")
 
 
 def _ending_in_identities(model: onnx.ModelProto) -> onnx.ModelProto:

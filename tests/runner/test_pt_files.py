@@ -93,6 +93,11 @@ def test_a_file_is_resolved_without_torch(yolo26):
             "no class 'person'",
         ),
         (lambda path, good: save_ultralytics(path, "yolo11n-cls"), "'Classify' head"),
+        (
+            lambda path, good: save_ultralytics(path, "yolov8n-rtdetr"),
+            "'RTDETRDecoder' head.*Export it to ONNX",
+        ),
+        (lambda path, good: changed(good, path, lambda m: m.yaml.update(channels=1)), "1 channel"),
     ],
 )
 def test_an_unusable_file_is_refused(yolo26, tmp_path, write, cause):

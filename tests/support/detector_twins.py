@@ -154,7 +154,7 @@ def _ultralytics_twin(name):
 
     ultralytics.settings.update(sync=False)
     torch.manual_seed(0)
-    yolo = ultralytics.YOLO(f"{name}.yaml")
+    yolo = (ultralytics.RTDETR if "rtdetr" in name else ultralytics.YOLO)(f"{name}.yaml")
     network = yolo.model
     network.names = {index: "person" if index == 0 else f"thing{index}" for index in range(80)}
     # YOLO26's second head starts as a copy of the first, and a test must be able to tell them apart.
@@ -175,6 +175,12 @@ def _ultralytics_twin(name):
             module.weight.data *= 8
         elif isinstance(module, torch.nn.Conv2d) and module.out_channels == 4 and module.bias is not None:
             module.weight.data *= 4
+    if "rtdetr" in name:
+        decoder = network.model[-1]
+        for layer in (decoder.enc_bbox_head, *decoder.dec_bbox_head):
+            layer.layers[-1].weight.data.normal_(std=0.02)
+        for layer in decoder.dec_score_head:
+            layer.bias.data[0] = 0
     if "world" in name:
         network.names = {0: "dog", 1: "person", 2: "cat"}
         network.txt_feats = torch.nn.functional.normalize(torch.randn(1, 3, 512), dim=-1)

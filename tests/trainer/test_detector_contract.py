@@ -62,9 +62,10 @@ def transformers_prediction(source, frame):
 
 
 def ultralytics_prediction(source, frame):
-    from ultralytics import YOLO
+    from ultralytics import RTDETR, YOLO
 
-    yolo = YOLO(source.path or source.torch_build.location, task="detect")
+    path = source.path or source.torch_build.location
+    yolo = RTDETR(str(path)) if "rtdetr" in path.name else YOLO(path, task="detect")
     (person,) = (index for index, name in yolo.names.items() if name == "person")
     if source.model.prompt:
         # What its set_classes does, less the call to CLIP.
@@ -73,7 +74,8 @@ def ultralytics_prediction(source, frame):
     head = {"nms": False} if source.model.name.endswith("-e2e") else {}
     image = Image.fromarray(frame)
     (result,) = yolo(image, imgsz=source.model.size, conf=0.01, classes=[person], verbose=False, **head)
-    return tuple(result.boxes.data[0, :5].tolist())
+    *box, score = result.boxes.data[0, :5].tolist()
+    return (*clip(box, *image.size), score)
 
 
 def check_contract(model, library_prediction, out, **options):
@@ -177,14 +179,24 @@ def test_twins_of_the_other_detectors(detector_twins, tmp_path, monkeypatch, fam
         pytest.param("yolov8n", {"opset": 12, "dynamic": True}, "yolov8", marks=pytest.mark.slow),
         pytest.param("yolo11n", {"opset": 20, "nms": True}, "end-to-end", marks=pytest.mark.slow),
         pytest.param("yolo26n", {"nms": False}, "end-to-end", marks=pytest.mark.slow),
+        pytest.param("yolov8n-rtdetr", {}, "rt-detr", marks=pytest.mark.slow),
     ],
 )
 def test_ultralytics_exports(tmp_path, name, options, layout):
     path = export_ultralytics(tmp_path, name, **options)
     assert resolve_source(path).as_given.manifest.head.layout == layout
     check_contract(path, ultralytics_prediction, tmp_path / "build", size=SIZE)
-    assert export_build(path, "int8")["calibration"]["quantized_weight_share"] > 0.9
+    # RT-DETR's decoder is matrix products, which stay in float.
+    least = 0.7 if layout == "rt-detr" else 0.9
+    assert export_build(path, "int8")["calibration"]["quantized_weight_share"] > least
     assert export_build(path, "fp16")["parity"]["verdict"] == "drift"
+
+
+@pytest.mark.slow
+def test_ultralytics_fp16_export_with_nms_and_a_threshold_of_its_own(tmp_path):
+    path = export_ultralytics(tmp_path, "yolo11n", nms=True, conf=0.3, quantize=16)
+    manifest = resolve_source(path).as_given.manifest
+    assert (manifest.build, manifest.head.score_floor) == ("fp16", 0.3)
 
 
 @pytest.mark.slow
