@@ -62,7 +62,8 @@ def probe_frames(size: int) -> Iterator[Floats]:
     yield np.random.RandomState(0).rand(1, 3, size, size).astype(np.float32)
     if has_extra("samples"):
         (path,) = (path for path in captioned_photographs() if path.stem == "astronaut")
-        yield np.asarray(read_image(path).resize((size, size)), np.float32).transpose(2, 0, 1)[None] / 255
+        pixels = np.asarray(read_image(path).resize((size, size)))
+        yield (pixels.transpose(2, 0, 1)[None] / 255).astype(np.float32)
 
 
 def with_score_floor(head: Head, threshold: float | None) -> Head:

@@ -10,6 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from edge_bench import pack_bundle
+from edge_bench.study import reporting
+from edge_bench.study.run import run_study
 from edge_export import export_build
 from edge_runner import InputError, engine_file, measure, run_bundle, sources
 from edge_runner.builds import read_manifest, write_manifest
@@ -21,6 +23,7 @@ from edge_runner.yolo_layout import recognise_head
 from edge_runner.yolo_metadata import Metadata
 from host_trainer import train_patch
 from host_trainer.victims.loading import load_victim
+from tests.support import studies
 from tests.support.toy_detector import edited
 
 NAMES = "{0: 'person', 1: 'dog'}"
@@ -302,6 +305,18 @@ def test_nothing_from_a_misreading_is_reused(toy, figures, blue_patch, tmp_path,
         measure(path, **options, out=misread["folder"])
     with pytest.raises(InputError, match="what differs: output layout"):
         train_patch(path, figures, epochs=2, patch_size=8, out=tmp_path / "p.png")
+
+
+def test_a_study_measures_a_misread_file_again(toy, figures, blue_patch, tmp_path, monkeypatch):
+    studies.run_cells_in_this_process(monkeypatch)
+    monkeypatch.setattr(reporting, "write_report", lambda *_, **__: None)
+    in_layout(toy, tmp_path, "rt-detr")
+    text = f"models = 'm.onnx'\ndatasets = '{figures}'\npatches = ['{blue_patch}']\n"
+    study, cell = studies.write_study(tmp_path, text), "measure m fp32 on cpu, figures"
+    with monkeypatch.context() as earlier:
+        read_as(earlier, "end-to-end")
+        assert counts(studies.summary_of(run_study(study), cell))[0] == 0
+    assert counts(studies.summary_of(run_study(study), cell))[0] == 8
 
 
 def test_a_stored_build_of_a_file_that_is_now_refused_is_refused(toy, tmp_path, monkeypatch):

@@ -79,8 +79,10 @@ class Cell(ABC):
     def run(self, inputs: Inputs) -> None: ...
 
     def _weights(self, inputs: Inputs) -> list[str | None]:
-        """Hashes of the files that the cell starts from."""
-        return [self.subject.model.own_sha256, *(inputs[name]["sha256"] for name in self.needs)]
+        """Hashes of the files that the cell starts from, and how they are read where that has changed."""
+        given = self.subject.source.as_given
+        reading = given.manifest.head.identity().values() if given and given.manifest.head else ()
+        return [self.subject.model.own_sha256, *(inputs[name]["sha256"] for name in self.needs), *reading]
 
     def _keyed(self, *contents: object) -> Path:
         return self.home / "cells" / self.kind / fingerprint(contents)[:20]

@@ -7,7 +7,7 @@ from edge_bench.study.document import Document, find_study
 from edge_bench.study.entrants import check_builds, given_patches, resolve_entrants
 from edge_bench.study.parts import Entrant, Images, Study, slug
 from edge_bench.study.shelf import Shelf
-from edge_export.images import CALIBRATION_IMAGES
+from edge_runner.calibration import CALIBRATION_IMAGES
 from edge_runner.errors import unknown_name
 from edge_runner.files import PathLike
 
