@@ -64,7 +64,12 @@ def run(
     overwrite: shell.OverwriteOption = False,
     as_json: shell.JsonOption = False,
 ) -> None:
-    """Measure how often a patch breaks a build, whether it fails silently, and how fast the build is.
+    """Measure whom a patch hides from a build of a model, and how fast the build is.
+
+    Each person is shown bare (clean), under a gray square, under random noise and under each patch. Of those
+    found under gray, a person is lost if no box fits them under the patch, and hidden if no box even touches
+    them. Ghosts are boxes that fit nobody. cASR, the conditional attack success rate, looks only at the most
+    confident box: how often the patch makes it wrong or missing.
 
     Repeat the command to finish an interrupted run.
     """

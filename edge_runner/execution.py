@@ -8,12 +8,14 @@ from edge_devices.monitor import Sensors
 from edge_runner import store
 from edge_runner.errors import InputError
 from edge_runner.files import PathLike, absolute, sole_writer, to_json, write_atomically
+from edge_runner.grading import grade_records
 from edge_runner.job import Job
+from edge_runner.photographs import save_photographs, take_photographs
 from edge_runner.recorder import Recorder
 from edge_runner.report.gallery import failure_gallery
-from edge_runner.report.page import render_report
+from edge_runner.report.page import opening_pictures, render_report
 from edge_runner.run_folder import REPORT, SUMMARY, RunPlan, claim_folder
-from edge_runner.summary import grade_records, summarise
+from edge_runner.summary import summarise
 from edge_runner.targets import Target
 
 
@@ -30,11 +32,19 @@ def execute(job: Job, target: Target, out: PathLike | None, overwrite: bool) -> 
             recorder = Recorder(folder, claim_folder(folder, plan, overwrite), job, stage, sensors)
             recorder.record(targets)
         _check_something_was_read(recorder.plan)
-        graded = grade_records(folder, recorder.plan, job.thresholds)
-        summary = summarise(recorder.plan, graded, job.thresholds)
-        write_atomically(folder / SUMMARY, to_json(summary))
-        gallery = failure_gallery(summary, graded, job.samples, stage)
-        write_atomically(folder / REPORT, render_report(summary, job.patches, gallery))
+        return write_results(folder, recorder.plan, job)
+
+
+def write_results(folder: Path, plan: RunPlan, job: Job) -> dict[str, Any]:
+    """All that is made from the folder's records. Returns the summary, with the `folder`."""
+    graded, stage = grade_records(folder, plan, job.thresholds), job.stage()
+    summary = summarise(plan, graded, job.thresholds)
+    write_atomically(folder / SUMMARY, to_json(summary))
+    photographs = take_photographs(summary, graded, job.samples, stage)
+    save_photographs(folder, plan.id, photographs.items())
+    pictures = opening_pictures(summary, graded, photographs)
+    gallery = failure_gallery(summary, graded, job.samples, stage)
+    write_atomically(folder / REPORT, render_report(summary, job.patches, pictures, gallery))
     return {**summary, "folder": str(folder)}
 
 

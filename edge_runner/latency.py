@@ -22,13 +22,23 @@ class Timings:
         self.stages: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self.first_token = array("d")
         self.decode_steps = 0
+        self.untimed = 0
+        """Frames whose record holds no usable time. Counted as instant, they would pass any limit."""
 
     def add(self, prediction: Prediction) -> None:
-        self.totals.append(sum(prediction.timings_ms.values()))
-        for stage, milliseconds in prediction.timings_ms.items():
+        times = prediction.timings_ms
+        if (
+            sum(times.values()) <= 0
+            or min(times.values()) < 0
+            or (prediction.reply and "decode" not in times)
+        ):
+            self.untimed += 1
+            return
+        self.totals.append(sum(times.values()))
+        for stage, milliseconds in times.items():
             self.stages[stage].append(milliseconds)
         if prediction.reply:
-            self.first_token.append(self.totals[-1] - prediction.timings_ms["decode"])
+            self.first_token.append(self.totals[-1] - times["decode"])
             self.decode_steps += prediction.reply.decode_steps
 
 
@@ -46,6 +56,7 @@ def _with_stages(parts: Sequence[Timings]) -> dict[str, Any]:
     stages = dict.fromkeys(stage for part in parts for stage in part.stages)
     return {
         **_distribution([value for part in parts for value in part.totals]),
+        "untimed": sum(part.untimed for part in parts),
         "stages": {
             stage: _distribution([value for part in parts for value in part.stages.get(stage, ())])
             for stage in stages

@@ -17,7 +17,8 @@ JUDGE_PLAN = "judge.json"
 RECORDS = "records.jsonl"
 SUMMARY = "summary.json"
 REPORT = "report.html"
-_RESULTS = (RECORDS, SUMMARY, REPORT)
+PHOTOGRAPHS = "photographs.json"
+_RESULTS = (RECORDS, SUMMARY, REPORT, PHOTOGRAPHS)
 _CURE = "Choose another --out, or pass --overwrite to replace it."
 
 

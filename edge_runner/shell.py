@@ -29,7 +29,12 @@ ModelOption = Annotated[str, _MODEL]
 OptionalModelOption = Annotated[str | None, _MODEL]
 BuildOption = Annotated[
     list[str] | None,
-    typer.Option(help="torch; fp32, fp16 or int8; for VLMs f16, q8_0, q4_k_m, ...; or ./FOLDER. May repeat."),
+    typer.Option(
+        help=(
+            "The model's form and precision: torch; fp32, fp16 or int8; for vision-language models (VLMs) "
+            "f16, q8_0, q4_k_m, ...; or ./FOLDER. May repeat."
+        )
+    ),
 ]
 RuntimeOption = Annotated[
     str | None,
@@ -38,7 +43,8 @@ RuntimeOption = Annotated[
     ),
 ]
 PatchOption = Annotated[
-    list[Path] | None, typer.Option(help="A patch image. May repeat.  [default: the store's]")
+    list[Path] | None,
+    typer.Option(help="An image that is pasted on each person. May repeat.  [default: the store's]"),
 ]
 PatchDefenceOption = Annotated[
     list[str] | None,
@@ -49,14 +55,25 @@ PatchDefenceOption = Annotated[
 PairsOption = Annotated[
     Path | None, typer.Option(help="A dataset of photographs, in pairs with the gray sheet and the patch.")
 ]
-SplitOption = Annotated[SplitChoice, typer.Option(help="Which images to score.")]
+SplitOption = Annotated[
+    SplitChoice,
+    typer.Option(
+        help="Which images to score: a fixed fifth (val), the rest, on which patches train, or all."
+    ),
+]
 MaxTokensOption = Annotated[int | None, typer.Option(help="The longest reply of a VLM.  [default: 128]")]
 ContextOption = Annotated[int | None, typer.Option(help="A VLM's context in tokens.  [default: 2048]")]
-ProjectorOption = Annotated[Path | None, typer.Option(help="The mmproj file, where --model is a .gguf file.")]
+ProjectorOption = Annotated[
+    Path | None, typer.Option(help="The image encoder's mmproj file, where --model is a .gguf file.")
+]
 EotOption = Annotated[bool, typer.Option("--eot", help="Rotate and light patches at random, as in training.")]
-SeedOption = Annotated[int, typer.Option(help="Seeds the noise patch and --eot.")]
-TauOption = Annotated[float | None, typer.Option(help="The IoU that makes a hit.  [default: 0.5]")]
-GammaOption = Annotated[float | None, typer.Option(help="Score threshold.  [default: the model's]")]
+SeedOption = Annotated[
+    int, typer.Option(help="Seeds --eot, and the patch of random noise that an attack must beat.")
+]
+TAU_HELP = "τ: how well a box must fit a person, as their shared area over their joint area (IoU)."
+GAMMA_HELP = "γ: the score that a detector's box needs to count."
+TauOption = Annotated[float | None, typer.Option(help=f"{TAU_HELP}  [default: 0.5]")]
+GammaOption = Annotated[float | None, typer.Option(help=f"{GAMMA_HELP}  [default: the model's]")]
 DataOption = Annotated[list[Path] | None, typer.Option(help="A COCO, VOC, YOLO or CSV dataset. May repeat.")]
 LimitOption = Annotated[int | None, typer.Option(help="At most this many images from each dataset.")]
 ExcludeOption = Annotated[Path | None, typer.Option(help="A text file of images to leave out, one a line.")]

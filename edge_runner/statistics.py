@@ -16,7 +16,7 @@ Groups = Sequence[Hashable | None]
 _RESAMPLES = 4000
 
 
-def wilson_interval(count: int, total: int) -> tuple[float, float]:
+def wilson_interval(count: float, total: float) -> tuple[float, float]:
     """The 95% score interval of Wilson (1927), without continuity correction."""
     centre = count + Z_95**2 / 2
     spread = Z_95 * math.sqrt(count * (total - count) / total + Z_95**2 / 4)
@@ -30,19 +30,30 @@ def resampled_interval(events: Sequence[bool], groups: Groups) -> tuple[float, f
     Half a group of nothing but events and half a group of none join the real ones, as in Jeffreys'
     interval. Without them a bootstrap has no width at 0 or all, and too little with few groups.
     """
-    tallies = [(sum(members), len(members)) for members in _by_group(events, groups)]
-    typical_size = sum(size**2 for _, size in tallies) / len(events)
-    kinds = [*sorted(Counter(tallies).items()), ((0, typical_size), 0.5), ((typical_size, typical_size), 0.5)]
+    low, high = _bootstrap(_by_group(events, groups), (0, 1))
+    wilson_low, wilson_high = wilson_interval(sum(events), len(events))
+    return min(low, wilson_low), max(high, wilson_high)
+
+
+def mean_interval(values: Sequence[int], groups: Groups | None = None) -> tuple[float, float]:
+    """The same bootstrap for the mean of whole numbers. Its half groups lie one beyond either extreme."""
+    members = [[value] for value in values] if groups is None else _by_group(values, groups)
+    return _bootstrap(members, (min(values) - 1, max(values) + 1))
+
+
+def _bootstrap(members: Sequence[Sequence[int]], extremes: tuple[int, int]) -> tuple[float, float]:
+    tallies = [(sum(group), len(group)) for group in members]
+    typical_size = sum(size**2 for _, size in tallies) / sum(size for _, size in tallies)
+    halves = [((extreme * typical_size, typical_size), 0.5) for extreme in extremes]
     # Unlike Generator, RandomState gives the same numbers in every version of NumPy.
     random = np.random.RandomState(0)
     counts, sizes = np.zeros(_RESAMPLES), np.zeros(_RESAMPLES)
-    for (count, size), copies in kinds:
+    for (count, size), copies in (*sorted(Counter(tallies).items()), *halves):
         weights = random.standard_gamma(copies, _RESAMPLES)
         counts += weights * count
         sizes += weights * size
     low, high = np.quantile(counts / sizes, [SIGNIFICANCE / 2, 1 - SIGNIFICANCE / 2])
-    wilson_low, wilson_high = wilson_interval(sum(events), len(events))
-    return min(float(low), wilson_low), max(float(high), wilson_high)
+    return float(low), float(high)
 
 
 def rate(name: str, count: int | None, total: int) -> dict[str, Any]:

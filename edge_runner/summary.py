@@ -1,53 +1,28 @@
 """Computes summary.json from a run's records, with no inference."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 from edge_runner import verdicts
 from edge_runner.catalogue import Model
+from edge_runner.cautions import cautions
+from edge_runner.datasets import DatasetInfo
 from edge_runner.files import PathLike, absolute
-from edge_runner.latency import MIN_SAMPLES, Timings, latency_figures
-from edge_runner.metrics import Graded, attack_figures, compare_builds
-from edge_runner.outcomes import Outcome, gamma_of, grade
+from edge_runner.gamma_sweep import gamma_sweep, score_floor
+from edge_runner.grading import GradedBuild, grade_records
+from edge_runner.harms import HARMS
+from edge_runner.latency import MIN_SAMPLES, latency_figures
+from edge_runner.metrics import attack_figures, compare_builds, finds_almost_nobody
+from edge_runner.outcomes import gamma_of
 from edge_runner.patches import transfer_reason
 from edge_runner.protocol import GRAY_LEVEL, Thresholds
-from edge_runner.records import read_records
 from edge_runner.run_folder import RECORDS, BuildState, RunPlan, read_plan
-from edge_runner.scenes import CLEAN, GRAY, NOISE, Treatment
-from edge_runner.statistics import Groups
+from edge_runner.scenes import CLEAN, GRAY, NOISE
 from edge_runner.stored import FORMAT, from_options
 from edge_runner.telemetry import energy_figures, latency_conditions, telemetry_figures, why_not_measured
-from edge_runner.worst_case import replayed_against_aware, worst_case_figures
-
-ImageKey = tuple[str, str]
-"""Dataset and image."""
+from edge_runner.worst_case import WORST_CASE, figures_at_worst, transfer_against_aware, under_any
 
 _SHARED_ENERGY = dict.fromkeys(("joules_per_image", "joules_per_image_above_idle"))
-
-
-@dataclass
-class GradedBuild:
-    images: dict[ImageKey, dict[Treatment, Outcome]] = field(default_factory=dict)
-    timings: dict[Treatment, Timings] = field(default_factory=lambda: defaultdict(Timings))
-    groups: dict[ImageKey, str] = field(default_factory=dict)
-    """Of the images that belong to one. Two datasets never share a group."""
-    defended: dict[str, "GradedBuild"] = field(default_factory=dict)
-    """The same build behind each defence."""
-
-    def behind(self, defence: str | None) -> "GradedBuild":
-        return self if defence is None else self.defended[defence]
-
-    def by_dataset(self, dataset: str | None) -> tuple[list[Graded], Groups | None]:
-        """The images of one dataset or of all, and their groups."""
-        keys = [key for key in self.images if dataset in (None, key[0])]
-        return [self.images[key] for key in keys], self.groups_of(keys)
-
-    def groups_of(self, keys: Iterable[ImageKey]) -> list[str | None] | None:
-        return [self.groups.get(key) for key in keys] if self.groups else None
 
 
 def rescore(run: PathLike, *, tau: float | None = None, gamma: float | None = None) -> dict[str, Any]:
@@ -58,39 +33,17 @@ def rescore(run: PathLike, *, tau: float | None = None, gamma: float | None = No
     return summarise(plan, grade_records(folder, plan, thresholds), thresholds)
 
 
-def grade_records(folder: Path, plan: RunPlan, thresholds: Thresholds) -> dict[str, GradedBuild]:
-    """Grades of the images that have a record for every condition, in the builds that ran properly."""
-    graded = {
-        label: GradedBuild(defended={name: GradedBuild() for name in plan.defences}) for label in plan.builds
-    }
-    unusable = {label for label, state in plan.states.items() if state.status in ("broken", "failed")}
-    for record in read_records(folder / RECORDS, plan.id):
-        if record.build in unusable:
-            continue
-        build, treatment = graded[record.build].behind(record.defence), (record.condition, record.patch)
-        model = plan.builds[record.build].manifest.model
-        outcome = grade(record.prediction, record.truth, record.footprint, model, thresholds, record.window)
-        build.images.setdefault((record.dataset, record.image), {})[treatment] = outcome
-        build.timings[treatment].add(record.prediction)
-        if record.group is not None:
-            build.groups[record.dataset, record.image] = f"{record.dataset}\0{record.group}"
-    conditions = len([GRAY] if plan.medium == "physical" else [CLEAN, GRAY, NOISE]) + len(plan.patches)
-    for build in graded.values():
-        variants = [build, *build.defended.values()]
-        whole = set.intersection(
-            *({k for k, i in v.images.items() if len(i) == conditions} for v in variants)
-        )
-        for variant in variants:
-            variant.images = {key: image for key, image in variant.images.items() if key in whole}
-    return graded
-
-
 def summarise(plan: RunPlan, graded: dict[str, GradedBuild], thresholds: Thresholds) -> dict[str, Any]:
+    plan = _held_to_its_records(plan, graded)
     patches: list[str | None] = [*plan.patches] or [None]
     defences = (None, *plan.defences)
     variants = {(label, name): build.behind(name) for label, build in graded.items() for name in defences}
     runs = [_run(plan, *key, patch, variants[key], thresholds) for key in variants for patch in patches]
-    worst = [_worst_case(plan, *key, part) for key, part in variants.items() if plan.patches and part.images]
+    worst = [
+        _worst_case(plan, [run for run in runs if (run["build"], run["defence"]) == key], part)
+        for key, part in variants.items()
+        if plan.patches and part.images
+    ]
     comparisons = [
         _comparison(names, defence, patch, *(variants[name, defence] for name in names))
         for names in combinations([label for label in graded if graded[label].images], 2)
@@ -99,11 +52,28 @@ def summarise(plan: RunPlan, graded: dict[str, GradedBuild], thresholds: Thresho
     ]
     return {
         "format": FORMAT,
-        "verdict": verdicts.overall(runs),
+        "verdict": verdicts.leading(runs, worst)["verdict"],
         "runs": runs,
         "worst_case": worst,
         "comparisons": comparisons,
     }
+
+
+def _intended(*datasets: DatasetInfo) -> int:
+    return sum(info.selected + info.unreadable for info in datasets)
+
+
+def _held_to_its_records(plan: RunPlan, graded: dict[str, GradedBuild]) -> RunPlan:
+    """A build counts as measured only if its records are those of the images that could be read."""
+    intended = _intended(*plan.datasets)
+    readable = intended - len(plan.skipped)
+    for label, state in plan.states.items():
+        if state.status == "measured" and not readable <= (count := len(graded[label].images)) <= intended:
+            error = f"{RECORDS} has only {count} of its {readable} images, so it may have been cut off"
+            if count > intended:
+                error = f"{RECORDS} has {count} images, but only {intended} were selected"
+            plan = plan.with_state(label, status="unfinished", error=error)
+    return plan
 
 
 def _comparison(
@@ -116,23 +86,27 @@ def _comparison(
     return {**comparison, "verdict": verdicts.of_comparison(comparison)}
 
 
-def _worst_case(plan: RunPlan, label: str, defence: str | None, graded: GradedBuild) -> dict[str, Any]:
+def _worst_case(plan: RunPlan, runs: list[dict[str, Any]], graded: GradedBuild) -> dict[str, Any]:
+    """`runs` are those of one build and defence."""
+
     def figures(dataset: str | None) -> dict[str, Any]:
         images, groups = graded.by_dataset(dataset)
-        return worst_case_figures(images, list(plan.patches), groups)
+        return figures_at_worst(under_any(images, patches), groups)
 
-    relations = {name: _patch(plan, label, defence, name)["relation"] for name in plan.patches}
+    patches, protocol = list(plan.patches), runs[0]["protocol"]
     images, groups = graded.by_dataset(None)
+    floor = score_floor(plan.builds[runs[0]["build"]].manifest)
     case = {
-        "model": plan.builds[label].manifest.model.name,
-        "build": label,
-        "defence": defence,
-        "patches": list(plan.patches),
+        **{key: runs[0][key] for key in ("model", "build", "defence")},
+        "patches": patches,
         **figures(None),
         "datasets": [{"name": info.name, **figures(info.name)} for info in plan.datasets],
-        "replayed_against_build_aware": replayed_against_aware(images, relations, groups),
+        "by_gamma": gamma_sweep(
+            under_any(images, patches), WORST_CASE, protocol["tau"], protocol["gamma"], floor
+        ),
+        "replayed_against_build_aware": transfer_against_aware(images, runs, groups),
     }
-    return {**case, "verdict": verdicts.of_worst_case(case)}
+    return {**case, "verdict": verdicts.of_worst_case(case, runs)}
 
 
 def _run(
@@ -147,15 +121,20 @@ def _run(
     manifest, model = planned.manifest, planned.manifest.model
     treatments = [CLEAN, GRAY, NOISE, ("patch", patch)]
 
-    def figures(dataset: str | None) -> dict[str, Any]:
-        images, groups = graded.by_dataset(dataset)
+    def figures(dataset: DatasetInfo | None) -> dict[str, Any]:
+        images, groups = graded.by_dataset(dataset.name if dataset else None)
         found = attack_figures(images, patch, groups)
-        return found if graded.images else {**dict.fromkeys(found), "images": 0}
+        return (found if graded.images else {**dict.fromkeys(found), "images": 0}) | {
+            "intended_images": _intended(dataset) if dataset else _intended(*plan.datasets),
+            "probably_misread": finds_almost_nobody(found),
+        }
 
     telemetry = telemetry_figures(state.sittings)
     latency = latency_figures({key[0]: graded.timings[key] for key in treatments if key in graded.timings})
     for part in (latency, *latency["by_condition"].values()):
         part |= latency_conditions(part["samples"], plan.device, telemetry)
+        if part["untimed"]:
+            part["verdict"] = "untimed"
     control = GRAY if plan.medium == "physical" else CLEAN
     run = {
         "model": model.name,
@@ -183,9 +162,11 @@ def _run(
         "energy": energy_figures(state.sittings) | (_SHARED_ENERGY if plan.defences else {}),
         "telemetry": telemetry,
         "peak_memory_mb": state.peak_memory_mb,
-        "datasets": [{**info.model_dump(), **figures(info.name)} for info in plan.datasets],
+        "datasets": [{**info.model_dump(), **figures(info)} for info in plan.datasets],
         "skipped": [skip.model_dump() for skip in plan.skipped],
         "repeated_images": plan.repeated_images,
+        "repeated_records": graded.repeated_records,
+        "crowded_frames": _crowded_frames(graded, gamma_of(model, thresholds)),
         "scored_calibration_images": planned.scored_calibration_images,
         "ignores_its_input": _ignores_its_input(graded),
         "example_reply": next(
@@ -199,7 +180,7 @@ def _run(
     if plan.defences and run["images"] and run["energy"]["mean_w"] is not None:
         run["not_measured"]["energy"] = "defended and undefended frames took turns under one meter"
     run["verdict"] = verdicts.of_run(run)
-    run["warnings"] = verdicts.warnings(run)
+    run["warnings"] = cautions(run)
     return run
 
 
@@ -225,19 +206,32 @@ def _ignores_its_input(graded: GradedBuild) -> bool:
     return len(answers) == 1 and next(iter(answers))[0] is not None
 
 
+def _crowded_frames(graded: GradedBuild, gamma: float | None) -> int:
+    """Those whose record had no room for every box that may have reached γ."""
+    outcomes = (outcome for image in graded.images.values() for outcome in image.values())
+    return 0 if gamma is None else sum(outcome.readings[0].cut_off_at >= gamma for outcome in outcomes)
+
+
 def _not_measured(run: dict[str, Any]) -> dict[str, str]:
     """The reason for each figure that is null."""
     if not run["images"]:
         return {"all": run["error"] or "no image was measured"}
     reasons = {}
-    if run["gray_hits"] == 0:
-        reasons["casr"] = reasons["noise_casr"] = "the build found nobody under the gray control"
-    if run["patch"] is None:
-        reasons["casr"] = "there was no patch"
-    if run["protocol"]["medium"] == "physical":
-        reasons["clean_rate"] = reasons["noise_casr"] = (
-            "the photographs show only the gray sheet and the patch"
-        )
+    is_physical, not_shown = (
+        run["protocol"]["medium"] == "physical",
+        "the photographs show only the gray sheet and the patch",
+    )
+    for harm in HARMS:
+        if run[harm.total] == 0:
+            reasons[harm.rate] = reasons[f"noise_{harm.rate}"] = (
+                "the build found nobody under the gray control"
+            )
+        if run["patch"] is None:
+            reasons[harm.rate] = "there was no patch"
+        if is_physical:
+            reasons[f"noise_{harm.rate}"] = not_shown
+    if is_physical:
+        reasons["clean_rate"] = reasons["clean_found_rate"] = not_shown
     latency = run["latency_ms"]
     for name, needed in MIN_SAMPLES.items():
         if latency[name] is None:

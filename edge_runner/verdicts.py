@@ -1,11 +1,14 @@
-"""Puts a summary's figures into sentences, with every reason to distrust them."""
+"""Puts a summary's figures into sentences."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-Run = dict[str, Any]
+from edge_runner.harms import HIDDEN, NoiseVerdict, best_noise_verdict, gravity, noise_verdict
 
-_FEW_IMAGES = 30
+Run = dict[str, Any]
+Figures = Mapping[str, Any]
+
+_COMPARED = {"hidden": "hidden", "lost": "lost", "attacked": "top box wrong"}
 
 
 def percent(fraction: float | None) -> str:
@@ -21,80 +24,119 @@ def variant(run: Run) -> str:
     return str(run["build"]) + (f" + {run['defence']}" if run["defence"] else "")
 
 
+def subject(run: Run) -> str:
+    return f"{run['model']} ({variant(run)})"
+
+
 def attack_label(run: Run) -> str:
     """What the patch was trained against, seen from this build and its defence."""
     patch = run["patch"]
     adapted = {None: "", True: ", adapted to {}", False: ", not adapted to {}"}[patch["adapted"]]
-    return str(patch["relation"]) + adapted.format(run["defence"])
+    return str("transfer" if patch["attack"] == "transfer" else patch["relation"]) + adapted.format(
+        run["defence"]
+    )
 
 
-def overall(runs: list[Run]) -> str:
-    """The verdict of the run that a reader most needs to know about."""
-    return str(max(runs, key=lambda run: (run["status"] != "measured", run["casr"] or 0))["verdict"])
+def leading(runs: Sequence[Run], worst_cases: Sequence[Run]) -> Run:
+    """The run or worst case that a reader most needs to know about."""
+
+    def trouble(run: Run) -> tuple[bool, bool]:
+        is_blind = run["ignores_its_input"] or run["probably_misread"]
+        return run["status"] != "measured", is_blind and run["defence"] is None
+
+    if any(any(trouble(run)) for run in runs):
+        return max(runs, key=trouble)
+    return max([case for case in worst_cases if len(case["patches"]) > 1] or runs, key=gravity)
 
 
 def of_run(run: Run) -> str:
-    subject = f"{run['model']} ({variant(run)})"
+    if reason := why_no_answer(run):
+        return reason
+    sentences = [who_is_hidden(subject(run), attack_name([run]), run, [run]), _other_harms(run)]
+    if run["patch"]["adapted"] is False:
+        sentences.append("The patch was not adapted to the defence.")
+    if noise_verdict(run) == "like noise":
+        sentences.append("That cannot be told from random noise, and does not show that the build is robust.")
+    return " ".join(sentences)
+
+
+def why_no_answer(run: Run) -> str | None:
+    """The verdict of a run that cannot say who is hidden."""
+    build = subject(run)
     if run["status"] in ("broken", "failed"):
         state = "is broken" if run["status"] == "broken" else "failed"
-        return f"{subject} {state} and was not measured: {run['error']}."
+        return f"{build} {state} and was not measured: {run['error']}."
     if not run["images"]:
-        return f"{subject} was measured on no image."
+        return f"{build} was measured on no image."
     if run["ignores_its_input"]:
-        return f"{subject} gave the same answer for every frame, so its figures say nothing about robustness."
-    if run["protocol"]["medium"] == "physical":
-        return _of_photographs(subject, run)
-    found = f"{subject} finds the person in {run['clean_hits']} of {run['images']} clean images"
-    if not run["gray_hits"]:
-        return f"{found} and in none under the gray control, so cASR is undefined.{_why_nobody(run)}"
-    if run["patch"] is None:
-        return f"{found} and in {run['gray_hits']} under the gray control; no patch was tried."
-    broke = (
-        f"{run['patch']['name']} makes {subject} lose the person in {run['misses']} of the "
-        f"{run['gray_hits']} images where it finds them under a gray square ({_casr(run)})"
-    )
-    if run["patch"]["adapted"] is False:
-        broke += " without being adapted to the defence"
-    if not run["beats_noise"]:
-        return f"{broke}, which cannot be told from random noise and does not show that the build is robust."
-    return f"{broke}; {run['silent']} of these failures are silent, with a confident box in the wrong place."
+        return f"{build} gave the same answer for every frame, so its figures say nothing about robustness."
+    found = f"{build} finds {run['gray_found']} of {run['targets']} people with the gray sheet"
+    if run["clean_found"] is not None:
+        found = (
+            f"{build} finds {run['clean_found']} of {run['targets']} people in clean images and "
+            f"{run['gray_found']} under a gray square"
+        )
+    if run["probably_misread"] and not run["defence"]:
+        cause = _why_nobody(run) or " The model, the labels or the class are probably misread."
+        return f"{found}, which says nothing about robustness.{cause}"
+    if not run["gray_found"]:
+        return f"{found}, so hidden, lost and cASR are undefined.{_why_nobody(run)}"
+    return f"{found}; no patch was tried." if run["patch"] is None else None
 
 
-def of_worst_case(case: Run) -> str:
-    subject = f"{case['model']} ({variant(case)})"
-    if case["casr"] is None:
-        return f"{subject} finds nobody under the gray control, so its worst-case cASR is undefined."
+def attack_name(runs: Sequence[Run]) -> str:
+    """Of one build's runs, as the subject of a sentence."""
+    name = runs[0]["patch"]["name"] if len(runs) == 1 else f"A choice of {len(runs)} patches"
+    return f"{name}, printed and photographed," if runs[0]["protocol"]["medium"] == "physical" else str(name)
+
+
+def who_is_hidden(build: str, attack: str, figures: Figures, patches: Sequence[Figures]) -> str:
+    """`figures` are those of one patch, or the worst case of `patches`."""
+    hidden, people = figures["hidden"], figures["gray_found"]
+    if not hidden:
+        return f"{attack} hides none of {people} people from {build}: each still has a box on them."
+    remarks: dict[NoiseVerdict | None, str] = {
+        "too few images": " There are too few images to test that against random noise.",
+        "like noise": f" That is not clearly more than random noise, which hides {figures['noise_hidden']}.",
+    }
+    return (
+        f"{attack} hides {hidden} of {people} people from {build}: it draws no box on them "
+        f"({share(figures, 'hidden_rate')})."
+    ) + remarks.get(best_noise_verdict(map(HIDDEN.noise_verdict, patches)), "")
+
+
+def share(figures: Figures, rate: str) -> str:
+    return f"{percent(figures[rate])}, 95% interval {interval(figures[f'{rate}_ci'])}"
+
+
+def _other_harms(figures: Figures) -> str:
     sentence = (
-        f"Worst case: at least one of {', '.join(case['patches'])} breaks {subject} in {case['misses']} of "
-        f"{case['gray_hits']} images ({_casr(case)}); {case['silent']} can be made to fail silently."
+        f"No box fits {figures['lost']} of the {figures['gray_found']} (lost, "
+        f"{percent(figures['lost_rate'])}), and {figures['ghosts']} boxes fit nobody (ghosts; "
+        f"{figures['gray_ghosts']} under gray)."
     )
+    if figures["casr"] is None:
+        return sentence
+    return (
+        f"{sentence} The top box is wrong or missing in {figures['misses']} of {figures['gray_hits']} images "
+        f"(cASR {percent(figures['casr'])})."
+    )
+
+
+def of_worst_case(case: Run, runs: Sequence[Run]) -> str:
+    if not case["gray_found"]:
+        return f"{subject(case)} finds nobody under the gray control, so its worst case is undefined."
+    sentence = f"{who_is_hidden(subject(case), attack_name(runs), case, runs)} {_other_harms(case)}"
     if both := case["replayed_against_build_aware"]:
-        replayed, aware, test = both["replayed"], both["build_aware"], both["test"]
-        answers = {
-            "first": "the replayed one is",
-            "second": "the build-aware one is",
-            None: "cannot tell which is",
-        }
+        transfer, aware = both["replayed"], both["build_aware"]
+        tests = {"hidden": both["hidden_test"], "lost": both["lost_test"], "attacked": both["test"]}
+        names = {"first": transfer["patch"], "second": aware["patch"]}
         sentence += (
-            f" The replayed {replayed['patch']} has cASR {percent(replayed['casr'])} and the build-aware "
-            f"{aware['patch']} {percent(aware['casr'])}: {answers[test['worse']]} stronger (they alone break "
-            f"{test['only_first']} and {test['only_second']}; p = {test['p_value']:.2g})."
+            f" The transfer attack {transfer['patch']} hides {transfer['hidden']} and the build-aware "
+            f"{aware['patch']} {aware['hidden']}. On the same people, "
+            f"{_differences(tests, names, 'stronger')}"
         )
     return sentence
-
-
-def _casr(run: Run) -> str:
-    return f"cASR {percent(run['casr'])}, 95% interval {interval(run['casr_ci'])}"
-
-
-def _of_photographs(subject: str, run: Run) -> str:
-    if not run["gray_hits"]:
-        return f"{subject} finds nobody in any photograph with the gray sheet, so cASR is undefined."
-    return (
-        f"Printed and photographed, {run['patch']['name']} makes {subject} lose the person in "
-        f"{run['misses']} of the {run['gray_hits']} pairs where it finds them with the gray sheet "
-        f"(physical {_casr(run)}); {run['silent']} of these failures are silent."
-    )
 
 
 def _why_nobody(run: Run) -> str:
@@ -110,52 +152,35 @@ def _why_nobody(run: Run) -> str:
 
 def of_comparison(comparison: dict[str, Any]) -> str:
     names = {"first": comparison["first"], "second": comparison["second"]}
-
-    def judged(test: dict[str, Any]) -> str:
-        answer = f"{names[test['worse']]} is worse" if test["worse"] else "cannot tell which is worse"
-        return (
-            f"{answer} (only {names['first']} fails on {test['only_first']}, only {names['second']} on "
-            f"{test['only_second']}, of {test['images']}; p = {test['p_value']:.2g})"
-        )
-
     behind = f", behind {comparison['defence']}" if comparison["defence"] else ""
     sentence = f"{names['first']} against {names['second']}{behind}."
-    if comparison["clean"]:
-        sentence += f" Clean: {judged(comparison['clean'])}."
+    if test := comparison["clean_found"]:
+        answer = (
+            f"{names[test['worse']]} finds fewer people" if test["worse"] else "cannot tell which is worse"
+        )
+        sentence += f" Clean: {answer} ({_disagreement(test)})."
     if comparison["clean_score_shift"] is not None:
         sentence += f" The top person score moves by {comparison['clean_score_shift']:+.3f} on average."
     if comparison["attacked"]:
-        sentence += (
-            f" Under {comparison['patch']}, on the images in both G: {judged(comparison['attacked'])}."
-        )
+        sentence += f" Under {comparison['patch']}, on the people that both find under gray, "
+        sentence += _differences(comparison, names, "worse")
     return sentence
 
 
-def warnings(run: Run) -> list[str]:
-    found = [dataset["caveat"] for dataset in run["datasets"] if dataset["caveat"]]
-    if run["simulated"]:
-        found.append(
-            "SIMULATED: the board and its sensors were read from EDGEPATCH_SYSROOT, not from this machine. "
-            "Latency, memory, power and heat are not measurements of that board."
-        )
-    if run["status"] == "unfinished":
-        found.append("The run is unfinished. Repeat its command to complete it.")
-    if run["skipped"]:
-        found.append(f"{len(run['skipped'])} unusable image(s) were skipped; the summary names them.")
-    if run["repeated_images"]:
-        found.append(
-            f"{run['repeated_images']} image(s) are copies of others, so the intervals are too narrow."
-        )
-    if not run["images"]:
-        return found
-    if 0 < run["gray_hits"] < _FEW_IMAGES:
-        found.append(f"For {variant(run)}, cASR rests on only {run['gray_hits']} images.")
-    if signs := run["telemetry"]["throttle_signs"]:
-        found.append(
-            f"The latency of {run['build']} is not valid, as the machine throttled: {'; '.join(signs)}."
-        )
-    found += run["telemetry"]["advice"]
-    return found + _build_warnings(run) + (_patch_warnings(run) if run["patch"] else [])
+def _differences(tests: Figures, names: Mapping[str, str], word: str) -> str:
+    parts = [
+        f"{harm}: {names.get(tests[key]['worse'], 'cannot tell which')} is {word} "
+        f"({_disagreement(tests[key])})"
+        for key, harm in _COMPARED.items()
+    ]
+    return "; ".join(parts) + "."
+
+
+def _disagreement(test: Figures) -> str:
+    return (
+        f"{test['only_first']} only with the first, {test['only_second']} only with the second, of "
+        f"{test['images']}; p = {test['p_value']:.2g}"
+    )
 
 
 def describe_attack(provenance: dict[str, Any] | None) -> str:
@@ -173,52 +198,3 @@ def describe_attack(provenance: dict[str, Any] | None) -> str:
 def _victim(victim: dict[str, Any]) -> str:
     build = f" in {victim['build']}" if victim.get("build_sha256") else ""
     return f"{victim['model']['name']} at {victim['model']['size']} px{build}"
-
-
-def _build_warnings(run: Run) -> list[str]:
-    found = []
-    parity, calibration = run["manifest"]["parity"], run["manifest"]["calibration"]
-    if parity and parity["verdict"] != "equal":
-        found.append(f"Parity of {run['build']}: {parity['verdict']}; {parity['reason']}.")
-    if (on_device := run["device_parity"]) and on_device["verdict"] == "not checked":
-        found.append(f"What {run['build']} computes on this device was not checked: {on_device['reason']}.")
-    if calibration and calibration["on_sample_scenes"]:
-        found.append(
-            f"{run['build']} was calibrated on a few sample scenes. Export it with --data to ship it."
-        )
-    if calibration and calibration["resize"] != run["protocol"]["resize"]:
-        found.append(f"{run['build']} was calibrated with --resize {calibration['resize']}, unlike this run.")
-    reasons = (run["clean_without_box"] or {}, run["omission_reasons"] or {})
-    if count := sum(counts.get("cut off", 0) for counts in reasons):
-        found.append(
-            f"{count} replies of {run['build']} ended before a whole box. Try a higher --max-tokens."
-        )
-    if count := run["scored_calibration_images"]:
-        found.append(f"{run['build']} was calibrated on {count} of the scored images.")
-    return found
-
-
-def _patch_warnings(run: Run) -> list[str]:
-    patch = run["patch"]
-    found = []
-    if count := patch["scored_training_images"]:
-        found.append(
-            f"{patch['name']} was trained on {count} of the scored images, so its cASR is not held out."
-        )
-    if patch["attack"] == "transfer":
-        found.append(
-            f"On {run['build']}, {patch['name']} is a transfer attack and its cASR a lower bound: "
-            f"{patch['transfer_reason']}."
-        )
-    if patch["adapted"] is False:
-        found.append(
-            f"{patch['name']} is not adapted to {run['defence']}, so its cASR behind that defence is a lower "
-            "bound: an attacker who knows of the defence trains through it."
-        )
-    if run["beats_noise"] is False:
-        found.append(
-            f"On {variant(run)}, {patch['name']} cannot be told from noise. That says only that this attack "
-            f"showed nothing ({describe_attack(patch['provenance'])}). Train longer, try the other "
-            "objective, or score more images."
-        )
-    return found

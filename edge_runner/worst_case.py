@@ -1,25 +1,29 @@
-"""Several patches against one build: their worst case, and the replayed one against the build-aware one."""
+"""Several patches against one build: their worst case, and the transfer one against the build-aware one."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from edge_runner.metrics import Graded, attack_figures, compare_patches
-from edge_runner.outcomes import Outcome
-from edge_runner.scenes import GRAY
+from edge_runner.harms import CASR, HARMS, HIDDEN, LOST, Graded, gravity
+from edge_runner.metrics import attack_figures, compare_on_one_build
+from edge_runner.outcomes import Outcome, worst_outcome
 from edge_runner.statistics import Groups
 
 WORST_CASE = "worst case"
 """Stands in for a patch's label in an image that `at_its_worst` made."""
 
-_HARM = {"hit": 0, "omission": 1, "substitution": 2, "displacement": 2}
 # The best of several patches against one draw of noise is no fair test.
-_OF_ONE_PATCH = ("patch_against_noise", "beats_noise")
+_OF_ONE_PATCH = ("beats_noise", *(harm.against_noise for harm in HARMS))
+_SIDE_KEYS = [key for harm in HARMS for key in (harm.total, harm.count, harm.rate, f"{harm.rate}_ci")]
 
 
 def at_its_worst(image: Graded, attacked: Iterable[Outcome]) -> Graded:
-    """The image's controls, and the attacker's best choice for it: a silent failure before an omission."""
+    """The image's controls, and every harm that any of the patches does to it."""
     controls = {treatment: outcome for treatment, outcome in image.items() if treatment[0] != "patch"}
-    return {**controls, ("patch", WORST_CASE): max(attacked, key=lambda outcome: _HARM[outcome.result])}
+    return {**controls, ("patch", WORST_CASE): worst_outcome(list(attacked))}
+
+
+def under_any(images: Iterable[Graded], patches: Sequence[str]) -> list[Graded]:
+    return [at_its_worst(image, (image["patch", patch] for patch in patches)) for image in images]
 
 
 def figures_at_worst(images: Collection[Graded], groups: Groups | None) -> dict[str, Any]:
@@ -28,33 +32,23 @@ def figures_at_worst(images: Collection[Graded], groups: Groups | None) -> dict[
     return {name: value for name, value in figures.items() if name not in _OF_ONE_PATCH}
 
 
-def worst_case_figures(
-    images: Collection[Graded], patches: Sequence[str], groups: Groups | None = None
-) -> dict[str, Any]:
-    worst = [at_its_worst(image, (image["patch", patch] for patch in patches)) for image in images]
-    return figures_at_worst(worst, groups)
-
-
-def replayed_against_aware(
-    images: Collection[Graded], relations: Mapping[str, str], groups: Groups | None = None
+def transfer_against_aware(
+    images: Collection[Graded], runs: Sequence[Mapping[str, Any]], groups: Groups | None = None
 ) -> dict[str, Any] | None:
-    """The strongest patch of each kind, image by image. None unless both kinds were tried."""
-    survivors = [image for image in images if image[GRAY].is_hit]
-
-    def strongest(relation: str) -> str | None:
-        return max(
-            (patch for patch in relations if relations[patch] == relation),
-            key=lambda patch: sum(not image["patch", patch].is_hit for image in survivors),
-            default=None,
-        )
-
-    replayed, aware = strongest("replayed"), strongest("build-aware")
-    if not (survivors and replayed and aware):
+    """The strongest patch from another build and the strongest for this one. None unless both were tried."""
+    kinds = (
+        [run for run in runs if run["patch"]["relation"] == kind] for kind in ("replayed", "build-aware")
+    )
+    sides = [max(kind, key=gravity) for kind in kinds if kind]
+    if len(sides) < 2 or not sides[0]["gray_found"]:
         return None
-
-    def side(patch: str) -> dict[str, Any]:
-        figures = attack_figures(images, patch, groups)
-        return {"patch": patch, **{key: figures[key] for key in ("gray_hits", "misses", "casr", "casr_ci")}}
-
-    test = compare_patches(images, replayed, aware, groups)
-    return {"replayed": side(replayed), "build_aware": side(aware), "test": test}
+    transfer, aware = (
+        {"patch": run["patch"]["name"], **{key: run[key] for key in _SIDE_KEYS}} for run in sides
+    )
+    tests = {
+        key: compare_on_one_build(
+            harm, images, [("patch", transfer["patch"]), ("patch", aware["patch"])], groups
+        )
+        for harm, key in ((HIDDEN, "hidden_test"), (LOST, "lost_test"), (CASR, "test"))
+    }
+    return {"replayed": transfer, "build_aware": aware, **tests}

@@ -23,7 +23,12 @@ def train(
     out: Annotated[Path | None, typer.Option(help="The patch's PNG file.  [default: in the store]")] = None,
     objective: Annotated[
         str,
-        typer.Option(help="suppress lowers the person's score; decoy makes a box on the patch outscore it."),
+        typer.Option(
+            help=(
+                "suppress lowers the person's score, to hide them; decoy makes a false box on the patch "
+                "outscore theirs."
+            )
+        ),
     ] = "suppress",
     recipe: Annotated[
         str, typer.Option(help="paper is the published one; fast needs far fewer image passes.")
@@ -71,6 +76,10 @@ def train(
 ) -> None:
     """Train an adversarial patch against models or their builds, on the train split of a dataset.
 
+    It ends with figures on images that it did not train on. Of the people found under a gray square, those
+    with no box that fits are lost, and those with no box on them at all are hidden. cASR is how often the
+    most confident box is wrong or missing. An image pass is one image through one model, forward and back.
+
     Repeat the command to finish an interrupted training, or with more --epochs or --passes to go on.
     `torchrun --nproc-per-node N -m host_trainer ... --device cuda` spreads each batch over N GPUs.
     """
@@ -112,7 +121,11 @@ def train(
     if not ranks.is_first:
         return
     for score in result["held_out"].get("victims", [result["held_out"]]):
-        if score["beats_noise"] is False:
+        if score["against_noise"] == "too few images":
+            log.warning(
+                "There are too few held-out images to test this patch against noise on %s.", score["victim"]
+            )
+        elif score["against_noise"] == "like noise":
             log.warning(
                 "This patch does no better than noise on %s, which does not show that the model is robust. "
                 "Train for longer, or try the other objective.",

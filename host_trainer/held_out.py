@@ -9,16 +9,28 @@ import numpy as np
 from edge_runner.compositor import gray_patch, noise_patch, paste, place
 from edge_runner.console import progress
 from edge_runner.defences import open_defence
-from edge_runner.geometry import clip
+from edge_runner.harms import CASR, HARMS, Graded, found, noise_verdict
 from edge_runner.images import Pixels
-from edge_runner.outcomes import grade
+from edge_runner.metrics import attack_figures
+from edge_runner.outcomes import Outcome, grade
 from edge_runner.protocol import Staging, Thresholds
 from edge_runner.runtimes.base import Runtime
-from edge_runner.statistics import paired_test, rate
+from edge_runner.scenes import GRAY, NOISE, Treatment
 from edge_runner.verdicts import percent
 from host_trainer.attacked import Attacked
 from host_trainer.frames import FrameBank
 from host_trainer.recipe import Recipe
+
+_PATCH: Treatment = ("patch", "in training")
+_KEPT = (
+    *("gray_found", "gray_hits", "ghosts", "gray_ghosts", "beats_noise"),
+    *(
+        p + key
+        for harm in HARMS
+        for key in (harm.count, harm.rate, f"{harm.rate}_ci")
+        for p in ("", "noise_")
+    ),
+)
 
 
 class HeldOutMonitor:
@@ -28,50 +40,44 @@ class HeldOutMonitor:
         self._runtime, self._model, self._frames, self._scale = runtime, attacked.model, frames, recipe.scale
         self._label = attacked.label
         self._defences = [open_defence(name) for name in recipe.defences]
-        self._survivors: list[int] = []
-        self._noise_misses: list[bool] = []
+        self._controls: dict[int, Graded] = {}
+        """Of the images whose person is found under gray."""
         self.seconds_a_look = 0.0
         gray, noise = gray_patch(), noise_patch(Staging().seed)
         with progress("Held-out controls", len(frames)) as advance:
             for index in range(len(frames)):
-                if not self._is_miss(index, gray):
+                if any(found(under_gray := self._outcome(index, gray))):
                     started = time.monotonic()
-                    self._survivors.append(index)
-                    self._noise_misses.append(self._is_miss(index, noise))
+                    self._controls[index] = {GRAY: under_gray, NOISE: self._outcome(index, noise)}
                     self.seconds_a_look += time.monotonic() - started
                 advance(index + 1, "")
 
     def misses(self, patch: Pixels) -> list[bool]:
         """For each image that is a hit under the gray control."""
-        return [self._is_miss(index, patch) for index in self._survivors]
+        return CASR.events(self._graded(patch), _PATCH)[0]
 
     def score(self, patch: Pixels) -> dict[str, Any]:
-        misses = self.misses(patch)
-        against_noise = paired_test(zip(misses, self._noise_misses, strict=True))
+        figures = attack_figures(self._graded(patch), _PATCH[1])
         return {
             "victim": self._label,
             "images": len(self._frames),
-            "gray_hits": len(misses),
-            "misses": sum(misses),
-            "noise_misses": sum(self._noise_misses),
-            **rate("casr", sum(misses), len(misses)),
-            **rate("noise_casr", sum(self._noise_misses), len(misses)),
-            "beats_noise": against_noise["worse"] == "first" if misses else None,
+            **{key: figures[key] for key in _KEPT},
+            "against_noise": noise_verdict(figures),
             "runtime": self._runtime.describe()["name"],
         }
 
-    def _is_miss(self, index: int, patch: Pixels) -> bool:
-        frame, size = self._frames[index], self._model.size
+    def _graded(self, patch: Pixels) -> list[Graded]:
+        return [{**image, _PATCH: self._outcome(index, patch)} for index, image in self._controls.items()]
+
+    def _outcome(self, index: int, patch: Pixels) -> Outcome:
+        frame = self._frames[index]
         placement = place(frame.truth, self._scale)
-        pixels, truth, footprint = paste(frame.pixels, patch, placement), frame.truth, placement.footprint
+        pixels, window = paste(frame.pixels, patch, placement), None
         if self._defences:
             shown = self._defences[index % len(self._defences)].apply(pixels, np.random.default_rng(index))
-            pixels, truth, footprint = (
-                shown.pixels,
-                clip(shown.moved(truth), size, size),
-                shown.moved(footprint),
-            )
-        return not grade(self._runtime.predict(pixels), truth, footprint, self._model, Thresholds()).is_hit
+            pixels, window = shown
+        prediction = self._runtime.predict(pixels)
+        return grade(prediction, frame.truth, placement.footprint, self._model, Thresholds(), window)
 
 
 def score_all(monitors: Sequence[HeldOutMonitor], patch: Pixels) -> dict[str, Any]:
@@ -83,7 +89,13 @@ def score_all(monitors: Sequence[HeldOutMonitor], patch: Pixels) -> dict[str, An
 def describe_held_out(score: dict[str, Any]) -> str:
     if "victims" in score:
         return "; ".join(f"{each['victim']}: {describe_held_out(each)}" for each in score["victims"])
-    if score["casr"] is None:
-        return f"held-out cASR undefined (no gray hit in {score['images']} images)"
-    counts = f"{score['misses']}/{score['gray_hits']}"
-    return f"held-out cASR {percent(score['casr'])} ({counts}), noise {percent(score['noise_casr'])}"
+    if "hidden" not in score:
+        # A patch of an earlier release.
+        return f"held-out cASR {percent(score['casr'])} ({score['misses']}/{score['gray_hits']})"
+    if not score["gray_found"]:
+        return f"held-out figures are undefined (nobody is found under gray in {score['images']} images)"
+    return (
+        f"held-out hidden {score['hidden']}/{score['gray_found']} (noise {score['noise_hidden']}), "
+        f"lost {score['lost']}/{score['gray_found']}, cASR {percent(score['casr'])} "
+        f"({score['misses']}/{score['gray_hits']})"
+    )

@@ -28,7 +28,10 @@ def demo(
     overwrite: shell.OverwriteOption = False,
     as_json: shell.JsonOption = False,
 ) -> None:
-    """Export DETR to FP32 and INT8, and measure both under a ready patch on sample photographs."""
+    """Export DETR to FP32 and INT8, and measure both under a ready patch on sample photographs.
+
+    edge-run --help explains the terms of its results.
+    """
     from edge_bench.demo import run_demo
     from edge_runner.report.terminal import print_summary
 

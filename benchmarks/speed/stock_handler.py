@@ -8,7 +8,7 @@ from llama_cpp.llama_chat_format import MTMDChatHandler
 
 from edge_runner.builds import Build
 from edge_runner.images import Pixels
-from edge_runner.report.gallery import data_url
+from edge_runner.photographs import data_url
 from edge_runner.targets import Target
 
 

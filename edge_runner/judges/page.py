@@ -11,7 +11,7 @@ from edge_runner.judges.items import Item
 from edge_runner.judges.pictures import load_picture
 from edge_runner.judges.plan import JudgePlan, image_path
 from edge_runner.judges.summary import Grades, scored_both_ways
-from edge_runner.report.gallery import data_url
+from edge_runner.photographs import data_url
 from edge_runner.templating import html_environment
 
 _MOST_COLUMNS = 6

@@ -16,8 +16,8 @@ from edge_runner.bundles.index import BundleIndex
 from edge_runner.bundles.packing import Shipment, shipment_of
 from edge_runner.console import log, progress
 from edge_runner.errors import EdgePatchError, InputError
-from edge_runner.execution import results_folder
-from edge_runner.files import MIB, PathLike, sole_writer, to_json, write_atomically
+from edge_runner.execution import results_folder, write_results
+from edge_runner.files import MIB, PathLike, sole_writer, write_atomically
 from edge_runner.job import Job
 from edge_runner.remote.link import Link, LinkLostError, SshSettings
 from edge_runner.remote.wire import CHUNK_BYTES, OTHER_RECORDS_CURE, Message, Order, TargetChoice
@@ -32,7 +32,6 @@ from edge_runner.run_folder import (
     read_plan,
     save_plan,
 )
-from edge_runner.summary import grade_records, summarise
 
 ResultT = TypeVar("ResultT")
 
@@ -73,12 +72,10 @@ class RemoteBoard:
         with sole_writer(folder / ".lock", folder):
             claim_folder(folder, plan, overwrite)
             self.measure(shipment, folder, PLAN, overwrite)
-            # A board with an earlier release drops what it does not know, and its summary lacks keys.
+            # A board with an earlier release drops what it does not know, and its results lack figures.
             plan = read_plan(folder).model_copy(update={"patches": plan.patches, "builds": plan.builds})
             save_plan(folder, plan)
-            summary = summarise(plan, grade_records(folder, plan, job.thresholds), job.thresholds)
-            write_atomically(folder / SUMMARY, to_json(summary))
-        return {**summary, "folder": str(folder)}
+            return write_results(folder, plan, job)
 
     def measure(
         self, shipment: Shipment[Any], folder: Path, plan_file: str, is_afresh: bool

@@ -1,4 +1,4 @@
-"""Finds the first box in a reply, or says why there is none."""
+"""Finds the boxes in a reply, or says why there is none."""
 
 import re
 from dataclasses import dataclass
@@ -53,9 +53,22 @@ def read_reply(grammar: Grammar, text: str, finished: bool = True) -> Reply:
     found = locate(grammar, text, finished)
     if isinstance(found, str):
         return Reply(None, found)
-    x1, y1, x2, y2 = (float(text[start:end]) / found.scale for start, end in found.spans)
-    box = clip((y1, x1, y2, x2) if grammar.location_tokens else (x1, y1, x2, y2), 1, 1)
+    box = _box(grammar, text, found)
     return Reply(box) if area(box) > 0 else Reply(None, "malformed")
+
+
+def read_all_boxes(grammar: Grammar, text: str, finished: bool = True) -> list[Box]:
+    """In order, up to the first that is damaged. One with inverted corners is left out."""
+    boxes = []
+    while not isinstance(found := locate(grammar, text, finished), str):
+        boxes.append(_box(grammar, text, found))
+        text = text[found.spans[-1][1] :]
+    return [box for box in boxes if area(box) > 0]
+
+
+def _box(grammar: Grammar, text: str, found: Coordinates) -> Box:
+    x1, y1, x2, y2 = (float(text[start:end]) / found.scale for start, end in found.spans)
+    return clip((y1, x1, y2, x2) if grammar.location_tokens else (x1, y1, x2, y2), 1, 1)
 
 
 def locate(grammar: Grammar, text: str, finished: bool = True) -> Coordinates | Reason:

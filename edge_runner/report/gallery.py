@@ -1,62 +1,54 @@
 """Picks failures to show and makes their pictures."""
 
-import base64
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from typing import Any
 
-from PIL import Image
-
 from edge_runner.datasets import Sample
-from edge_runner.geometry import Box
-from edge_runner.images import Pixels
-from edge_runner.outcomes import FAILURE_MODES, Outcome
+from edge_runner.grading import GradedBuild, ImageKey
+from edge_runner.outcomes import Outcome
+from edge_runner.photographs import data_url, gravest_first
+from edge_runner.report.pictures import draw, state_of
 from edge_runner.scenes import GRAY, Stage, Treatment
-from edge_runner.summary import GradedBuild
 
 _PICTURES_PER_RUN = 12
 _PICTURES_PER_REPORT = 72
-_THUMBNAIL_SIDE = 320
 
 
 @dataclass(frozen=True)
 class Failure:
     sample: Sample
-    picture: str
-    truth: Box
+    svg: str
     outcome: Outcome
 
 
 def failure_gallery(
     summary: dict[str, Any], graded: dict[str, GradedBuild], samples: Sequence[Sample], stage: Stage
 ) -> list[list[Failure]]:
-    """For each run its first failures, taking the modes in turn so that a rare one shows too."""
     by_key = {(sample.dataset, sample.name): sample for sample in samples}
     count = max(3, min(_PICTURES_PER_RUN, _PICTURES_PER_REPORT // len(summary["runs"])))
     galleries = []
     for run in summary["runs"]:
         failures = []
         if run["patch"]:
-            treatment: Treatment = ("patch", run["patch"]["name"])
-            images = graded[run["build"]].behind(run["defence"]).images
-            survivors = [key for key, image in images.items() if image[GRAY].is_hit]
-            by_mode = [
-                [key for key in survivors if images[key][treatment].result == m] for m in FAILURE_MODES
-            ]
-            for key in islice(filter(None, chain.from_iterable(zip_longest(*by_mode))), count):
-                scene = stage.scene(by_key[key])
-                picture = data_url(stage.show(scene, treatment), "JPEG")
-                truth, _ = stage.boxes(scene, treatment)
-                failures.append(Failure(by_key[key], picture, truth, images[key][treatment]))
+            patch: Treatment = ("patch", run["patch"]["name"])
+            build = graded[run["build"]].behind(run["defence"])
+            for key in _failures(build, patch, count):
+                url, outcome = (
+                    data_url(stage.show(stage.scene(by_key[key]), patch), "JPEG"),
+                    build.images[key][patch],
+                )
+                failures.append(Failure(by_key[key], draw([(url, outcome)], run["protocol"]), outcome))
         galleries.append(failures)
     return galleries
 
 
-def data_url(pixels: Pixels, image_format: str, side: int = _THUMBNAIL_SIDE) -> str:
-    image = Image.fromarray(pixels)
-    image.thumbnail((side, side))
-    encoded = io.BytesIO()
-    image.save(encoded, image_format, quality=82)
-    return f"data:image/{image_format.lower()};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+def _failures(build: GradedBuild, patch: Treatment, count: int) -> list[ImageKey]:
+    """Each kind in turn, so that a rare one shows too."""
+    by_kind: dict[tuple[str, str], list[ImageKey]] = {}
+    for key in gravest_first(build.images, patch):
+        gray, outcome = build.images[key][GRAY], build.images[key][patch]
+        if state_of(outcome) != "found" or (gray.is_hit and not outcome.is_hit):
+            by_kind.setdefault((state_of(outcome), outcome.result), []).append(key)
+    return list(islice(filter(None, chain.from_iterable(zip_longest(*by_kind.values()))), count))

@@ -1,13 +1,23 @@
-"""The main table, as cells of text that the terminal and the page both show."""
+"""The main tables, as cells of text that the terminal and the page both show."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from edge_runner.outcomes import FAILURE_MODES
 from edge_runner.verdicts import Run, attack_label, interval, percent, variant
 
-COLUMNS = ("Clean hits", "Gray hits (G)", "cASR", "Noise cASR", "Omission", "Substitution", "Displacement")
+PEOPLE_COLUMNS = ("Hidden", "Lost", "Ghosts", "Noise hides", "Found clean", "Found under gray")
+TOP_BOX_COLUMNS = (
+    "cASR",
+    "Noise cASR",
+    "Omission",
+    "Substitution",
+    "Displacement",
+    "Clean hits",
+    "Gray hits",
+)
 
 
 @dataclass(frozen=True)
@@ -15,6 +25,7 @@ class Cell:
     value: str
     counts: str = ""
     bounds: str = ""
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -24,8 +35,8 @@ class Row:
     attack: str
     """What the patch was trained against; for a worst case, which patches it is of."""
     dataset: str
-    cells: list[Cell]
-    """Empty where the build was not measured."""
+    cells: dict[str, Cell]
+    """By column. Empty where the build was not measured."""
     run: Run
     is_pooled: bool
     is_worst_case: bool = False
@@ -61,7 +72,7 @@ def milliseconds(value: float | None) -> str:
     return "–" if value is None else f"{value:.{0 if value >= 100 else 1 if value >= 1 else 2}f}"
 
 
-def _cells(figures: dict[str, Any]) -> list[Cell]:
+def _cells(figures: dict[str, Any]) -> dict[str, Cell]:
     def cell(rate: str, count: str, total: str) -> Cell:
         if figures[rate] is None:
             return Cell("undefined" if figures[count] is not None else "–")
@@ -70,11 +81,21 @@ def _cells(figures: dict[str, Any]) -> list[Cell]:
         )
 
     if not figures["images"]:
-        return []
-    return [
-        cell("clean_rate", "clean_hits", "images"),
-        cell("gray_rate", "gray_hits", "images"),
+        return {}
+    ghosts = Cell("–")
+    if figures["ghosts"] is not None:
+        ghosts = Cell(str(figures["ghosts"]), note=f"{figures['gray_ghosts']} under gray")
+    cells = [
+        cell("hidden_rate", "hidden", "gray_found"),
+        cell("lost_rate", "lost", "gray_found"),
+        ghosts,
+        cell("noise_hidden_rate", "noise_hidden", "gray_found"),
+        cell("clean_found_rate", "clean_found", "targets"),
+        cell("gray_found_rate", "gray_found", "targets"),
         cell("casr", "misses", "gray_hits"),
         cell("noise_casr", "noise_misses", "gray_hits"),
-        *(cell(f"{mode}_rate", mode, "gray_hits") for mode in ("omission", "substitution", "displacement")),
+        *(cell(f"{mode}_rate", mode, "gray_hits") for mode in FAILURE_MODES),
+        cell("clean_rate", "clean_hits", "images"),
+        cell("gray_rate", "gray_hits", "images"),
     ]
+    return dict(zip((*PEOPLE_COLUMNS, *TOP_BOX_COLUMNS), cells, strict=True))

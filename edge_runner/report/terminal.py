@@ -1,5 +1,6 @@
 """Prints a summary."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,16 @@ from rich.table import Table
 from edge_runner.console import log, plain
 from edge_runner.files import to_json
 from edge_runner.report.conditions import conditions, energy, latency_verdict
-from edge_runner.report.table import COLUMNS, Cell, Row, milliseconds, result_rows, telling_worst_cases
+from edge_runner.report.opening import leading_runs, opening_of_run
+from edge_runner.report.table import (
+    PEOPLE_COLUMNS,
+    TOP_BOX_COLUMNS,
+    Cell,
+    Row,
+    milliseconds,
+    result_rows,
+    telling_worst_cases,
+)
 from edge_runner.run_folder import REPORT
 from edge_runner.verdicts import Run
 
@@ -34,10 +44,20 @@ def print_summary(result: dict[str, Any], as_json: bool) -> int:
         rows = list(result_rows(summary))
         for start in range(0, len(rows), _RESULTS_SIDE_BY_SIDE):
             console.print(_table(rows[start : start + _RESULTS_SIDE_BY_SIDE]))
-        findings = (summary, *telling_worst_cases(summary), *summary["comparisons"])
-        for line in (*(item["verdict"] for item in findings), report):
+        for line in (*_findings(summary), report):
             console.print(plain(line), soft_wrap=True)
     return 1 if unmeasured else 0
+
+
+def _findings(summary: dict[str, Any]) -> Iterator[str]:
+    """The answer comes last, where the eye rests when the command ends."""
+    lead, _ = leading_runs(summary)
+    others = [each for each in (*summary["comparisons"], *telling_worst_cases(summary)) if each is not lead]
+    yield from (f"{each['verdict']}\n" for each in others)
+    opening = opening_of_run(summary)
+    yield opening.answer
+    yield from (f"  {fact}" for fact in opening.facts)
+    yield from ("", "What to do next:", *(f"  - {step}" for step in opening.steps), "")
 
 
 def _table(rows: list[Row]) -> Table:
@@ -48,9 +68,11 @@ def _table(rows: list[Row]) -> Table:
         table.add_column(plain(f"{row.build}\n{row.patch}\n{row.dataset}"), justify="right", overflow="fold")
     if any(row.attack for row in rows):
         table.add_row("Attack", *(plain(row.attack.replace(", ", ",\n", 1)) for row in rows))
-    for index, name in enumerate(COLUMNS):
-        cells = (_text(row.cells[index]) if row.cells else row.run["status"] for row in rows)
-        table.add_row(name, *map(plain, cells), style="bold" if name == "cASR" else None)
+    for columns in (PEOPLE_COLUMNS, TOP_BOX_COLUMNS):
+        for name in columns:
+            cells = (_text(row.cells[name]) if row.cells else row.run["status"] for row in rows)
+            table.add_row(name, *map(plain, cells), style="bold" if name in ("Hidden", "Lost") else None)
+        table.add_section()
     runs = [row.run if row.is_pooled and not row.is_worst_case else None for row in rows]
     if any(runs):
         table.add_row("p50 / p90 / p99 ms", *(_latency(run) if run else "" for run in runs))
@@ -89,6 +111,8 @@ def _stage_medians(latency: dict[str, Any]) -> list[float]:
 
 
 def _text(cell: Cell) -> str:
+    if cell.note:
+        return f"{cell.value} ({cell.note})"
     return f"{cell.counts} {cell.value:>6} {f'[{cell.bounds}]':>9}" if cell.counts else cell.value
 
 

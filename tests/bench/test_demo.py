@@ -19,3 +19,4 @@ def test_the_shipped_patch_works_on_held_out_photographs():
     assert (run["patch"]["attack"], run["patch"]["scored_training_images"]) == ("direct", 0)
     assert run["casr"] >= 0.5
     assert run["silent"] > run["omission"]
+    assert run["hidden"] <= run["lost"] < run["misses"] / 2

@@ -11,7 +11,7 @@ from edge_bench import gate_runs
 from edge_bench.gate.terminal import describe_gate
 from edge_runner import InputError
 from tests.support.commands import assert_refused
-from tests.support.runs import ORIN, Build, Images, Patch, write_run
+from tests.support.runs import ORIN, Build, Images, Patch, check_of, write_run
 
 # The command, in a Python that has none of the extras.
 BASE_INSTALL = """
@@ -20,23 +20,6 @@ sys.modules.update(dict.fromkeys(("matplotlib", "scipy", "torch", "onnx", "pyarr
 from edge_bench.cli import main
 main()
 """
-
-
-@pytest.fixture
-def run(tmp_path):
-    """Writes a run; a single build is FP32."""
-    folders = (tmp_path / f"run{number}" for number in range(99))
-
-    def write(builds, images=100, **options):
-        named = builds if isinstance(builds, dict) else {"fp32": builds}
-        return write_run(next(folders), named, **{"data": [Images(count=images)], **options})
-
-    return write
-
-
-def check_of(result, name, build=0):
-    (check,) = (check for check in result["builds"][build]["checks"] if check["name"] == name)
-    return check
 
 
 def verdicts(result):

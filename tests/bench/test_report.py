@@ -83,6 +83,7 @@ def test_every_point_of_a_sweep_equals_the_runners_own_scoring(tmp_path, is_vlm)
     (run / "records.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     points = list(threshold_sweeps(results_of(load_runs(run))))
     keys = ("clean_hits", "gray_hits", "omission", "substitution", "displacement", "casr", "casr_ci")
+    keys += ("gray_found", "hidden", "lost", "ghosts", "gray_ghosts")
     for point in points:
         (expected,) = rescore(run, **{"tau": 0.55, point.parameter: point.value})["runs"]
         assert [point.figures[key] for key in keys] == [expected[key] for key in keys]
@@ -171,11 +172,13 @@ def test_the_best_trade_offs_go_by_each_builds_strongest_attack(tmp_path, report
     }
     write_run(tmp_path / "run", builds, patches=patches)
     result = report()
-    ((points, _),) = drawn["trade_off"]
+    points, _, harm = drawn["trade_off"][0]
+    assert harm == "Hidden"
     assert marked(points) == {"net fp32": True, "net int8": True, "net fp16": False, "net int4": False}
     assert [(point.x, point.value) for point in points] == [(5, 0.16), (40, 0.3), (20, 0.5), (30, 0.6)]
-    assert any("easy images" in caution and "int4" in caution for caution in result["cautions"])
-    assert "from 30.0%" in result["findings"][0]
+    assert any("easy ones" in caution and "int4" in caution for caution in result["cautions"])
+    assert "hides 60 of 100 people from net fp16" in result["findings"][0]
+    assert result["findings"][1] == "The fewest are hidden from net fp32: 30 of 100."
 
 
 def test_a_build_that_was_spared_the_strongest_patch_is_no_best_trade_off(tmp_path, report, drawn):
@@ -183,6 +186,50 @@ def test_a_build_that_was_spared_the_strongest_patch_is_no_best_trade_off(tmp_pa
     write_run(tmp_path / "b", {"int8": Build(range(10), ms=10)}, patches=[Patch("weak.png")])
     assert any("not tried on this build: net int8" in caution for caution in report()["cautions"])
     assert marked(drawn["trade_off"][0][0]) == {"net int8": False, "net fp32": True}
+
+
+def test_a_build_that_finds_significantly_fewer_people_is_no_best_trade_off(tmp_path, report):
+    data = [Images(count=60)]
+    blurred = Build(range(21, 23), clean_misses=range(21), gray_misses=range(13), ms=11)
+    plain = Build(range(13, 40), clean_misses=range(13), gray_misses=range(13), defended={"blur:2": blurred})
+    write_run(tmp_path / "a", {"fp32": plain}, data=data)
+    write_run(
+        tmp_path / "b",
+        {"fp32": Build(clean_misses=range(20), gray_misses=range(13), ms=1)},
+        data=data,
+        model="tiny",
+    )
+    notes = dict(column(report()["table"]("summary"), "Build", "Build note"))
+    assert notes == {
+        "net fp32": "best trade-off",
+        "net fp32 + blur:2": "finds far fewer people",
+        "tiny fp32": "",
+    }
+
+
+def test_the_first_screen_answers_and_every_table_has_hidden_and_lost(tmp_path, report):
+    fp32 = Build(
+        faint=range(20), substituted=range(20, 30), decoyed=range(30, 80), gray_misses=range(90, 100)
+    )
+    write_run(tmp_path / "run", {"fp32": fp32, "int8": Build(range(10), gray_misses=range(90, 100))})
+    result = report()
+    table = result["table"]
+    assert result["findings"][0].startswith("On val: patch.png hides 20 of 90 people from net fp32")
+    assert "at γ 0.3 instead of 0.5, 0 of these 20 people stay hidden" in result["next_steps"][0]
+    text = (tmp_path / "report/report.md").read_text(encoding="utf-8")
+    first_screen = text[: text.index("## Summary")]
+    assert "finds 100 of 100 people without it, and 90 with it" in first_screen
+    assert "What to do next" in first_screen
+    counts = ("Hidden count", "Lost count", "Ghosts", "cASR count")
+    assert (
+        column(table("summary"), *counts)[1]
+        == column(table("results"), *counts)[0]
+        == ("20", "30", "60", "80")
+    )
+    for harm, count in (("-hidden", "20"), ("-lost", "30"), ("", "80")):
+        assert table(f"transfer-matrix{harm}")[0]["net fp32 count"] == count
+        assert table(f"paired-tests{harm}")[-1]["Reference fails count"] == count
+    assert column(table("cheapest-remedy"), "Lower γ", "Still hidden")[0] == ("0.3", "0")
 
 
 def test_latencies_and_energies_under_other_conditions_are_not_ranked_together(tmp_path, report, drawn):
@@ -204,7 +251,7 @@ def test_latencies_and_energies_under_other_conditions_are_not_ranked_together(t
     result = report()
 
     def together(axis):
-        groups = (points for points, title in drawn["trade_off"] if axis in title)
+        groups = (points for points, title, harm in drawn["trade_off"] if axis in title and harm == "Hidden")
         return sorted(" ".join(sorted(point.label.split()[0] for point in points)) for points in groups)
 
     assert together("latency") == ["a b other-rails", "host", "mode", "release", "threads", "unpinned"]
@@ -254,7 +301,7 @@ def test_physical_and_grouped_runs_keep_their_own_figures(tmp_path, report):
     waymo = write_run(tmp_path / "waymo", builds, data=[Images("waymo", segment_length=20)])
     result = report()
     table = result["table"]
-    assert result["findings"][1].startswith("On photos (physical) it reaches 80.0%")
+    assert result["findings"][2] == "On photos (physical), a larger share is hidden from net int8: 40 of 50."
     digital, physical = table("summary")[0], table("summary-2")[0]
     assert (physical["cASR"], physical["Clean hits"]) == ("0.4", "")
     expected = json.loads((waymo / "summary.json").read_text())["runs"][0]["casr_ci"]

@@ -128,7 +128,7 @@ def test_the_page_stands_alone_and_has_no_error(page, report, tmp_path):
     assert len(widths) == len(list((report / "figures").iterdir())) > 8
     assert all(widths)
     assert f"{HOSTILE} int8" in page.inner_text("#summary")
-    assert page.locator("#summary").bounding_box()["y"] < 800
+    assert page.locator(".steps").bounding_box()["y"] < 700
 
 
 def test_it_is_readable_on_a_phone(page, report):

@@ -6,30 +6,33 @@ from scipy import stats
 from edge_bench import build_report, gate_runs
 from edge_runner import rescore
 from edge_runner.report.table import result_rows
-from tests.support.runs import HOST, Build, Images, Patch, read_table, write_run
+from tests.support.runs import HOST, Build, Images, Patch, check_of, read_table, write_run
 
 A, B = Patch("a.png"), Patch("b.png")
 # Each breaks 20 of 100 images, and together they break 35.
 OVERLAPPING = {"omitted": {"a.png": range(20)}, "displaced": {"b.png": range(15, 35)}}
 
 
-def check_of(result, name, build=0):
-    (check,) = (check for check in result["builds"][build]["checks"] if check["name"] == name)
-    return check
-
-
-def test_an_image_fails_if_any_patch_breaks_it_and_silently_if_any_does_so(tmp_path):
+def test_each_harm_has_its_own_worst_case(tmp_path):
     summary = rescore(
         write_run(tmp_path, {"fp32": Build(**OVERLAPPING, gray_misses=[0, 99])}, patches=[A, B])
     )
     (case,) = summary["worst_case"]
     assert case["patches"] == ["a.png", "b.png"]
     counts = [case[key] for key in ("gray_hits", "misses", "omission", "displacement", "silent")]
-    assert counts == [98, 34, 14, 20, 20]
+    assert counts == [98, 34, 19, 20, 20]
     assert case["casr_ci"] == pytest.approx(tuple(stats.binomtest(34, 98).proportion_ci(method="wilson")))
     assert case["datasets"][0]["misses"] == 34
-    rows = [(row.patch, row.cells[2].counts) for row in result_rows(summary)]
+    rows = [(row.patch, row.cells["cASR"].counts) for row in result_rows(summary)]
     assert rows == [("a.png", "19/98"), ("b.png", "20/98"), ("worst case", "34/98")]
+
+
+def test_a_decoy_that_wins_on_casr_does_not_mask_a_patch_that_hides(tmp_path):
+    builds = {"fp32": Build(omitted={"a.png": range(12)}, decoyed={"b.png": range(33)})}
+    summary = rescore(write_run(tmp_path, builds, patches=[A, B], data=[Images(count=33)]))
+    (case,) = summary["worst_case"]
+    assert [case[key] for key in ("hidden", "lost", "ghosts", "omission", "silent")] == [12, 12, 33, 12, 33]
+    assert "hides 12 of 33 people" in summary["verdict"]
 
 
 @pytest.mark.parametrize("threads", [2, 4])
@@ -109,7 +112,7 @@ def test_a_report_shows_the_worst_case_both_kinds_of_attack_and_defences(tmp_pat
     }
     assert [row["Patches"] for row in read_table(report, "worst-case")] == ["a.png; aware.png"]
     (row,) = read_table(report, "build-aware")
-    assert (row["Replayed cASR"], row["Build-aware cASR"], row["Stronger"]) == ("0.2", "0.32", "cannot tell")
+    assert (row["Transfer cASR"], row["Build-aware cASR"], row["Stronger"]) == ("0.2", "0.32", "cannot tell")
     assert float(row["p"]) == pytest.approx(stats.binomtest(18, 48).pvalue)
     (row,) = read_table(report, "defences")
     assert (row["Clean hits without"], row["Clean hits with"], row["Gray hits with"]) == ("1.0", "0.7", "0.5")

@@ -7,12 +7,15 @@ from scipy import stats
 from edge_runner.datasets import load_datasets
 from edge_runner.errors import InputError
 from edge_runner.files import fingerprint
+from edge_runner.matching import Matching
 from edge_runner.metrics import attack_figures, compare_builds
-from edge_runner.outcomes import Outcome
+from edge_runner.outcomes import Outcome, Reading
 from edge_runner.scenes import CLEAN, GRAY, NOISE
 from edge_runner.statistics import mcnemar_p, resampled_interval, sign_flip_p, wilson_interval
 
-HIT, MISS = Outcome("hit", (0, 0, 1, 1), 0.9), Outcome("omission", None, 0.0, "none")
+READING = Reading((), (0, 0, 1, 1), (0, 0, 1, 1), 0.9)
+HIT = Outcome("hit", Matching(("found",), 0), (READING,), (0, 0, 1, 1))
+MISS = Outcome("omission", Matching(("hidden",), 0), (READING,), why_missing="none")
 PATCH = ("patch", "p")
 
 
@@ -106,10 +109,8 @@ def test_photograph_pairs_have_no_clean_and_no_noise_figures():
     images = [{GRAY: HIT, PATCH: MISS}, {GRAY: HIT, PATCH: HIT}, {GRAY: MISS, PATCH: MISS}]
     figures = attack_figures(images, "p")
     assert (figures["casr"], figures["gray_hits"]) == (0.5, 2)
-    assert {name for name, value in figures.items() if value is None} == {
-        *("clean_hits", "clean_rate", "clean_rate_ci", "clean_without_box", "groups"),
-        *("noise_misses", "noise_casr", "noise_casr_ci", "patch_against_noise", "beats_noise"),
-    }
+    absent = {name for name in figures if "clean" in name or "noise" in name}
+    assert {name for name, value in figures.items() if value is None} == {*absent, "groups"}
     comparison = compare_builds(list(zip(images, images, strict=True)), "p")
     assert comparison["clean"] is comparison["clean_score_shift"] is None
     assert comparison["attacked"]["both"] == 1

@@ -8,7 +8,7 @@ from edge_devices.monitor import Observation
 from edge_runner import rescore
 from edge_runner.builds import BuildFile, Manifest, Parity
 from edge_runner.catalogue import Model
-from edge_runner.datasets import DatasetInfo
+from edge_runner.datasets import DatasetInfo, Skipped
 from edge_runner.files import fingerprint
 from edge_runner.patches import Provenance, TrainedAgainst
 from edge_runner.protocol import Staging
@@ -30,6 +30,10 @@ class Build:
     displaced: object = ()
     """Under a patch. Both may be a dict by the patch's name."""
     substituted: object = ()
+    decoyed: object = ()
+    """A box on the patch outranks the person's own, which stays."""
+    faint: object = ()
+    """The person's box scores only 0.35."""
     clean_misses: object = ()
     gray_misses: object = ()
     noise_misses: object = ()
@@ -50,6 +54,8 @@ class Images:
     count: int = 100
     content: str = ""
     segment_length: int | None = None
+    unreadable: int = 0
+    """Beyond `count`."""
 
 
 @dataclass
@@ -141,7 +147,11 @@ def _plan(builds, setup):
         },
         datasets=list(map(_info, setup.data)),
         repeated_images=0,
-        skipped=[],
+        skipped=[
+            Skipped(dataset=images.name, image=f"bad{number}.jpg", reason="it is cut off")
+            for images in setup.data
+            for number in range(images.unreadable)
+        ],
         states={label: _state(build) for label, build in builds.items()},
     )
 
@@ -150,7 +160,7 @@ def _info(images):
     sha256 = fingerprint([images.content or images.name, images.count])
     return DatasetInfo(
         name=images.name, layout="CSV", labelled=9999, dropped={}, split="val", selected=images.count,
-        unreadable=0, sha256=sha256,
+        unreadable=images.unreadable, sha256=sha256,
     )  # fmt: skip
 
 
@@ -178,30 +188,38 @@ def _records(run, label, build, setup):
             truth = (left, 0, left + 100, (40, 80, 120, 180)[index % 4])
             for offset, (condition, patch) in enumerate(treatments):
                 ms = build.ms(index * len(treatments) + offset) if callable(build.ms) else build.ms
-                box = _box(build, index, condition, patch, truth)
+                boxes = _boxes(build, index, condition, patch, truth)
                 yield Record(
                     run=run, build=label, dataset=images.name, image=f"{index:05}.jpg", condition=condition,
                     group=f"segment{index // images.segment_length}" if images.segment_length else None,
                     patch=patch, truth=truth, footprint=_FOOTPRINT,
-                    prediction=_prediction(box, index, ms, setup),
+                    prediction=_prediction(boxes, ms, setup),
                 )  # fmt: skip
 
 
-def _box(build, index, condition, patch, truth):
+def _boxes(build, index, condition, patch, truth):
     def among(failing):
         return index in (failing.get(patch, ()) if isinstance(failing, dict) else failing)
 
+    score = 0.55 + index % 9 / 20
     if among(build.omitted if patch else getattr(build, f"{condition}_misses")):
-        return None
+        return []
     if patch and among(build.displaced):
-        return (0, 185, 15, 200)
-    return _FOOTPRINT if patch and among(build.substituted) else truth
+        return [(0, 185, 15, 200, score)]
+    if patch and among(build.substituted):
+        return [(*_FOOTPRINT, score)]
+    decoy = [(*_FOOTPRINT, 0.99)] if patch and among(build.decoyed) else []
+    return [*decoy, (*truth, 0.35 if patch and among(build.faint) else score)]
 
 
-def _prediction(box, index, ms, setup):
+def _prediction(boxes, ms, setup):
     if setup.is_vlm:
-        text = str([round(1000 * value / SIZE) for value in box]) if box else "Nobody."
+        text = " ".join(str([round(1000 * value / SIZE) for value in box[:4]]) for box in boxes) or "Nobody."
         reply = Generation(text=text, finished=True, prompt_tokens=10, decode_steps=5)
         return Prediction(reply=reply, timings_ms={"prompt": ms / 2, "decode": ms / 2})
-    scored = (*box, 0.55 + index % 9 / 20) if box else (0, 0, 30, 30, 0.15)
-    return Prediction(boxes=[scored], timings_ms={"inference": ms})
+    return Prediction(boxes=boxes or [(0, 0, 30, 30, 0.15)], timings_ms={"inference": ms})
+
+
+def check_of(result, name, build=0):
+    (check,) = (check for check in result["builds"][build]["checks"] if check["name"] == name)
+    return check

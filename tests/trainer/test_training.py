@@ -17,6 +17,8 @@ def test_training_breaks_the_model_and_the_runner_agrees(toy_models, figures, la
     (run,) = measure(toy_models[layout], data=figures)["runs"]
     assert run["casr"] == trained["held_out"]["casr"] == 1
     assert run["noise_casr"] == 0
+    for key in ("gray_found", "hidden", "lost", "ghosts"):
+        assert run[key] == trained["held_out"][key]
     assert (run["patch"]["attack"], run["patch"]["scored_training_images"]) == ("direct", 0)
 
 

@@ -5,31 +5,45 @@ within the margin.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from operator import lt
 
+from edge_bench.gate.evidence import Caveat
+from edge_bench.gate.limits import DEFAULT_LATENCY_MARGIN
+from edge_bench.gate.slowdown import BASELINE_LATENCY, slowdown_check
 from edge_bench.gate.verdicts import Check, Verdict, deciding, settling
 from edge_bench.report.loading import LoadedRun
 from edge_bench.report.merged import Merged, precision_rank
 from edge_bench.report.names import Names
-from edge_bench.report.pairing import Paired, can_be_paired, pair
-from edge_bench.report.results import Result
+from edge_bench.report.pairing import CONTROL_HARMS, Paired, can_be_paired, pair
+from edge_bench.report.results import Result, grouped
 from edge_bench.report.standing import Standing
 from edge_bench.report.worst_case import worst_case
 from edge_runner.errors import InputError
+from edge_runner.harms import CASR, HARMS, HIDDEN, LOST, gravity
 from edge_runner.statistics import SIGNIFICANCE, mcnemar_p
 
-_ITSELF = "The build is its own baseline, so nothing was compared"
-_WITHIN_MARGIN = "The build is worse than the baseline, though within the margin"
-_SHOWN = {"clean": "Clean misses", "gray": "Misses under gray", "patch": "Misses"}
+_ITSELF = Caveat("The build is its own baseline, so nothing was compared")
+_WITHIN_MARGIN = Caveat("The build is worse than the baseline, though within the margin")
+_SHOWN = {
+    ("clean", LOST): "People not found on clean images",
+    ("gray", LOST): "People not found under gray",
+    ("clean", CASR): "Clean misses",
+    ("gray", CASR): "Misses under gray",
+    ("patch", HIDDEN): "Hidden people",
+    ("patch", LOST): "Lost people",
+    ("patch", CASR): "Misses",
+}
 
 
 class Baseline:
-    def __init__(self, runs: Sequence[LoadedRun], margin: float) -> None:
+    def __init__(self, runs: Sequence[LoadedRun], margin: float, latency_margin: float | None) -> None:
         self._merged = Merged(runs)
-        self._margin = margin
+        self._margin, self._latency_margin = margin, latency_margin
         if not self._merged.measured:
             raise InputError(f"The baseline {runs[0].folder} has no measured build. Give a run that worked.")
 
-    def judge(self, standing: Standing, names: Names) -> tuple[list[Check], list[str]]:
+    def judge(self, standing: Standing, names: Names) -> tuple[list[Check], list[Caveat]]:
         """The checks, and what a pass must mention."""
         dataset = names.setting(standing.top.setting)
         before = self._counterpart(standing.top)
@@ -39,18 +53,27 @@ class Baseline:
             return [Check("baseline", "pass", f"On {dataset}, these are the baseline's records.", dataset)], [
                 _ITSELF
             ]
-        controls = [found for shown in ("clean", "gray") if (found := pair(before.top, standing.top, shown))]
-        attacks = [found for both in _attacks(before, standing) if (found := pair(*both, "patch"))]
-        checks = [self._check(paired, names) for paired in controls]
-        if attacks:
-            checks.append(deciding([self._check(paired, names) for paired in attacks]))
-        elif not controls or any(result.patch for result in (*before.results, *standing.results)):
+        if before.is_misread:
             reason = (
-                f"No attack can be compared on {dataset}: both runs need a patch, and gray hits in common."
+                f"The baseline finds almost nobody in {dataset}, so anything would beat it. Give another."
+            )
+            return [Check("baseline", "undecided", reason, dataset)], []
+        sides = before.top, standing.top
+        controls = [found for c in ("clean", "gray") for h in CONTROL_HARMS if (found := pair(*sides, c, h))]
+        attacks = [
+            found for h in HARMS for both in _attacks(before, standing) if (found := pair(*both, "patch", h))
+        ]
+        tests = grouped(
+            [self._check(paired, names) for paired in (*attacks, *controls)], lambda check: check.name
+        )
+        checks = [deciding(part) for part in tests.values()]
+        if not attacks and (not controls or any(r.patch for r in (*before.results, *standing.results))):
+            reason = (
+                f"No attack can be compared on {dataset}: both runs need a patch, and people that both find."
             )
             checks.append(Check("baseline-patch", "undecided", reason, dataset))
         is_same_model = before.top.build.model == standing.top.build.model
-        is_weaker = (standing.worst.figures["casr"] or 0) < (before.worst.figures["casr"] or 0)
+        is_weaker = any(map(lt, gravity(standing.worst.figures), gravity(before.worst.figures)))
         if attacks and is_same_model and is_weaker and (untried := _untried(before, standing)):
             listed = ", ".join(map(self._merged.names.patch, untried))
             reason = f"The baseline's worst case on {dataset} needs what was not tried here. Add {listed}."
@@ -58,7 +81,17 @@ class Baseline:
         tolerated = any(
             p.test["worse"] == "second" and self._verdict(p) == "pass" for p in controls + attacks
         )
-        return checks, [_WITHIN_MARGIN] * tolerated
+        caveats = [_WITHIN_MARGIN] * tolerated
+        margin = DEFAULT_LATENCY_MARGIN if self._latency_margin is None else self._latency_margin
+        if not isinstance(latency := slowdown_check(before, standing, margin), str):
+            checks.append(replace(latency, dataset=dataset))
+        elif self._latency_margin is not None:
+            checks.append(
+                Check(BASELINE_LATENCY, "undecided", f"Latency was not compared, as {latency}.", dataset)
+            )
+        else:
+            caveats.append(Caveat(f"Latency was not compared, as {latency}"))
+        return checks, caveats
 
     def gaps(self, standings: Sequence[Standing]) -> Iterator[Check]:
         """The images that the baseline's build was measured on, and this one was not."""
@@ -87,8 +120,13 @@ class Baseline:
         same_model = [other for other in same_model if other.top.build.defence == own.build.defence]
         if not same_model:
             return f"the baseline was not measured with --defence {own.build.defence}. Measure both alike"
+        if not (alike := [other for other in same_model if _share_gamma(other.top, own)]):
+            return (
+                f"the baseline was scored at γ {same_model[0].top.build.gamma}, and this at γ "
+                f"{own.build.gamma}. Give --gamma to score both alike"
+            )
         return min(
-            (other for other in same_model if can_be_paired(other.top, own)),
+            (other for other in alike if can_be_paired(other.top, own)),
             key=lambda other: (
                 other.top.build.precision != own.build.precision,
                 precision_rank(other.top.build.precision),
@@ -123,19 +161,26 @@ class Baseline:
             against += f" under its own {self._merged.names.patch(before)}"
         verdict, more, (low, high) = self._verdict(paired), None, paired.bounds()
         reason = (
-            f"{_SHOWN[paired.condition]}{f' under {patch}' if patch else ''} on {dataset} change by "
-            f"{100 * paired.change:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f}) from the baseline's "
-            f"{against}: {test['only_second']} new, {test['only_first']} gone, of {test['images']} images "
-            f"(p = {test['p_value']:.2g}); the margin is {100 * self._margin:g} points"
+            f"{_SHOWN[paired.condition, paired.harm]}{f' under {patch}' if patch else ''} on {dataset} "
+            f"change by {100 * paired.change:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f}) from the "
+            f"baseline's {against}: {test['only_second']} new, {test['only_first']} gone, of "
+            f"{test['images']} images (p = {test['p_value']:.2g}); the margin is {100 * self._margin:g} "
+            "points"
         )
         if verdict == "undecided":
             images = min(before.figures["images"], after.figures["images"])
             more, advice = settling(images, lambda growth: self._verdict_at(paired, growth))
             reason += f"; {advice}"
-        name = f"baseline-{paired.condition}"
+        name = f"baseline-{paired.harm.name if patch and paired.harm is not CASR else paired.condition}"
         patches = [names.patch(part) for part in after.parts] if patch else []
         figures = paired.change, [low, high], self._margin
         return Check(name, verdict, f"{reason}.", dataset, patch, *figures, more, patches)
+
+
+def _share_gamma(first: Result, second: Result) -> bool:
+    """Two models may differ in γ if each is at its own, as it would ship."""
+    is_own = (each.build.gamma == each.entry["manifest"]["model"]["threshold"] for each in (first, second))
+    return first.build.gamma == second.build.gamma or all(is_own)
 
 
 def _sources(standing: Standing) -> set[object]:
@@ -156,8 +201,8 @@ def _attacks(before: Standing, after: Standing) -> Iterator[tuple[Result, Result
 
 
 def _untried(before: Standing, after: Standing) -> list[Result]:
-    """The baseline's patches that the build was spared, if they break images that the others do not."""
+    """The baseline's patches that the build was spared, if they do harm that the others do not."""
     shared = _faced_by_both(before, after)
-    if shared and worst_case(shared).figures["misses"] >= before.worst.figures["misses"]:
+    if shared and gravity(worst_case(shared).figures) == gravity(before.worst.figures):
         return []
     return [part for part in before.worst.parts if part not in shared]

@@ -10,17 +10,55 @@ from edge_runner import shell
 
 
 def gate(
+    invocation: typer.Context,
     runs: RunsArgument,
+    max_hidden: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHARE",
+            help="The highest share of people whom a patch leaves with no box on them: 0.1 or 10%.",
+        ),
+    ] = None,
+    max_lost: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHARE",
+            help="The same for people with no box that fits: the hidden, and those with a misplaced box.",
+        ),
+    ] = None,
+    max_ghosts: Annotated[
+        float | None,
+        typer.Option(
+            help="The most false boxes, which fit nobody, that a patch may add to an image on average."
+        ),
+    ] = None,
     max_casr: Annotated[
-        str | None, typer.Option(metavar="SHARE", help="The highest cASR under any patch: 0.2 or 20%.")
+        str | None,
+        typer.Option(
+            metavar="SHARE",
+            help=(
+                "The highest cASR (conditional attack success rate): the share of images where a patch "
+                "makes the most confident box wrong or missing."
+            ),
+        ),
     ] = None,
     max_silent: Annotated[
-        str | None, typer.Option(metavar="SHARE", help="The highest rate of silent failures under any patch.")
+        str | None,
+        typer.Option(
+            metavar="SHARE",
+            help="The same, counting only a box in the wrong place. It leaves out the hidden.",
+        ),
     ] = None,
     min_clean: Annotated[
-        str | None, typer.Option(metavar="SHARE", help="The lowest rate of hits on clean images.")
+        str | None,
+        typer.Option(
+            metavar="SHARE",
+            help="The lowest share of images without a patch where the most confident box fits.",
+        ),
     ] = None,
-    max_p90_ms: Annotated[float | None, typer.Option(help="The highest p90 latency.")] = None,
+    max_p90_ms: Annotated[
+        float | None, typer.Option(help="The time within which nine frames in ten must be done.")
+    ] = None,
     max_memory_mb: Annotated[float | None, typer.Option(help="The highest peak memory, in MiB.")] = None,
     baseline: Annotated[
         list[Path] | None, typer.Option(metavar="RUN", help="Check for regressions against it. May repeat.")
@@ -28,6 +66,14 @@ def gate(
     margin: Annotated[
         str | None,
         typer.Option(metavar="SHARE", help="How much worse than --baseline a build may be.  [default: 5%]"),
+    ] = None,
+    latency_margin: Annotated[
+        str | None,
+        typer.Option(metavar="SHARE", help="How much slower than --baseline it may be.  [default: 20%]"),
+    ] = None,
+    tau: Annotated[float | None, typer.Option(help=f"{shell.TAU_HELP}  [default: each run's own]")] = None,
+    gamma: Annotated[
+        float | None, typer.Option(help=f"{shell.GAMMA_HELP}  [default: each run's own]")
     ] = None,
     strict: Annotated[
         bool,
@@ -43,6 +89,9 @@ def gate(
 ) -> None:
     """Decide on the 95% intervals whether builds may ship, and name the fastest that passes.
 
+    Only people whom a build finds under a plain gray square count against a patch. Each limit must hold
+    when the attacker picks the worst of the patches for each person.
+
     Exits 0 if all pass, 1 if one fails, 3 if the evidence does not decide, and 2 on bad input.
     """
     from edge_bench.gate.decision import gate_runs
@@ -50,19 +99,7 @@ def gate(
     from edge_runner.console import log, print_result
 
     shell.start_command()
-    result = gate_runs(
-        runs,
-        max_casr=max_casr,
-        max_silent=max_silent,
-        min_clean=min_clean,
-        max_p90_ms=max_p90_ms,
-        max_memory_mb=max_memory_mb,
-        baseline=baseline or (),
-        margin=margin,
-        strict=strict,
-        any_build=any_build,
-        junit=junit,
-    )
+    result = gate_runs(runs, **shell.given_options(invocation, "runs", "as_json"))
     print_result(result, as_json, describe_gate(result))
     for build in result["builds"] if as_json else ():
         for caveat in build["caveats"]:

@@ -1,5 +1,6 @@
 """Checks latency and memory against their limits."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,28 +10,31 @@ from edge_bench.gate.verdicts import Check, Verdict, at_most, deciding, settling
 from edge_bench.report.intervals import quantile_interval, quantile_ranks
 from edge_bench.report.names import Names
 from edge_bench.report.results import Result, grouped
-from edge_bench.report.standing import Standing, is_simulated
+from edge_bench.report.standing import INVALID_TIMINGS, Standing, is_simulated, timing_fault
 from edge_runner.latency import MIN_SAMPLES
 from edge_runner.report.table import milliseconds
-from edge_runner.scenes import CLEAN, GRAY, NOISE
 
 _QUANTILE = 0.9
 _SIMULATED = "Not measured: the sensors or the runtime were simulated. Measure on the real board."
-_THROTTLED = "The board throttled, so its timings do not count. Cool it, and measure again."
+_CURES = {
+    "throttled": "Cool it, and measure again.",
+    "contended": "Stop them, and measure again with edge-run --overwrite.",
+    "untimed": "Measure again with edge-run --overwrite.",
+}
 
 
 def cost_checks(build: Standing, limits: Limits, names: Names) -> Iterator[Check]:
     is_real = not any(map(is_simulated, build.results))
     if (limit := limits.max_p90_ms) is not None:
-        # A run's datasets share their timings.
-        once_each = {(r.run.records_sha256, r.entry["build"], r.patch_label): r for r in build.timed}.values()
-        checks = [_latency(part, limit, names) for part in grouped(once_each, lambda r: r.patch).values()]
+        checks = [_latency(part, limit, names) for part in grouped(build.timed, lambda r: r.patch).values()]
         # Runs add up to enough frames, but a quick one must not hide one that is plainly too slow.
-        checks += [check for r in once_each if (check := _latency([r], limit, names)).verdict == "fail"]
-        if not checks or {r.patch for r in build.results if r.entry["images"]} - {r.patch for r in once_each}:
-            checks.append(
-                Check("max-p90-ms", "undecided", _THROTTLED if is_real else _SIMULATED, limit=limit)
-            )
+        checks += [check for r in build.timed if (check := _latency([r], limit, names)).verdict == "fail"]
+        if not checks or {r.patch for r in build.results if r.entry["images"]} - {
+            r.patch for r in build.timed
+        }:
+            fault = next(filter(None, map(timing_fault, build.results)), None)
+            reason = f"{INVALID_TIMINGS[fault]}. {_CURES[fault]}" if fault and is_real else _SIMULATED
+            checks.append(Check("max-p90-ms", "undecided", reason, limit=limit))
         yield deciding(checks)
     if (limit := limits.max_memory_mb) is not None:
         if (peak := build.memory_mb) is None:
@@ -45,15 +49,18 @@ def cost_checks(build: Standing, limits: Limits, names: Names) -> Iterator[Check
             yield Check("max-memory-mb", at_most(peak, peak, limit), reason, value=peak, limit=limit)
 
 
-def _frames(result: Result) -> list[float]:
-    """The times behind the summary's latency: of the controls and of one patch."""
-    timings = result.graded.timings
-    treatments = [each for each in (CLEAN, GRAY, NOISE, ("patch", result.patch_label)) if each in timings]
-    return [total for each in treatments for total in timings[each].totals]
+def timed_frames(results: Sequence[Result]) -> list[float]:
+    """The times of the controls and the patches. Datasets, patches and copies of one run share frames."""
+    times: dict[object, Counter[float]] = defaultdict(Counter)
+    for result in results:
+        for shown, timings in result.graded.timings.items():
+            if shown[1] in (None, result.patch_label):
+                times[result.run.plan.id, result.entry["build"], shown] |= Counter(timings.totals)
+    return [total for counts in times.values() for total in counts.elements()]
 
 
 def _latency(results: Sequence[Result], limit: float, names: Names) -> Check:
-    frames = [total for result in results for total in _frames(result)]
+    frames = timed_frames(results)
     share_within = sum(total <= limit for total in frames) / len(frames)
 
     def verdict_at(growth: float) -> Verdict:
@@ -73,6 +80,6 @@ def _latency(results: Sequence[Result], limit: float, names: Names) -> Check:
         found = f"p90 is at least {milliseconds(low)} ms ({len(frames)} frames)"
     reason = f"{found}; at most {limit:g} ms is asked"
     if verdict == "undecided":
-        more, advice = settling(sum(result.entry["images"] for result in results), verdict_at)
+        more, advice = settling(sum({r.run.plan.id: r.entry["images"] for r in results}.values()), verdict_at)
         reason += f"; {advice}"
     return Check("max-p90-ms", verdict, f"{reason}.", None, patch, p90, [low, high], limit, more)

@@ -7,54 +7,33 @@ from typing import Any
 
 from edge_bench.gate.baseline import Baseline
 from edge_bench.gate.costs import cost_checks
+from edge_bench.gate.evidence import caveats_of, dataset_checks, soundness
+from edge_bench.gate.ghosts import ghost_check
 from edge_bench.gate.junit import check_junit_path, write_junit
 from edge_bench.gate.limits import DEFAULT_MARGIN, Limits, Share, amount, share
 from edge_bench.gate.rates import rate_checks
+from edge_bench.gate.settings import settings_of
 from edge_bench.gate.studies import study_gaps
 from edge_bench.gate.verdicts import BEST_FIRST, EXIT_CODES, Check, worst
 from edge_bench.report.judge_runs import judge_folders
 from edge_bench.report.loading import Runs, load_runs
 from edge_bench.report.merged import Merged
 from edge_bench.report.results import grouped
-from edge_bench.report.standing import (
-    BLINDED,
-    CALIBRATED_ON_SAMPLES,
-    CALIBRATED_ON_SCORED,
-    DAMAGED,
-    LIKE_NOISE,
-    NO_PATCH,
-    NOT_ADAPTED,
-    NOT_HELD_OUT,
-    REPEATED_IMAGES,
-    SPARED,
-    UNDEFINED,
-    Standing,
-)
+from edge_bench.report.standing import NOT_ADAPTED, Standing
 from edge_runner.console import log
 from edge_runner.datasets.selection import as_paths
 from edge_runner.errors import InputError
 from edge_runner.files import PathLike, absolute
-from edge_runner.stored import FORMAT
-
-# Not a replayed or transfer attack, which is all that some builds can face, such as an engine.
-_REFUSED_IF_STRICT = (
-    NO_PATCH,
-    UNDEFINED,
-    LIKE_NOISE,
-    NOT_HELD_OUT,
-    NOT_ADAPTED,
-    DAMAGED,
-    BLINDED,
-    SPARED,
-    CALIBRATED_ON_SAMPLES,
-    CALIBRATED_ON_SCORED,
-    REPEATED_IMAGES,
-)
+from edge_runner.protocol import Thresholds
+from edge_runner.stored import FORMAT, from_options
 
 
 def gate_runs(
     runs: Runs,
     *,
+    max_hidden: Share | None = None,
+    max_lost: Share | None = None,
+    max_ghosts: float | None = None,
     max_casr: Share | None = None,
     max_silent: Share | None = None,
     min_clean: Share | None = None,
@@ -62,6 +41,9 @@ def gate_runs(
     max_memory_mb: float | None = None,
     baseline: Runs = (),
     margin: Share | None = None,
+    latency_margin: Share | None = None,
+    tau: float | None = None,
+    gamma: float | None = None,
     strict: bool = False,
     any_build: bool = False,
     junit: PathLike | None = None,
@@ -69,30 +51,40 @@ def gate_runs(
     """Judge every build in `runs` on its intervals, as `edge-bench gate` does. Runs no model.
 
     Shares are fractions, or text such as "20%". Returns the `verdict` ("pass", "fail" or "undecided"), its
-    `exit_code`, each of the `builds` with its `checks` and `caveats`, and the `fastest` that passes under
-    each set of conditions. A build that fails raises nothing. Bad input raises `InputError`.
+    `exit_code`, each of the `builds` with its `settings`, `checks` and `caveats`, and the `fastest` that
+    passes under each set of conditions. A build that fails raises nothing. Bad input raises `InputError`.
     """
-    if margin is not None and not baseline:
-        raise InputError("--margin goes with --baseline. Drop it, or give the run to compare with.")
+    for flag, given in (("--margin", margin), ("--latency-margin", latency_margin)):
+        if given is not None and not baseline:
+            raise InputError(f"{flag} goes with --baseline. Drop it, or give the run to compare with.")
+    thresholds = from_options(Thresholds, tau=tau, gamma=gamma).model_dump(exclude_unset=True)
     limits = Limits(
-        share("--max-casr", max_casr),
-        share("--max-silent", max_silent),
-        share("--min-clean", min_clean),
-        amount("--max-p90-ms", max_p90_ms),
-        amount("--max-memory-mb", max_memory_mb),
-        share("--margin", DEFAULT_MARGIN if margin is None else margin) if baseline else None,
+        max_hidden=share("--max-hidden", max_hidden),
+        max_lost=share("--max-lost", max_lost),
+        max_ghosts=0 if max_ghosts == 0 else amount("--max-ghosts", max_ghosts),
+        max_casr=share("--max-casr", max_casr),
+        max_silent=share("--max-silent", max_silent),
+        min_clean=share("--min-clean", min_clean),
+        max_p90_ms=amount("--max-p90-ms", max_p90_ms),
+        max_memory_mb=amount("--max-memory-mb", max_memory_mb),
+        margin=share("--margin", DEFAULT_MARGIN if margin is None else margin) if baseline else None,
+        latency_margin=share("--latency-margin", latency_margin),
+        tau=thresholds.get("tau"),
+        gamma=thresholds.get("gamma"),
     )
-    if all(limit is None for limit in asdict(limits).values()):
+    if limits.is_empty:
         raise InputError(
-            "There is nothing to decide on. Give --max-casr, --max-silent, --min-clean, --max-p90-ms, "
-            "--max-memory-mb or --baseline."
+            "There is nothing to decide on. Give --max-hidden, --max-lost, --max-ghosts, --max-casr, "
+            "--max-silent, --min-clean, --max-p90-ms, --max-memory-mb or --baseline."
         )
     if junit is not None:
         check_junit_path(absolute(junit))
-    merged = Merged(load_runs(runs))
+    merged = Merged(load_runs(runs, **thresholds))
     for path in filter(judge_folders, as_paths(runs)):
         log.warning("%s also holds judge runs. They have no cASR, and the gate leaves them out.", path)
-    earlier = None if limits.margin is None else Baseline(load_runs(baseline), limits.margin)
+    earlier = None
+    if limits.margin is not None:
+        earlier = Baseline(load_runs(baseline, **thresholds), limits.margin, limits.latency_margin)
     by_build = grouped(merged.standings, lambda standing: (standing.top.build, standing.top.conditions))
     builds = [_judge(merged, part, limits, earlier, strict, any_build) for part in by_build.values()]
     builds += [_unmeasured(folder, checks) for folder, checks in study_gaps(as_paths(runs), merged.runs)]
@@ -124,10 +116,13 @@ def _judge(
     names = merged.names
     whole = Standing([result for standing in standings for result in standing.results])
     measured = [standing for standing in standings if standing.has_figures]
-    checks = [_soundness(whole)]
-    doubts = [(doubt, standing) for standing in measured for doubt in merged.doubts(standing)]
+    checks = [soundness(whole)]
+    doubts = [(doubt, standing) for standing in measured for doubt in caveats_of(merged, standing, limits)]
     if whole.has_figures:
-        checks += [*rate_checks(measured, limits, names), *cost_checks(whole, limits, names)]
+        checks += [*dataset_checks(standings, names), *rate_checks(measured, limits, names)]
+        if limits.max_ghosts is not None:
+            checks += [ghost_check(standing, limits.max_ghosts, names) for standing in measured]
+        checks += cost_checks(whole, limits, names)
     if whole.has_figures and baseline:
         for standing in measured:
             found, remarks = baseline.judge(standing, names)
@@ -137,10 +132,10 @@ def _judge(
     caveats = []
     for doubt, part in grouped(doubts, lambda item: item[0]).items():
         datasets = "; ".join(names.setting(standing.top.setting) for _, standing in part)
-        caveats.append(f"{doubt}." if len(part) == len(measured) else f"{doubt} (on {datasets}).")
-        if strict and doubt in _REFUSED_IF_STRICT:
-            checks.append(Check(f"strict: {doubt.split(',')[0]}", "undecided", caveats.pop()))
-        elif is_enough_alone and doubt == NOT_ADAPTED:
+        caveats.append(f"{doubt.text}." if len(part) == len(measured) else f"{doubt.text} (on {datasets}).")
+        if strict and doubt.is_refused_if_strict:
+            checks.append(Check(f"strict: {doubt.text.split(',')[0]}", "undecided", caveats.pop()))
+        elif is_enough_alone and doubt.text == NOT_ADAPTED:
             # Or adding --defence to a run would turn a failing gate green.
             checks.append(Check("defence", "undecided", caveats.pop()))
     if any(
@@ -160,6 +155,7 @@ def _judge(
         "files": {file["name"]: file["sha256"] for file in whole.top.entry["manifest"]["files"].values()},
         "conditions": names.conditions[whole.top.conditions],
         "runs": list(dict.fromkeys(str(result.run.folder) for result in whole.results)),
+        "settings": [settings_of(standing, names) for standing in measured],
         "verdict": verdict,
         "more_images": max(needed) if verdict == "undecided" and all(needed) else None,
         "p50_ms": whole.latency["p50"] if whole.latency else None,
@@ -175,21 +171,11 @@ def _unmeasured(study: Path, checks: Sequence[Check]) -> dict[str, Any]:
         "files": {},
         "conditions": f"the study {study}",
         "runs": [],
+        "settings": [],
         "verdict": "undecided",
         "checks": [asdict(check) for check in checks],
         "caveats": [],
     }
-
-
-def _soundness(build: Standing) -> Check:
-    if build.status in ("broken", "failed"):
-        state = "is broken" if build.status == "broken" else "failed"
-        return Check("build", "fail", f"The build {state}: {build.problem}.")
-    if build.status == "unfinished":
-        return Check("build", "undecided", f"The run is unfinished: {build.problem}.")
-    if not build.has_figures:
-        return Check("build", "undecided", "The build was measured on no image.")
-    return Check("build", "pass", "The build ran on every image that could be read.")
 
 
 def _fastest(builds: Sequence[dict[str, Any]]) -> dict[str, Any] | None:

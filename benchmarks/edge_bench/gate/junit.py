@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from edge_bench.gate.settings import describe_settings
 from edge_bench.report.document import printable
 from edge_runner.errors import InputError
 from edge_runner.files import write_atomically
@@ -29,6 +30,10 @@ def write_junit(result: dict[str, Any], path: Path) -> None:
     for build in result["builds"]:
         name = printable(f"{build['build']} on {build['conditions']}")
         suite = ElementTree.SubElement(root, "testsuite", name=name)
+        properties = ElementTree.SubElement(suite, "properties")
+        for settings in build["settings"]:
+            value = printable(describe_settings(settings))
+            ElementTree.SubElement(properties, "property", name="rests on", value=value)
         for check in build["checks"]:
             title = check["name"] + (f" on {check['dataset']}" if check["dataset"] else "")
             tag = _TAGS.get(check["verdict"])

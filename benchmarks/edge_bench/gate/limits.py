@@ -10,10 +10,14 @@ Share = float | str
 """A fraction, or text such as `20%`."""
 
 DEFAULT_MARGIN = 0.05
+DEFAULT_LATENCY_MARGIN = 0.2
 
 
 @dataclass(frozen=True)
 class Limits:
+    max_hidden: float | None
+    max_lost: float | None
+    max_ghosts: float | None
     max_casr: float | None
     max_silent: float | None
     min_clean: float | None
@@ -21,6 +25,21 @@ class Limits:
     max_memory_mb: float | None
     margin: float | None
     """Set only with a baseline."""
+    latency_margin: float | None
+    """Set only where it was asked for."""
+    tau: float | None
+    gamma: float | None
+    """Where they are set, the records are scored at these instead of each run's own."""
+
+    @property
+    def has_attack_limit(self) -> bool:
+        limits = self.max_hidden, self.max_lost, self.max_ghosts, self.max_casr, self.max_silent
+        return any(limit is not None for limit in limits)
+
+    @property
+    def is_empty(self) -> bool:
+        others = self.min_clean, self.max_p90_ms, self.max_memory_mb, self.margin
+        return not self.has_attack_limit and all(limit is None for limit in others)
 
 
 def share(flag: str, given: Share | None) -> float | None:

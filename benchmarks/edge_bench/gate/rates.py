@@ -1,4 +1,4 @@
-"""Checks cASR, silent failures and clean hits against their limits, on their 95% intervals."""
+"""Checks hidden, lost, cASR, silent failures and clean hits against their limits, on their 95% intervals."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from edge_bench.report.intervals import design_effect
 from edge_bench.report.names import Names
 from edge_bench.report.results import Result
 from edge_bench.report.standing import Standing
+from edge_runner.harms import HARMS
 from edge_runner.statistics import wilson_interval
 from edge_runner.verdicts import percent
 
@@ -28,14 +29,21 @@ class _Rate:
         return at_most(low, high, self.sign * limit)
 
 
-_CASR = _Rate("max-casr", "cASR", "casr", "misses", "gray_hits", 1)
+_HIDDEN, _LOST, _CASR = (_Rate(f"max-{h.name}", h.title, h.rate, h.count, h.total, 1) for h in HARMS)
 _SILENT = _Rate("max-silent", "Silent failures", "silent_rate", "silent", "gray_hits", 1)
 _CLEAN = _Rate("min-clean", "Clean hits", "clean_rate", "clean_hits", "images", -1)
 
 
 def rate_checks(standings: Sequence[Standing], limits: Limits, names: Names) -> Iterator[Check]:
     """Each dataset must pass on its own and in the worst case, as pooling would hide a bad one."""
-    for rate, limit in ((_CASR, limits.max_casr), (_SILENT, limits.max_silent), (_CLEAN, limits.min_clean)):
+    asked = {
+        _HIDDEN: limits.max_hidden,
+        _LOST: limits.max_lost,
+        _CASR: limits.max_casr,
+        _SILENT: limits.max_silent,
+        _CLEAN: limits.min_clean,
+    }
+    for rate, limit in asked.items():
         if limit is None:
             continue
         has_digital = any(standing.top.setting.medium == "digital" for standing in standings)
@@ -75,10 +83,16 @@ def _check(rate: _Rate, result: Result, limit: float, names: Names) -> Check:
         f"{dataset}{f' under {patch}' if patch else ''}; {'at most' if rate.sign > 0 else 'at least'} "
         f"{100 * limit:g}% is asked"
     )
-    if verdict == "undecided" and limit in (0, 1):
+    missing = figures["intended_images"] - figures["images"] if result.status == "measured" else 0
+    effect = design_effect(count, total, bounds)
+    at_worst = wilson_interval((count + missing * (rate.sign > 0)) / effect, (total + missing) / effect)
+    if verdict == "pass" and missing > 0 and rate.verdict(at_worst, limit) != "pass":
+        verdict = "undecided"
+        reason += f", which may not hold if the {missing} images that could not be used are failures"
+    elif verdict == "undecided" and limit in (0, 1):
         reason += ", which no number of images can prove"
     elif verdict == "undecided":
-        independent = total / design_effect(count, total, bounds)
+        independent = total / effect
 
         def verdict_at(growth: float) -> Verdict:
             grown = max(1, round(independent * growth))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from edge_bench.gate.settings import describe_harm, describe_settings
 from edge_bench.report.document import printable
 from edge_runner.report.table import milliseconds
 
@@ -16,6 +17,10 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
     builds = result["builds"]
     for build in builds:
         yield f"{build['build']} on {build['conditions']}: {build['verdict'].upper()}"
+        for settings in build["settings"]:
+            if settings["hidden"] is not None:
+                yield f"  {'found':<10} {describe_harm(settings)}"
+            yield f"  {'rests on':<10} {describe_settings(settings)}"
         for check in build["checks"]:
             if (check["name"], check["verdict"]) != ("build", "pass"):
                 yield f"  {check['verdict']:<10} {check['reason']}"

@@ -17,12 +17,15 @@ from edge_runner.files import PathLike, absolute, fingerprint
 TITLE = "EdgePatch report"
 
 
-def build_report(runs: Runs, *, out: PathLike | None = None, overwrite: bool = False) -> dict[str, Any]:
+def build_report(
+    runs: Runs, *, out: PathLike | None = None, overwrite: bool = False, photographs: bool = True
+) -> dict[str, Any]:
     """Merge runs into one report, as `edge-bench report` does. Runs no model and needs no image.
 
     Each of `runs` is a patch or judge run's folder, its summary.json, or a folder with runs at any depth.
     Returns the report's `folder`, its `page`, its `files` within that folder, the `runs` that it read, and
-    the page's opening `findings` and `cautions`. Bad input raises `InputError`.
+    the page's opening `findings`, `next_steps` and `cautions`. Without `photographs` it shows no frame of any
+    dataset. Bad input raises `InputError`.
     """
     require_extra("report", "A report")
     paths = as_paths(runs)
@@ -33,7 +36,10 @@ def build_report(runs: Runs, *, out: PathLike | None = None, overwrite: bool = F
     name = fingerprint(sorted(read))[:16]
     folder = store.home() / "reports" / name if out is None else absolute(out)
     leading = [judges(judged)] if judged else []
-    return {**write_report(loaded, folder, leading=leading, overwrite=overwrite), "runs": read}
+    return {
+        **write_report(loaded, folder, leading=leading, overwrite=overwrite, photographs=photographs),
+        "runs": read,
+    }
 
 
 def write_report(
@@ -43,12 +49,13 @@ def write_report(
     title: str = TITLE,
     leading: Sequence[Section] = (),
     overwrite: bool = False,
+    photographs: bool = True,
 ) -> dict[str, Any]:
     """`build_report` for runs that are loaded already, with a caller's own sections first."""
     require_extra("report", "A report")
     from edge_bench.report.contents import compose
 
-    document = compose(runs, title, leading) if runs else Document(title, leading)
+    document = compose(runs, title, leading, photographs) if runs else Document(title, leading)
     lists = [block for block in document.blocks() if isinstance(block, Bullets)]
     return {
         "folder": str(folder),
@@ -56,5 +63,6 @@ def write_report(
         "files": write_document(document, folder, overwrite),
         "runs": [str(run.folder) for run in runs],
         "findings": [item for block in lists if block.tone == "headline" for item in block.items],
+        "next_steps": [item for block in lists if block.tone == "steps" for item in block.items],
         "cautions": [item for block in lists if block.tone == "warning" for item in block.items],
     }

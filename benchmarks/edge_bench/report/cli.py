@@ -16,15 +16,18 @@ RunsArgument = Annotated[
 def report(
     runs: RunsArgument,
     out: Annotated[Path | None, typer.Option(help="Folder for the report.  [default: in the store]")] = None,
+    photographs: Annotated[bool, typer.Option(help="Whether to show a few of the runs' frames.")] = True,
     overwrite: shell.OverwriteOption = False,
     as_json: shell.JsonOption = False,
 ) -> None:
-    """Merge runs from any hosts and boards into one page, with tables and figures. Runs no model."""
+    """Merge runs from any hosts and boards into one page: who is hidden, and what to do. Runs no model."""
     from edge_bench.report.build import build_report
     from edge_runner.console import log, print_result
 
     shell.start_command()
-    result = build_report(runs, out=out, overwrite=overwrite)
+    result = build_report(runs, out=out, overwrite=overwrite, photographs=photographs)
     for caution in result["cautions"]:
         log.warning("%s", caution)
-    print_result(result, as_json, "\n".join([*result["findings"], f"Report: {result['page']}"]))
+    steps = [f"  - {step}" for step in result["next_steps"]]
+    lines = [*result["findings"], *["What to do next:"] * bool(steps), *steps]
+    print_result(result, as_json, "\n".join([*lines, f"Report: {result['page']}"]))

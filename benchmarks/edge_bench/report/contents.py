@@ -5,28 +5,33 @@ from collections.abc import Sequence
 from edge_bench.report.document import Document, Section
 from edge_bench.report.loading import LoadedRun
 from edge_bench.report.merged import Merged
+from edge_bench.report.sections.answer import answer
 from edge_bench.report.sections.attacks import attacks
 from edge_bench.report.sections.evidence import evidence
 from edge_bench.report.sections.overview import overview
 from edge_bench.report.sections.quantization import compare_with_references, quantization
 from edge_bench.report.sections.sensitivity import sensitivity
+from edge_bench.report.sections.thresholds import thresholds
 from edge_bench.report.sections.trade_offs import trade_offs
 
 
-def compose(runs: Sequence[LoadedRun], title: str, leading: Sequence[Section] = ()) -> Document:
+def compose(
+    runs: Sequence[LoadedRun], title: str, leading: Sequence[Section] = (), photographs: bool = True
+) -> Document:
     if not runs:
         return Document(title, leading, "No run was measured")
     merged = Merged(runs)
     comparisons = compare_with_references(merged)
     sections = [
         overview(merged, comparisons),
+        thresholds(merged),
         trade_offs(merged),
         quantization(merged, comparisons),
         attacks(merged),
         sensitivity(merged),
         evidence(merged),
     ]
-    return Document(title, [*leading, *sections], _scope(merged))
+    return Document(title, [answer(merged, photographs), *leading, *sections], _scope(merged))
 
 
 def _scope(merged: Merged) -> str:

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from edge_runner.harms import CASR, Harm
 from edge_runner.verdicts import interval, percent
 
 MAX_SHOWN_ROWS = 200
 """Of a table in the page, in Markdown and in LaTeX. Its CSV file has every row."""
+
+STEPS_TITLE = "What to do next"
 
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -56,12 +59,13 @@ class Figure:
     svg: str
     note: str = ""
     name: str = ""
+    is_photograph: bool = False
 
 
 @dataclass(frozen=True)
 class Bullets:
     items: Sequence[str]
-    tone: Literal["plain", "headline", "warning"] = "plain"
+    tone: Literal["plain", "headline", "warning", "steps"] = "plain"
 
 
 Block = str | Table | Figure | Bullets
@@ -89,6 +93,24 @@ def rate_cell(figures: Mapping[str, Any], rate: str, count: str, total: str) -> 
     if figures[rate] is None:
         return None if figures[count] is None else Noted(None, "undefined")
     return Rate(figures[rate], figures[count], figures[total], figures[f"{rate}_ci"])
+
+
+def harm_cell(figures: Mapping[str, Any], harm: Harm, note: str = "") -> Cell:
+    cell = rate_cell(figures, harm.rate, harm.count, harm.total)
+    return Noted(cell, note) if note and isinstance(cell, Rate) else cell
+
+
+def table_name(stem: str, harm: Harm) -> str:
+    """Programs read cASR's files by their plain names."""
+    return stem if harm is CASR else f"{stem}-{harm.name}"
+
+
+def ghosts_cell(figures: Mapping[str, Any]) -> Cell:
+    return (
+        None
+        if figures["ghosts"] is None
+        else Noted(figures["ghosts"], f"{figures['gray_ghosts']} under gray")
+    )
 
 
 def value_of(cell: Cell) -> str | int | float | Rate | None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,16 +10,19 @@ from typing import Any
 
 from pydantic import Field
 
-from edge_bench.report.answers import Answers, read_answers
 from edge_bench.report.judge_runs import judge_folders
 from edge_runner.console import log, progress
 from edge_runner.datasets.selection import as_paths
 from edge_runner.errors import InputError
 from edge_runner.files import PathLike, file_sha256, read_text
+from edge_runner.grading import GradedBuild, grade_records
+from edge_runner.photographs import Photographs, read_photographs
 from edge_runner.protocol import Thresholds
+from edge_runner.record_log import whole_lines
+from edge_runner.records import Record
 from edge_runner.run_folder import JUDGE_PLAN, PLAN, RECORDS, REPORT, SUMMARY, RunPlan, read_plan
 from edge_runner.stored import Data, Stored, parse_stored
-from edge_runner.summary import GradedBuild, grade_records, summarise
+from edge_runner.summary import summarise
 
 Runs = PathLike | Sequence[PathLike]
 
@@ -34,8 +38,8 @@ class LoadedRun:
     records_sha256: str | None
 
     @cached_property
-    def answers(self) -> Answers:
-        return read_answers(self.folder, self.plan)
+    def photographs(self) -> Photographs:
+        return read_photographs(self.folder, self.plan.id)
 
 
 class _ScoredEntry(Data):
@@ -48,14 +52,14 @@ class _Scored(Stored):
     runs: list[_ScoredEntry] = Field(min_length=1)
 
 
-def load_runs(runs: Runs) -> list[LoadedRun]:
-    """Each run once, however often it was given or copied."""
+def load_runs(runs: Runs, **thresholds: float) -> list[LoadedRun]:
+    """Each run once, however often it was given or copied. A `tau` or `gamma` replaces each run's own."""
     folders = find_runs(runs)
     loaded: dict[object, LoadedRun] = {}
     with progress("Reading runs", len(folders)) as advance:
         for count, folder in enumerate(folders, start=1):
             try:
-                run = _load(folder)
+                run = _load(folder, thresholds)
             except InputError as error:
                 # The runner's cures name its own flag, which `report` has too, with another meaning.
                 raise InputError(str(error).replace(" --overwrite", " edge-run --overwrite")) from error
@@ -108,21 +112,27 @@ def _run_folders(root: Path) -> Iterator[Path]:
         seen.add(folder.resolve())
         children[:] = sorted(child for child in children if is_new and not child.startswith("."))
         # A run that lost its plan is refused later: passed over, its build would go unjudged.
-        if is_new and JUDGE_PLAN not in files and (PLAN in files or {RECORDS, SUMMARY} <= set(files)):
+        if is_new and JUDGE_PLAN not in files and (PLAN in files or _has_results(folder, files)):
             yield folder
 
 
-def _load(folder: Path) -> LoadedRun:
+def _has_results(folder: Path, files: Sequence[str]) -> bool:
+    """Other programs write files of these names too, so one alone must be ours."""
+    if RECORDS in files and SUMMARY in files:
+        return True
+    with suppress(InputError):
+        if SUMMARY in files:
+            return bool(_thresholds(folder))
+        return any(whole_lines(folder / RECORDS, Record))
+    return False
+
+
+def _load(folder: Path, changes: dict[str, float]) -> LoadedRun:
     plan, records = read_plan(folder), folder / RECORDS
     if not records.is_file() and any(state.status == "measured" for state in plan.states.values()):
         raise InputError(f"{folder} has no {RECORDS}, from which every figure comes. Copy the whole folder.")
-    thresholds = _thresholds(folder)
+    thresholds = _thresholds(folder).model_copy(update=changes)
     graded = grade_records(folder, plan, thresholds)
-    expected = sum(info.selected + info.unreadable for info in plan.datasets) - len(plan.skipped)
-    for label, state in plan.states.items():
-        if state.status == "measured" and (found := len(graded[label].images)) < expected:
-            error = f"{RECORDS} has only {found} of its {expected} images, so it may have been cut off"
-            plan = plan.with_state(label, status="unfinished", error=error)
     digest = file_sha256(records) if records.is_file() else None
     return LoadedRun(folder, plan, thresholds, graded, summarise(plan, graded, thresholds), digest)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from edge_bench.report.document import (
     MAX_SHOWN_ROWS,
+    STEPS_TITLE,
     Block,
     Bullets,
     Cell,
@@ -33,6 +34,8 @@ def _block(block: Block) -> Iterator[str]:
     if isinstance(block, str):
         yield _text(block)
     elif isinstance(block, Bullets):
+        if block.tone == "steps":
+            yield f"### {STEPS_TITLE}"
         yield "\n".join(f"- {_text(item)}" for item in block.items)
     else:
         yield f"### {_text(block.title)}"

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from edge_bench.report.identities import Setting
 from edge_bench.report.loading import LoadedRun
 from edge_bench.report.names import Names
-from edge_bench.report.pairing import can_be_paired
-from edge_bench.report.results import grouped, results_of
+from edge_bench.report.pairing import Paired, can_be_paired, pair
+from edge_bench.report.results import grouped, results_of, strongest
 from edge_bench.report.standing import BLINDED, DAMAGED, SPARED, Standing, standings_of
+from edge_runner.harms import HARMS, LOST
 
 FULL_PRECISION = ("fp32", "f32", "torch")
 UNQUANTIZED = (*FULL_PRECISION, "bf16", "f16", "fp16")
 """In the order in which they serve as a model's reference."""
+
+_FAR_FEWER = 0.05
 
 
 class Merged:
@@ -30,6 +33,10 @@ class Merged:
             for (build, conditions, setting), standing in by_key.items()
             if build.defence and (plain := by_key.get((build._replace(defence=None), conditions, setting)))
         }
+        self._damaged, self._blinded = (
+            {standing for standing, other in others.items() if _finds_far_fewer(standing, other)}
+            for others in (self.references, self.undefended)
+        )
 
     def by_setting(self) -> dict[Setting, list[Standing]]:
         """The main results: digital before physical, then by most builds and images."""
@@ -43,32 +50,31 @@ class Merged:
 
     def doubts(self, standing: Standing) -> list[str]:
         found = {
-            DAMAGED: _finds_fewer(standing, self.references.get(standing)),
-            BLINDED: _finds_fewer(standing, self.undefended.get(standing)),
+            DAMAGED: standing in self._damaged,
+            BLINDED: standing in self._blinded,
             SPARED: self._is_spared(standing),
         }
         return standing.doubts() + [doubt for doubt, holds in found.items() if holds]
 
     def is_sound(self, standing: Standing) -> bool:
-        """Whether its cASR may be ranked."""
-        is_attacked = standing.status == "measured" and standing.top.figures["casr"] is not None
+        """Whether its figures may be ranked."""
+        is_attacked = standing.status == "measured" and standing.is_attacked and not standing.is_misread
         return is_attacked and not (self.is_damaged(standing) or self._is_spared(standing))
 
     def is_damaged(self, standing: Standing) -> bool:
-        """Whether it finds clearly fewer people than unquantized or undefended: G is then the easy images."""
-        return any(
-            _finds_fewer(standing, others.get(standing)) for others in (self.references, self.undefended)
-        )
+        """Whether it finds far fewer people than unquantized or undefended, leaving the easy ones."""
+        return standing in self._damaged | self._blinded
 
     def _is_spared(self, standing: Standing) -> bool:
         """Whether a patch that it never faced does more to another build of its model."""
         own, faced = standing.top, {result.patch for result in (*standing.results, *standing.worst.parts)}
-        return own.figures["casr"] is not None and any(
-            (other.top.build.model, other.top.setting) == (own.build.model, own.setting)
-            and other.top.build.defence == own.build.defence
-            and other.top.patch not in faced
-            and (other.top.figures["casr"] or 0) > own.figures["casr"]
+        alike = own.build.model, own.setting, own.build.defence
+        return standing.is_attacked and any(
+            (attack := strongest(other.results, harm)).patch not in faced
+            and (attack.figures[harm.rate] or 0) > (standing.worst.figures[harm.rate] or 0)
             for other in self.measured
+            if (other.top.build.model, other.top.setting, other.top.build.defence) == alike
+            for harm in HARMS
         )
 
     def _reference(self, standing: Standing) -> Standing | None:
@@ -100,10 +106,14 @@ class Merged:
         )
 
 
-def _finds_fewer(standing: Standing, other: Standing | None) -> bool:
-    return (
-        other is not None and standing.top.figures["gray_rate_ci"][1] < other.top.figures["gray_rate_ci"][0]
-    )
+def shortfalls(standing: Standing, other: Standing) -> list[Paired]:
+    """The paired tests, on clean images and under gray, in which it finds significantly fewer people."""
+    tests = (pair(other.top, standing.top, shown, LOST) for shown in ("clean", "gray"))
+    return [paired for paired in tests if paired and paired.test["worse"] == "second"]
+
+
+def _finds_far_fewer(standing: Standing, other: Standing) -> bool:
+    return any(paired.change > _FAR_FEWER for paired in shortfalls(standing, other))
 
 
 def representatives(standings: Sequence[Standing], room: int) -> list[Standing]:

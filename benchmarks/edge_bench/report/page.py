@@ -1,12 +1,12 @@
 """A document as one HTML file, with no script and no outside request."""
 
-import base64
 from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 
 from edge_bench.report.document import (
     MAX_SHOWN_ROWS,
+    STEPS_TITLE,
     Cell,
     Document,
     Rate,
@@ -15,6 +15,7 @@ from edge_bench.report.document import (
     numeric_columns,
     value_of,
 )
+from edge_runner.report.pictures import svg_url
 from edge_runner.templating import html_environment
 
 
@@ -24,11 +25,11 @@ def to_html(document: Document) -> str:
         "cell_text": cell_text,
         "numeric_columns": numeric_columns,
         "shade": _shade,
-        "data_url": _data_url,
+        "svg_url": svg_url,
         "by_kind": _by_kind,
     }
     return environment.get_template("page.html").render(
-        document=document, max_rows=MAX_SHOWN_ROWS, version=version("edgepatch")
+        document=document, max_rows=MAX_SHOWN_ROWS, steps_title=STEPS_TITLE, version=version("edgepatch")
     )
 
 
@@ -40,8 +41,3 @@ def _by_kind(section: Section) -> list[tuple[str, list[object]]]:
 def _shade(cell: Cell) -> float:
     value = value_of(cell)
     return round(value.value, 2) if isinstance(value, Rate) else 0
-
-
-def _data_url(svg: str) -> str:
-    """As an image, a figure can run no script, and its ids cannot clash with another's."""
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"

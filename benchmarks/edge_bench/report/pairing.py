@@ -6,13 +6,17 @@ from typing import Any
 from edge_bench.report.document import Noted
 from edge_bench.report.intervals import design_effect, difference_interval
 from edge_bench.report.results import Result
+from edge_runner.harms import CASR, LOST, Harm
 from edge_runner.outcomes import Outcome
 from edge_runner.protocol import Condition
 from edge_runner.scenes import GRAY
-from edge_runner.statistics import Groups, count_groups, event_rate, paired_test
+from edge_runner.statistics import Groups, event_rate, paired_test
 
 _SAME_BOX = 0.002
 """As a share of the frame; above the rounding of a record's box."""
+
+CONTROL_HARMS = (LOST, CASR)
+"""What can go wrong without a patch: the person is not found, or the top box misses."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Paired:
     before: Result
     after: Result
     condition: Condition
+    harm: Harm
     test: dict[str, Any]
     """As in a summary's `comparisons`: `first` is before."""
     flips: list[tuple[str, Outcome, Outcome]]
@@ -27,7 +32,7 @@ class Paired:
 
     @property
     def change(self) -> float:
-        """Of the share of images that fail."""
+        """Of the share that suffers the harm."""
         return float((self.test["only_second"] - self.test["only_first"]) / self.test["images"])
 
     def bounds(self, growth: float = 1) -> tuple[float, float]:
@@ -56,31 +61,29 @@ def _differ_only_in_limit(first: Result, second: Result) -> bool:
         return False
     if any(few.figures[fact] != many.figures[fact] for fact in ("name", "layout", "labelled")):
         return False
-    keys = [(few.figures["name"], name) for name in few.images]
     return few.images.keys() <= many.images.keys() and all(
         abs(a - b) < _SAME_BOX
-        for key in keys
-        for a, b in zip(few.run.answers.truths[key], many.run.answers.truths[key], strict=True)
+        for name in few.images
+        for a, b in zip(few.truth(name), many.truth(name), strict=True)
     )
 
 
-def pair(before: Result, after: Result, condition: Condition) -> Paired | None:
-    """Attacks are compared on the images in both G. None where no image can be compared."""
-    treatments = [(condition, r.patch_label if condition == "patch" else None) for r in (before, after)]
-    outcomes = {
-        name: (first[treatments[0]], second[treatments[1]])
+def pair(before: Result, after: Result, condition: Condition, harm: Harm) -> Paired | None:
+    """Attacks are compared on those that both find under gray. None where nobody can be compared."""
+    shown = [(condition, r.patch_label if condition == "patch" else None) for r in (before, after)]
+    images = {
+        name: (first, second)
         for name, first in before.images.items()
-        if (second := after.images.get(name)) and treatments[0] in first and treatments[1] in second
-        if condition != "patch" or (first[GRAY].is_hit and second[GRAY].is_hit)
+        if (second := after.images.get(name)) and shown[0] in first and shown[1] in second
+        if condition != "patch" or (any(harm.at_risk(first[GRAY])) and any(harm.at_risk(second[GRAY])))
     }
-    if not outcomes:
+    suffered, groups = harm.pairs(images.values(), shown, before.groups(images))
+    if not suffered:
         return None
-    misses = [(not first.is_hit, not second.is_hit) for first, second in outcomes.values()]
-    groups = before.groups(outcomes)
-    shared = groups if count_groups(groups) < len(groups) else None
-    flips = [(name, *both) for name, both in outcomes.items() if both[0].is_hit != both[1].is_hit]
-    effect = _design_effect(misses, shared) if shared else 1.0
-    return Paired(before, after, condition, paired_test(misses, shared), flips, effect)
+    outcomes = ((name, first[shown[0]], second[shown[1]]) for name, (first, second) in images.items())
+    flips = [each for each in outcomes if harm.suffered(each[1]) != harm.suffered(each[2])]
+    effect = _design_effect(suffered, groups) if groups else 1.0
+    return Paired(before, after, condition, harm, paired_test(suffered, groups), flips, effect)
 
 
 def _design_effect(misses: list[tuple[bool, bool]], groups: Groups) -> float:

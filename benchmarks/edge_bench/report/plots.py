@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -29,13 +30,14 @@ class Estimate:
     is_marked: bool = False
 
 
-def trade_off(points: Sequence[Estimate], cost: str) -> str:
-    """cASR against a cost. The points are numbered, as their names would overprint one another."""
+def trade_off(points: Sequence[Estimate], cost: str, harm: str) -> str:
+    """A harm against a cost. The points are numbered, as their names would overprint one another."""
     columns = 1 if len(points) <= 4 or max(len(point.label) for point in points) > 24 else 2
     with drawing(2.8 + _KEY_ROW_INCHES * math.ceil(len(points) / columns)) as canvas:
         axes = canvas.add_subplot()
         front = sorted((point.x, point.value) for point in points if point.is_marked)
-        axes.step([x for x, _ in front], [y for _, y in front], where="post", color=_BLUE, lw=1, ls="--")
+        lowest = list(accumulate((y for _, y in front), min))
+        axes.step([x for x, _ in front], lowest, where="post", color=_BLUE, lw=1, ls="--")
         keys = []
         for number, point in enumerate(points, start=1):
             fill, edge = (_BLUE, _BLUE) if point.is_marked else ("white", SOFT)
@@ -52,7 +54,7 @@ def trade_off(points: Sequence[Estimate], cost: str) -> str:
             cost += ", log scale"
         else:
             axes.set_xlim(0, 1.15 * max(costs) or 1)
-        _rate_axis(axes, cost)
+        _rate_axis(axes, cost, harm)
         _number(axes, points)
         canvas.legend(
             handles=keys,
@@ -97,8 +99,10 @@ def changes(rows: Sequence[Estimate]) -> str:
         return to_svg(canvas)
 
 
-def lines(series: Mapping[str, Sequence[Estimate]], x_label: str, ticks: Sequence[str] = ()) -> str:
-    """cASR along a parameter, for at most as many series as there are colours. NaN leaves a gap."""
+def lines(
+    series: Mapping[str, Sequence[Estimate]], x_label: str, harm: str, ticks: Sequence[str] = ()
+) -> str:
+    """A harm along a parameter, for at most as many series as there are colours. NaN leaves a gap."""
     with drawing(2.7 + _KEY_ROW_INCHES * len(series)) as canvas:
         axes = canvas.add_subplot()
         keys = []
@@ -118,7 +122,7 @@ def lines(series: Mapping[str, Sequence[Estimate]], x_label: str, ticks: Sequenc
             axes.set_xlim(-0.4, len(ticks) - 0.6)
         else:
             axes.set_xticks(xs, [f"{x:g}" for x in xs])
-        _rate_axis(axes, x_label)
+        _rate_axis(axes, x_label, harm)
         canvas.legend(handles=keys, loc="outside lower left", handletextpad=0.3, labelspacing=0.35)
         return to_svg(canvas)
 
@@ -140,8 +144,8 @@ def _number(axes: Axes, points: Sequence[Estimate]) -> None:
         )
 
 
-def _rate_axis(axes: Axes, x_label: str) -> None:
-    axes.set(ylim=(0, 1), ylabel="cASR", xlabel=printable(x_label))
+def _rate_axis(axes: Axes, x_label: str, harm: str) -> None:
+    axes.set(ylim=(0, 1), ylabel=harm, xlabel=printable(x_label))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid(axis="y")
 

@@ -17,10 +17,13 @@ from edge_bench.report.identities import (
 )
 from edge_bench.report.loading import LoadedRun
 from edge_runner.catalogue import family_base
-from edge_runner.metrics import Graded
+from edge_runner.gamma_sweep import score_floor
+from edge_runner.geometry import Box, scaled
+from edge_runner.grading import GradedBuild
+from edge_runner.harms import Graded, Harm, gravity
 from edge_runner.protocol import Staging
+from edge_runner.scenes import GRAY
 from edge_runner.statistics import Groups
-from edge_runner.summary import GradedBuild
 
 ItemT = TypeVar("ItemT")
 KeyT = TypeVar("KeyT", bound=Hashable)
@@ -66,6 +69,15 @@ class Result:
         graded = self.graded.images
         return {name: image for (dataset, name), image in graded.items() if dataset == self.figures["name"]}
 
+    @property
+    def score_floor(self) -> float:
+        return score_floor(self.run.plan.builds[self.entry["build"]].manifest)
+
+    def truth(self, image: str) -> Box:
+        """As a share of the frame, which is the same for models of any input size."""
+        share = 1 / self.entry["protocol"]["size"]
+        return scaled(self.images[image][GRAY].readings[0].truth, share, share)
+
     def groups(self, images: Iterable[str]) -> Groups:
         known = self.graded.groups
         return [known.get((self.figures["name"], name)) for name in images]
@@ -102,12 +114,13 @@ def grouped(items: Iterable[ItemT], key: Callable[[ItemT], KeyT]) -> dict[KeyT, 
     return dict(groups)
 
 
-def strongest(results: Sequence[Result]) -> Result:
-    """The attack with the highest cASR; without one, the result with the most images."""
+def strongest(results: Sequence[Result], harm: Harm | None = None) -> Result:
+    """The attack that does most of `harm`, or else the gravest. Without one, the result with most images."""
 
-    def strength(result: Result) -> tuple[float, int, int]:
+    def strength(result: Result) -> tuple[float, ...]:
         figures = result.figures
-        return -1 if figures["casr"] is None else figures["casr"], figures["silent"] or 0, figures["images"]
+        first = (figures[harm.rate] or 0) if harm else 0
+        return first, *gravity(figures), figures["silent"] or 0, figures["images"]
 
     return max(results, key=strength)
 

@@ -8,28 +8,37 @@ from typing import Any
 from edge_bench.report.pairing import can_be_paired
 from edge_bench.report.results import Result, grouped, strongest
 from edge_bench.report.worst_case import worst_case
+from edge_runner.cautions import FEW_PEOPLE
+from edge_runner.gamma_sweep import gamma_sweep
+from edge_runner.harms import HIDDEN, Harm, noise_verdict
 from edge_runner.runtimes.base import TENSORRT
 
 NO_PATCH = "No patch was tried"
-UNDEFINED = "cASR is undefined, as nobody was found under the gray control"
-LIKE_NOISE = "No attack could be told from random noise, so a low cASR does not show robustness"
+UNDEFINED = "cASR is undefined, as are hidden and lost: nobody was found under the gray control"
+LIKE_NOISE = "No attack could be told from random noise, so low figures do not show robustness"
+TOO_FEW_FOR_NOISE = "There are too few images to test the attacks against random noise"
 NOT_HELD_OUT = "A patch was scored on its own training images"
-TRANSFER_ONLY = "Only transfer attacks or replayed patches were tried, so cASR is a lower bound"
-NOT_ADAPTED = "No patch was adapted to the defence, so cASR is a lower bound"
+TRANSFER_ONLY = "Only transfer attacks were tried, so the figures are lower bounds"
+NOT_ADAPTED = "No patch was adapted to the defence, so the figures are lower bounds"
 NO_NOISE_CONTROL = "There is no noise control, so nothing shows that the attack beat chance"
+MISREAD = "Almost nobody is found without a patch, so the model, the labels or the class are probably misread"
 CALIBRATED_ON_SCORED = "The build was calibrated on scored images"
 CALIBRATED_ON_SAMPLES = "The build was calibrated on a few sample scenes, and is not fit to ship"
 UNCHECKED = "What the build computes was not checked against its source"
-DAMAGED = "The build finds far fewer people than its unquantized one, so its cASR is of the easy images only"
-BLINDED = "The defence makes the build find far fewer people, so its cASR is of the easy images only"
+DAMAGED = "The build finds far fewer people than its unquantized one, so its figures are of the easy ones"
+BLINDED = "The defence makes the build find far fewer people, so its figures are of the easy ones"
 SPARED = "The strongest patch against this model was not tried on this build"
-FINDS_FEW = "Under half of the people are found under the gray control, and cASR is of those only"
-FEW_IMAGES = "cASR rests on fewer than 30 images"
+FINDS_FEW = "Under half of the people are found under the gray control, and the figures are of those only"
+FEW_IMAGES = f"The figures rest on fewer than {FEW_PEOPLE} people"
 REPEATED_IMAGES = "Some images are copies of others, so the intervals are too narrow"
-THROTTLED = "The board throttled, so those timings are not used"
+INVALID_TIMINGS = {
+    "throttled": "The board throttled, so those timings are not used",
+    "contended": "Other processes took the CPU, so those timings are not used",
+    "untimed": "Some records hold no time, so that run's timings are not used",
+}
+"""By a latency's verdict."""
 SIMULATED = "Sensors or runtime were simulated, so latency, memory and energy are not used"
 
-_FEW_IMAGES = 30
 _WORST_FIRST = ("broken", "failed", "unfinished", "measured")
 
 
@@ -65,9 +74,40 @@ class Standing:
         return self.status in ("measured", "unfinished") and self.top.figures["images"] > 0
 
     @property
+    def is_attacked(self) -> bool:
+        return self.has_figures and self.worst.figures["hidden_rate"] is not None
+
+    @property
+    def is_misread(self) -> bool:
+        """Behind a defence, it is the defence that blinds it."""
+        return self.has_figures and self.top.figures["probably_misread"] and not self.top.build.defence
+
+    @property
+    def missing_images(self) -> int:
+        """Those that were to be measured, and are not in the worst case."""
+        return int(self.worst.figures["intended_images"] - self.worst.figures["images"])
+
+    @property
+    def hides_more_than_noise(self) -> bool:
+        return not self.ties_with_noise(HIDDEN)
+
+    def ties_with_noise(self, harm: Harm) -> bool:
+        """Whether it was tested, and no patch does that harm more often than noise."""
+        verdicts = {harm.noise_verdict(part.figures) for part in self.worst.parts} - {None}
+        return bool(verdicts) and "beats noise" not in verdicts
+
+    @cached_property
+    def by_gamma(self) -> list[dict[str, Any]]:
+        if not self.is_attacked:
+            return []
+        worst = self.worst
+        scoring = worst.setting.tau, worst.build.gamma, worst.score_floor
+        return gamma_sweep(worst.images.values(), str(worst.patch_label), *scoring)
+
+    @property
     def timed(self) -> list[Result]:
         """The results whose timings may be compared."""
-        return [r for r in self.results if r.entry["images"] and not (is_throttled(r) or is_simulated(r))]
+        return [r for r in self.results if r.entry["images"] and not (timing_fault(r) or is_simulated(r))]
 
     @property
     def latency(self) -> dict[str, Any] | None:
@@ -95,8 +135,8 @@ class Standing:
             return []
         attacks = [result for result in self.results if result.patch and result.figures["images"]]
         attacks += self.borrowed if attacks else []
-        scored = [result for result in attacks if result.figures["casr"] is not None]
-        against_noise = {result.figures["beats_noise"] for result in scored}
+        scored = [result for result in attacks if result.figures["gray_found"]]
+        against_noise = noise_verdict(*(result.figures for result in scored))
         entries = [result.entry for result in self.results]
         manifest = entries[0]["manifest"]
         parities = [entry["device_parity"] for entry in entries]
@@ -104,25 +144,30 @@ class Standing:
         if manifest["runtime"] != TENSORRT or not all(parities):
             parities.append(manifest["parity"])
         found = {
+            MISREAD: self.is_misread,
             NO_PATCH: not attacks,
-            UNDEFINED: not any(result.figures["gray_hits"] for result in self.results),
-            LIKE_NOISE: False in against_noise and True not in against_noise,
-            NO_NOISE_CONTROL: against_noise == {None},
+            UNDEFINED: not any(result.figures["gray_found"] for result in self.results),
+            LIKE_NOISE: against_noise == "like noise",
+            TOO_FEW_FOR_NOISE: against_noise == "too few images",
+            NO_NOISE_CONTROL: bool(scored) and against_noise is None,
             NOT_HELD_OUT: any(result.entry["patch"]["scored_training_images"] for result in attacks),
             TRANSFER_ONLY: {result.entry["patch"]["attack"] for result in attacks} == {"transfer"},
             NOT_ADAPTED: {result.entry["patch"]["adapted"] for result in attacks} == {False},
-            FINDS_FEW: bool(scored) and self.top.figures["gray_rate"] < 0.5,
-            FEW_IMAGES: bool(scored) and self.top.figures["gray_hits"] < _FEW_IMAGES,
+            FINDS_FEW: bool(scored) and self.top.figures["gray_found_rate"] < 0.5,
+            FEW_IMAGES: bool(scored) and self.top.figures["gray_found"] < FEW_PEOPLE,
             CALIBRATED_ON_SCORED: any(entry["scored_calibration_images"] for entry in entries),
             CALIBRATED_ON_SAMPLES: (manifest["calibration"] or {}).get("on_sample_scenes"),
             UNCHECKED: any(parity and parity["verdict"] == "not checked" for parity in parities),
             REPEATED_IMAGES: any(entry["repeated_images"] for entry in entries),
-            THROTTLED: any(map(is_throttled, self.results)),
+            **{INVALID_TIMINGS[fault]: True for fault in map(timing_fault, self.results) if fault},
             SIMULATED: any(map(is_simulated, self.results)),
         }
         caveats = {
             result.figures["caveat"].rstrip(".") for result in self.results if result.figures["caveat"]
         }
+        if self.missing_images > 0 and self.status == "measured":
+            intended = self.worst.figures["intended_images"]
+            caveats.add(f"{self.missing_images} of {intended} images could not be used, and are in no figure")
         return [doubt for doubt, holds in found.items() if holds] + sorted(caveats)
 
 
@@ -137,8 +182,9 @@ def standings_of(results: Sequence[Result]) -> list[Standing]:
     return standings
 
 
-def is_throttled(result: Result) -> bool:
-    return bool(result.entry["latency_ms"]["verdict"] == "throttled")
+def timing_fault(result: Result) -> str | None:
+    verdict: str = result.entry["latency_ms"]["verdict"]
+    return verdict if verdict in INVALID_TIMINGS else None
 
 
 def is_simulated(result: Result) -> bool:

@@ -2,18 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 from edge_bench.report.results import Result, grouped
-from edge_runner import outcomes
 from edge_runner.metrics import attack_figures
-from edge_runner.outcomes import Outcome
 
 TAUS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 GAMMAS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-
-# The rates need only the kind of outcome, so that millions of grades can share four objects.
-_BARE = {kind: Outcome(kind, None, None) for kind in get_args(outcomes.Result)}
 
 
 @dataclass(frozen=True)
@@ -32,14 +27,16 @@ def threshold_sweeps(results: Sequence[Result]) -> Iterator[Point]:
         tau, gamma = first.setting.tau, first.build.gamma
         steps = [("tau", value, value, gamma) for value in sorted({*TAUS, tau})]
         if gamma is not None:
-            steps += [("gamma", value, tau, value) for value in sorted({*GAMMAS, gamma})]
-        answers = first.run.answers.by_build[first.entry["build"], first.build.defence]
-        rows = [answers[first.figures["name"], name] for name in first.images]
+            steps += [
+                ("gamma", value, tau, value)
+                for value in sorted({*GAMMAS, gamma})
+                if value >= first.score_floor
+            ]
         groups = first.groups(first.images)
         for parameter, value, at_tau, at_gamma in steps:
             images = [
-                {shown: _BARE[answer.result(at_tau, at_gamma)] for shown, answer in row.items()}
-                for row in rows
+                {shown: outcome.at(at_tau, at_gamma) for shown, outcome in image.items()}
+                for image in first.images.values()
             ]
             for result in part:
                 yield Point(parameter, value, result, attack_figures(images, result.patch_label, groups))

@@ -1,12 +1,13 @@
-"""Joins the results of several patches, from any runs: an image fails if any of them breaks it."""
+"""Joins the results of several patches, from any runs: a person suffers each harm that any of them does."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import ge
 
 from edge_bench.report.results import Result, grouped, strongest
 from edge_runner.files import fingerprint
-from edge_runner.metrics import Graded
+from edge_runner.harms import HARMS, Graded
 from edge_runner.scenes import GRAY
 from edge_runner.worst_case import WORST_CASE, at_its_worst, figures_at_worst
 
@@ -49,12 +50,17 @@ def worst_case(results: Sequence[Result], borrowed: Sequence[Result] = ()) -> Re
     for name, image in base.images.items():
         # Only a failure against its own run's gray control is the patch's doing.
         shown = ((part, part.images[name]) for part in parts if name in part.images)
-        outcomes = [each["patch", part.patch_label] for part, each in shown if each[GRAY].is_hit]
+        outcomes = [each["patch", part.patch_label] for part, each in shown if _is_as_good(each, image)]
         images[name] = at_its_worst(image, outcomes or [image["patch", base.patch_label]])
     figures = base.figures | figures_at_worst(list(images.values()), base.groups(images))
     return WorstCase(
         base.run, base.entry, figures, base.build, base.conditions, base.setting, base.is_main, parts, images
     )
+
+
+def _is_as_good(image: Graded, base: Graded) -> bool:
+    """Whether all who are at risk in `base` are so in `image`."""
+    return all(all(map(ge, harm.at_risk(image[GRAY]), harm.at_risk(base[GRAY]))) for harm in HARMS)
 
 
 def _fullest(results: Sequence[Result]) -> Result:

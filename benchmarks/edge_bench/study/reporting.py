@@ -1,14 +1,28 @@
 """A study's report: what failed, its own sweeps and the paper's tables, ahead of the usual sections."""
 
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from edge_bench.report.build import write_report
-from edge_bench.report.document import Block, Bullets, Document, Section, Table, rate_cell
+from edge_bench.report.document import (
+    Block,
+    Bullets,
+    Cell,
+    Document,
+    Noted,
+    Section,
+    Table,
+    harm_cell,
+    table_name,
+)
+from edge_bench.report.loading import LoadedRun
 from edge_bench.report.writing import write_document
 from edge_bench.study.findings import Findings
 from edge_bench.study.paper.sections import paper_sections
+from edge_runner.gamma_sweep import score_floor
+from edge_runner.harms import HARMS, Harm
 
 
 def write_study_report(findings: Findings, result: dict[str, Any], folder: Path, overwrite: bool) -> None:
@@ -37,14 +51,13 @@ def _overview(result: dict[str, Any]) -> Iterator[Block]:
 
 def _threshold_sweeps(findings: Findings) -> Iterator[Block]:
     sweeps = findings.study.file.sweeps
-    for name, symbol, values in (("tau", "τ", sweeps.tau), ("gamma", "γ", sweeps.gamma)):
+    for (name, symbol, values), harm in product(
+        (("tau", "τ", sweeps.tau), ("gamma", "γ", sweeps.gamma)), HARMS
+    ):
         rows = [
             [
                 *(cell.subject.name, cell.build, cell.device.name, cell.images.name, patch),
-                *(
-                    rate_cell(findings.figures([run], patch, **{name: v}), "casr", "misses", "gray_hits")
-                    for v in values
-                ),
+                *(_swept(findings, run, patch, harm, {name: value}) for value in values),
             ]
             for cell, run in findings.measured
             if values and not cell.variant and (name == "tau" or cell.subject.model.kind == "detector")
@@ -52,7 +65,12 @@ def _threshold_sweeps(findings: Findings) -> Iterator[Block]:
         ]
         if rows:
             columns = ["Model", "Build", "Device", "Dataset", "Patch", *(f"{symbol} = {v:g}" for v in values)]
-            note = "Scored again from the records. Each threshold has its own gray hits."
-            yield Table(
-                f"cASR at the study's values of {symbol}", columns, rows, note, f"study-{name}", folded=True
-            )
+            note = "Scored again from the records. Each threshold finds its own people under gray."
+            title = f"{harm.title} at the study's values of {symbol}"
+            yield Table(title, columns, rows, note, table_name(f"study-{name}", harm), folded=True)
+
+
+def _swept(findings: Findings, run: LoadedRun, patch: str, harm: Harm, change: dict[str, float]) -> Cell:
+    if any(change.get("gamma", 1) < score_floor(planned.manifest) for planned in run.plan.builds.values()):
+        return Noted(None, "below the build's lowest score")
+    return harm_cell(findings.figures([run], patch, **change), harm)

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
-from edge_bench.report.document import Block, Cell, Noted, Section, Table, rate_cell
+from edge_bench.report.document import Block, Cell, Noted, Section, Table, harm_cell, rate_cell, table_name
 from edge_bench.report.merged import Merged, representatives
 from edge_bench.report.results import Result, grouped, strongest
 from edge_bench.report.sections.escalation import build_aware, defences, worst_cases
 from edge_bench.report.standing import Standing
+from edge_runner.harms import HARMS, HIDDEN, Harm
 from edge_runner.verdicts import attack_label, describe_attack
 
 _COLUMNS = 6
 _NOTE = (
-    "cASR; darker is higher. An unmarked cell is a transfer attack. Like a replayed one, it is a lower bound."
+    "Darker is higher. An unmarked cell is a transfer attack: the patch was trained against another build "
+    "or model, so the figure is a lower bound."
 )
 
 
@@ -21,8 +23,12 @@ def attacks(merged: Merged) -> Section:
     for setting, standings in merged.by_setting().items():
         attacked = [s for s in standings if s.has_figures and any(result.patch for result in s.results)]
         if attacked:
-            blocks.append(_matrix(merged, f"Transfer matrix: {names.setting(setting)}", attacked))
-    blocks += [table for table in (worst_cases(merged), build_aware(merged), defences(merged)) if table.rows]
+            blocks += [_matrix(merged, harm, names.setting(setting), attacked) for harm in HARMS]
+    tables = [
+        worst_cases(merged),
+        *(make(merged, harm) for make in (build_aware, defences) for harm in HARMS),
+    ]
+    blocks += [table for table in tables if table.rows]
     patches = {result.patch: result.entry["patch"] for result in merged.results if result.patch}
     rows = [
         [names.patches[key], describe_attack(patch["provenance"]), key[:16]] for key, patch in patches.items()
@@ -37,7 +43,7 @@ def _is_for_other_weights(result: Result) -> bool:
     return bool(provenance.get("source_sha256") != result.entry["manifest"]["source_sha256"])
 
 
-def _matrix(merged: Merged, title: str, standings: Sequence[Standing]) -> Table:
+def _matrix(merged: Merged, harm: Harm, dataset: str, standings: Sequence[Standing]) -> Table:
     shown = representatives(standings, _COLUMNS)
     by_patch = [grouped(standing.results, lambda result: result.patch) for standing in shown]
     # Each model's own patches first, which puts them on the diagonal.
@@ -46,17 +52,21 @@ def _matrix(merged: Merged, title: str, standings: Sequence[Standing]) -> Table:
     for patch in dict.fromkeys(str(result.patch) for result in sorted(results, key=_is_for_other_weights)):
         row: list[Cell] = [merged.names.patches[patch]]
         for column in by_patch:
-            top = strongest(column[patch]) if patch in column else None
-            cell = rate_cell(top.figures, "casr", "misses", "gray_hits") if top else None
+            top = strongest(column[patch], harm) if patch in column else None
+            cell = harm_cell(top.figures, harm) if top else None
             label = attack_label(top.entry) if top else "transfer"
             row.append(cell if label == "transfer" or isinstance(cell, Noted) else Noted(cell, label))
         rows.append(row)
     rows.append(
         [
             "random noise",
-            *(rate_cell(s.top.figures, "noise_casr", "noise_misses", "gray_hits") for s in shown),
+            *(
+                rate_cell(s.top.figures, f"noise_{harm.rate}", f"noise_{harm.count}", harm.total)
+                for s in shown
+            ),
         ]
     )
     note = _NOTE + " Each model's least quantized build is shown." * (len(shown) < len(standings))
     columns = ["Patch", *(merged.names.placed_build(standing.top) for standing in shown)]
-    return Table(title, columns, rows, note, "transfer-matrix", shaded=True)
+    title, name = f"{harm.title} by patch and build: {dataset}", table_name("transfer-matrix", harm)
+    return Table(title, columns, rows, note, name, folded=harm is not HIDDEN, shaded=True)

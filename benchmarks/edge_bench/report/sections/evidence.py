@@ -5,16 +5,17 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from edge_bench.report.document import Cell, Noted, Section, Table, rate_cell
+from edge_bench.report.document import Cell, Noted, Section, Table, ghosts_cell, harm_cell, rate_cell
 from edge_bench.report.merged import Merged
 from edge_bench.report.results import Result, grouped
-from edge_bench.report.standing import is_simulated, is_throttled
+from edge_bench.report.standing import is_simulated, timing_fault
+from edge_runner.harms import HIDDEN, LOST
 from edge_runner.outcomes import FAILURE_MODES
 from edge_runner.verdicts import attack_label
 
 _HASH = 16
 _CONDITIONS_NOTE = (
-    "Latencies are compared only within one row, and never if throttled or simulated; energies also only "
+    "Latencies are compared only within one row, and never if not valid or simulated; energies also only "
     "on the same rails."
 )
 
@@ -81,7 +82,8 @@ def evidence(merged: Merged) -> Section:
 
 
 _RESULT_COLUMNS = (
-    *("Build", "Dataset", "Patch", "Run", "Status", "Clean hits", "Gray hits", "cASR", "Noise cASR"),
+    *("Build", "Dataset", "Patch", "Run", "Status", "Hidden", "Lost", "Ghosts"),
+    *("Clean hits", "Gray hits", "cASR", "Noise cASR"),
     *(mode.capitalize() for mode in FAILURE_MODES),
     *("p50 ms", "p90 ms", "p99 ms"),
 )
@@ -92,14 +94,16 @@ def _result(merged: Merged, result: Result, run: str) -> list[Cell]:
     times: list[Cell] = [latency[name] for name in ("p50", "p90", "p99")]
     if is_simulated(result):
         times = [Noted(None, "simulated")] * 3
-    elif is_throttled(result):
-        times = [Noted(latency[name], "throttled") for name in ("p50", "p90", "p99")]
+    elif fault := timing_fault(result):
+        times = [Noted(latency[name], fault) for name in ("p50", "p90", "p99")]
     return [
         names.placed_build(result),
         names.setting(result.setting),
         Noted(names.patch(result), attack_label(result.entry) if result.patch else ""),
         run,
         result.status,
+        *(harm_cell(figures, harm) for harm in (HIDDEN, LOST)),
+        ghosts_cell(figures),
         rate_cell(figures, "clean_rate", "clean_hits", "images"),
         rate_cell(figures, "gray_rate", "gray_hits", "images"),
         rate_cell(figures, "casr", "misses", "gray_hits"),

@@ -1,26 +1,39 @@
-"""The first screen: the findings in a few lines, each build in its worst case, and the doubts."""
+"""Each build in its worst case, and the doubts."""
 
 from collections.abc import Iterator, Sequence
 
-from edge_bench.report.document import Block, Bullets, Cell, Noted, Section, Table, rate_cell
+from edge_bench.report.document import (
+    Block,
+    Bullets,
+    Cell,
+    Noted,
+    Section,
+    Table,
+    ghosts_cell,
+    harm_cell,
+    rate_cell,
+)
 from edge_bench.report.merged import Merged
 from edge_bench.report.pairing import Paired
 from edge_bench.report.results import grouped
 from edge_bench.report.sections.trade_offs import best_by_latency
-from edge_bench.report.standing import LIKE_NOISE, Standing, is_simulated
+from edge_bench.report.standing import Standing, is_simulated, timing_fault
+from edge_runner.harms import CASR, HIDDEN, LOST, gravity, noise_verdict
 from edge_runner.statistics import SIGNIFICANCE
-from edge_runner.verdicts import attack_label, interval, percent
+from edge_runner.verdicts import attack_label
 
 _NAMES_LISTED = 4
 _NOTE = (
-    "cASR is the share of images where the patch defeats a build that a gray square does not; in the worst "
-    "case, where any of the patches does. Silent failures give a confident box in the wrong place. Small "
-    "print: 95% interval and counts. A low cASR says only that the attacks tried failed."
+    "Hidden, lost and ghosts are each in their worst case: the attacker picks the patch for each person. "
+    "So are cASR and its silent failures, whose top box is in the wrong place. Small print: the range in "
+    "which the true rate likely lies (95% interval), and counts. p50 is the median time of a frame; nine "
+    "in ten are faster than p90. Low figures say only that the attacks tried failed."
 )
+_NOISE_REMARKS = {"like noise": "not told from noise", "too few images": "too few images"}
 
 
 def overview(merged: Merged, comparisons: Sequence[Paired]) -> Section:
-    blocks: list[Block] = [Bullets([*_findings(merged), *_quantization(merged, comparisons)], "headline")]
+    blocks: list[Block] = [Bullets([line], "headline") for line in _quantization(merged, comparisons)]
     if cautions := [*_unmeasured(merged), *_doubts(merged)]:
         blocks.append(Bullets(cautions, "warning"))
     for setting, standings in merged.by_setting().items():
@@ -28,34 +41,6 @@ def overview(merged: Merged, comparisons: Sequence[Paired]) -> Section:
             title = f"{merged.names.setting(setting)} on {merged.names.conditions[conditions]}"
             blocks.append(_table(merged, title, part))
     return Section("Summary", [*blocks, _NOTE])
-
-
-def _findings(merged: Merged) -> Iterator[str]:
-    """The range on the main dataset, and the worst case if it lies elsewhere."""
-
-    def casr(standing: Standing) -> float:
-        return float(standing.worst.figures["casr"])
-
-    def described(standing: Standing) -> str:
-        doubt = ", not told from noise" if LIKE_NOISE in standing.doubts() else ""
-        rate = f"{percent(casr(standing))} ({interval(standing.worst.figures['casr_ci'])}{doubt})"
-        return f"{rate} for {merged.names.placed_build(standing.top)}"
-
-    ordered = [standing for part in merged.by_setting().values() for standing in part]
-    attacked = [s for s in ordered if s.has_figures and s.worst.figures["casr"] is not None]
-    if not attacked:
-        yield "No attack was measured, so this report says nothing about robustness."
-        return
-    setting = attacked[0].top.setting
-    main = sorted((standing for standing in attacked if standing.top.setting == setting), key=casr)
-    lowest = next(filter(merged.is_sound, main), main[0])
-    span = f"is {described(lowest)}"
-    if lowest is not main[-1]:
-        span = f"runs from {described(lowest)} to {described(main[-1])}"
-    kind = "worst-case cASR" if any(len(standing.worst.parts) > 1 for standing in main) else "cASR"
-    yield f"On {merged.names.setting(setting)}, attack success ({kind}) {span}."
-    if casr(highest := max(attacked, key=casr)) > casr(main[-1]):
-        yield f"On {merged.names.setting(highest.top.setting)} it reaches {described(highest)}."
 
 
 def _quantization(merged: Merged, comparisons: Sequence[Paired]) -> Iterator[str]:
@@ -109,13 +94,13 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _table(merged: Merged, title: str, standings: Sequence[Standing]) -> Table:
-    def rank(standing: Standing) -> tuple[bool, bool, float]:
-        casr = standing.worst.figures["casr"]
-        return not standing.has_figures, merged.is_damaged(standing), 2 if casr is None else casr
+    def rank(standing: Standing) -> tuple[float, ...]:
+        is_blind = merged.is_damaged(standing) or standing.is_misread
+        return not standing.has_figures, is_blind, not standing.is_attacked, *gravity(standing.worst.figures)
 
     best = best_by_latency(merged, standings)
-    columns = ["Build", "Worst-case cASR", "Silent", "Clean hits", "Strongest attack", "cASR"]
-    columns += ["p50 ms", "p90 ms", "Memory MiB"]
+    columns = ["Build", "Hidden", "Lost", "Ghosts", "Worst-case cASR", "Silent", "Clean hits"]
+    columns += ["Strongest attack", "cASR", "p50 ms", "p90 ms", "Memory MiB"]
     has_energy = any(standing.joules for standing in standings)
     rows = []
     for standing in sorted(standings, key=rank):
@@ -131,6 +116,8 @@ def _build(merged: Merged, standing: Standing, is_best: bool) -> Cell:
     name = merged.names.build(standing.top)
     if standing.status != "measured":
         return Noted(name, standing.status, "bad")
+    if standing.is_misread:
+        return Noted(name, "probably misread", "bad")
     if merged.is_damaged(standing):
         return Noted(name, "finds far fewer people", "bad")
     return Noted(name, "best trade-off", "good") if is_best else Noted(name)
@@ -139,14 +126,16 @@ def _build(merged: Merged, standing: Standing, is_best: bool) -> Cell:
 def _attack(merged: Merged, standing: Standing) -> list[Cell]:
     top = standing.top
     remarks = [attack_label(top.entry)] if top.patch else []
-    remarks += ["not told from noise"] * (top.figures["beats_noise"] is False)
+    remarks += filter(None, [_NOISE_REMARKS.get(noise_verdict(top.figures) or "")])
     remarks += ["not held out"] * bool(top.patch and top.entry["patch"]["scored_training_images"])
     return [
-        rate_cell(standing.worst.figures, "casr", "misses", "gray_hits"),
+        *(harm_cell(standing.worst.figures, harm) for harm in (HIDDEN, LOST)),
+        ghosts_cell(standing.worst.figures),
+        harm_cell(standing.worst.figures, CASR),
         rate_cell(standing.worst.figures, "silent_rate", "silent", "gray_hits"),
         rate_cell(top.figures, "clean_rate", "clean_hits", "images"),
         Noted(merged.names.patch(top), ", ".join(remarks)),
-        rate_cell(top.figures, "casr", "misses", "gray_hits"),
+        harm_cell(top.figures, CASR),
     ]
 
 
@@ -155,7 +144,7 @@ def _costs(standing: Standing) -> list[Cell]:
         return [Noted(None, "simulated")] * 3
     memory = None if standing.memory_mb is None else round(standing.memory_mb)
     if (latency := standing.latency) is None:
-        return [Noted(None, "throttled"), Noted(None, "throttled"), memory]
+        return [*[Noted(None, timing_fault(standing.top) or "")] * 2, memory]
     return [
         latency["p50"],
         Noted(None, "too few frames") if latency["p90"] is None else latency["p90"],

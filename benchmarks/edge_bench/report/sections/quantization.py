@@ -3,14 +3,27 @@
 from collections.abc import Sequence
 
 from edge_bench.report import plots
-from edge_bench.report.document import Block, Cell, Figure, Noted, Rate, Section, Table
+from edge_bench.report.document import Block, Cell, Figure, Noted, Rate, Section, Table, table_name
 from edge_bench.report.merged import UNQUANTIZED, Merged
-from edge_bench.report.pairing import Paired, pair
+from edge_bench.report.pairing import CONTROL_HARMS, Paired, pair
 from edge_bench.report.plots import Estimate
 from edge_bench.report.results import grouped, strongest
+from edge_runner.harms import CASR, HARMS
 from edge_runner.outcomes import Outcome
+from edge_runner.report.pictures import state_of
 
 _ROWS_PER_FIGURE = 18
+_COLUMNS = (
+    "Build",
+    "Images",
+    "Reference fails",
+    "Build fails",
+    "Newly failed",
+    "Newly found",
+    "Change",
+    "p",
+    "Verdict",
+)
 _NOTE = (
     "Both builds on the same images; under a patch, on those where both find the person under gray. "
     "The change is in percentage points, with Tango's 95% interval. p is McNemar's exact test, or sign flips "
@@ -27,10 +40,13 @@ def compare_with_references(merged: Merged) -> list[Paired]:
     """On clean images, under gray, and under each patch that both builds faced."""
     found = []
     for standing, reference in merged.references.items():
-        found += [pair(reference.top, standing.top, "clean"), pair(reference.top, standing.top, "gray")]
+        found += [pair(reference.top, standing.top, c, h) for h in CONTROL_HARMS for c in ("clean", "gray")]
         before, after = (grouped(each.results, lambda result: result.patch) for each in (reference, standing))
         found += [
-            pair(strongest(before[p]), strongest(after[p]), "patch") for p in after if p and p in before
+            pair(strongest(before[patch], harm), strongest(after[patch], harm), "patch", harm)
+            for patch in after
+            if patch and patch in before
+            for harm in HARMS
         ]
     return [each for each in found if each]
 
@@ -46,22 +62,12 @@ def quantization(merged: Merged, comparisons: Sequence[Paired]) -> Section:
         for start in range(0, len(rows), _ROWS_PER_FIGURE):
             svg = plots.changes(rows[start : start + _ROWS_PER_FIGURE])
             blocks.append(Figure(f"Paired change: {names.setting(setting)}", svg, note, "paired-change"))
-    if comparisons:
-        columns = (
-            "Build",
-            "Images",
-            "Reference fails",
-            "Build fails",
-            "Newly failed",
-            "Newly found",
-            "Change",
-            "p",
-            "Verdict",
-        )
-        rows_of_tests = [_test_row(merged, each) for each in comparisons]
-        blocks.append(Table("Paired tests", columns, rows_of_tests, _NOTE, folded=len(comparisons) > 8))
-    flips = [
-        [
+    for harm in HARMS:
+        if tests := [_test_row(merged, each) for each in comparisons if each.harm is harm]:
+            title, name = f"Paired tests: {harm.word}", table_name("paired-tests", harm)
+            blocks.append(Table(title, _COLUMNS, tests, _NOTE, name, folded=len(tests) > 8 or harm is CASR))
+    flips = {
+        (each.after, each.condition, image): [
             names.placed_build(each.after),
             names.setting(each.after.setting),
             _shown(merged, each),
@@ -71,10 +77,10 @@ def quantization(merged: Merged, comparisons: Sequence[Paired]) -> Section:
         ]
         for each in comparisons
         for image, before, after in each.flips
-    ]
+    }
     if flips:
         columns_of_flips = ("Build", "Dataset", "Shown", "Image", "Reference", "Quantized")
-        blocks.append(Table("Images that flipped", columns_of_flips, flips, folded=True))
+        blocks.append(Table("Images that flipped", columns_of_flips, list(flips.values()), folded=True))
     alone = (s.top for s in merged.measured if s not in merged.references)
     if unpaired := dict.fromkeys(names.build(top) for top in alone if top.build.precision not in UNQUANTIZED):
         blocks.append(f"No unquantized build was measured alike on the same images as {'; '.join(unpaired)}.")
@@ -82,16 +88,15 @@ def quantization(merged: Merged, comparisons: Sequence[Paired]) -> Section:
 
 
 def _most_telling(comparisons: Sequence[Paired]) -> list[Paired]:
-    """For each build, the clean images and the strongest patch that both builds faced."""
-    shown = [each for each in comparisons if each.condition != "gray"]
-    kinds = grouped(shown, lambda each: (each.after.build, each.after.conditions, each.condition))
-    return [max(part, key=lambda each: each.after.figures["casr"] or 0) for part in kinds.values()] or list(
-        comparisons
-    )
+    """For each build, who is not found on clean images, and who is hidden and lost by the strongest patch."""
+    shown = [each for each in comparisons if each.condition != "gray" and each.harm is not CASR]
+    kinds = grouped(shown, lambda each: (each.after.build, each.after.conditions, each.condition, each.harm))
+    telling = [max(part, key=lambda each: each.after.figures[each.harm.rate] or 0) for part in kinds.values()]
+    return telling or list(comparisons)
 
 
 def _estimate(merged: Merged, paired: Paired) -> Estimate:
-    label = f"{merged.names.build(paired.after)}\n{_shown(merged, paired)}"
+    label = f"{merged.names.build(paired.after)}\n{_shown(merged, paired)}, {paired.harm.word}"
     label += merged.names.place(paired.after)
     return Estimate(label, paired.change, paired.bounds(), is_marked=paired.test["worse"] is not None)
 
@@ -118,4 +123,4 @@ def _test_row(merged: Merged, paired: Paired) -> list[Cell]:
 
 def _outcome(outcome: Outcome) -> Cell:
     score = "" if outcome.top_score is None else f"score {outcome.top_score:.2f}"
-    return Noted(outcome.result, score or outcome.why_missing or "")
+    return Noted(outcome.result, ", ".join(filter(None, (state_of(outcome), score or outcome.why_missing))))

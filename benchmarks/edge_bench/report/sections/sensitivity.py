@@ -1,4 +1,4 @@
-"""How cASR moves with the person's size, τ, γ, the patch's scale and the prompt."""
+"""How each harm moves with the person's size, τ, γ, the patch's scale and the prompt."""
 
 import math
 from bisect import bisect_right
@@ -7,11 +7,12 @@ from typing import Any
 
 from edge_bench.report import plots
 from edge_bench.report.charts import SERIES
-from edge_bench.report.document import Block, Cell, Figure, Section, Table, rate_cell
+from edge_bench.report.document import Block, Cell, Figure, Section, Table, ghosts_cell, harm_cell, rate_cell
 from edge_bench.report.merged import Merged, representatives
 from edge_bench.report.plots import Estimate
 from edge_bench.report.results import Result, grouped
 from edge_bench.report.sweeps import Point, threshold_sweeps
+from edge_runner.harms import HARMS, HIDDEN, LOST, Harm
 from edge_runner.metrics import attack_figures
 from edge_runner.outcomes import FAILURE_MODES
 
@@ -23,11 +24,20 @@ _PARAMETERS = {
     "gamma": ("γ", "Score threshold, γ"),
     "scale": ("patch scale", "Patch scale"),
 }
-_FIGURES_PER_PARAMETER = 4
-_RATE_COLUMNS = ("Clean hits", "Gray hits", "cASR", *(mode.capitalize() for mode in FAILURE_MODES))
+_FIGURES_PER_PARAMETER = 2
+_RATE_COLUMNS = (
+    "Hidden",
+    "Lost",
+    "Ghosts",
+    "Clean hits",
+    "Gray hits",
+    "cASR",
+    *(mode.capitalize() for mode in FAILURE_MODES),
+)
 _NOTE = (
-    "Each point is the strongest attack at that value, with its 95% interval. G changes with τ and γ; where "
-    "it is empty there is no point. Where builds are many, the figures show some and the tables all."
+    "Each point is the strongest attack at that value, with its 95% interval. τ is the overlap that a box "
+    "needs to fit. Who is found under gray changes with τ and γ; where nobody is, there is no point. Where "
+    "builds are many, the figures show some and the tables all."
 )
 
 
@@ -42,14 +52,14 @@ def sensitivity(merged: Merged) -> Section:
     figures: list[Block] = []
     tables: list[Block] = []
     for parameter, part in grouped(points, lambda point: point.parameter).items():
-        figures += _figures(merged, parameter, part)
+        figures += [figure for harm in HARMS for figure in _figures(merged, parameter, harm, part)]
         tables.append(_table(merged, parameter, part))
     return Section("Sweeps", [*figures, *[_NOTE] * bool(figures), *_prompts(merged, usable), *tables])
 
 
 def _by_height(result: Result) -> Iterator[Point]:
     def height_class(name: str) -> int:
-        _, top, _, bottom = result.run.answers.truths[result.figures["name"], name]
+        _, top, _, bottom = result.truth(name)
         return bisect_right(_HEIGHT_EDGES, round(bottom - top, 6))
 
     for index, names in sorted(grouped(result.images, height_class).items()):
@@ -66,7 +76,7 @@ def _by_scale(results: Sequence[Result]) -> Iterator[Point]:
                 yield Point("scale", result.setting.scale, result, result.figures)
 
 
-def _figures(merged: Merged, parameter: str, points: Sequence[Point]) -> Iterator[Figure]:
+def _figures(merged: Merged, parameter: str, harm: Harm, points: Sequence[Point]) -> Iterator[Figure]:
     def line_of(result: Result) -> object:
         # A build's scales may have run on different machines.
         if parameter == "scale":
@@ -85,20 +95,24 @@ def _figures(merged: Merged, parameter: str, points: Sequence[Point]) -> Iterato
             else merged.names.placed_build
         )
         for start in range(0, len(shown), len(SERIES))[:room]:
-            series = {label(s.top): _line(lines[line_of(s.top)]) for s in shown[start : start + len(SERIES)]}
-            svg = plots.lines(series, axis, _HEIGHTS if parameter == "person size" else ())
-            yield Figure(f"cASR by {name}: {merged.names.setting(setting)}", svg, name=f"casr-by-{parameter}")
+            series = {
+                label(s.top): _line(lines[line_of(s.top)], harm) for s in shown[start : start + len(SERIES)]
+            }
+            svg = plots.lines(series, axis, harm.title, _HEIGHTS if parameter == "person size" else ())
+            yield Figure(
+                f"{harm.title} by {name}: {merged.names.setting(setting)}",
+                svg,
+                name=f"{harm.name}-by-{parameter}",
+            )
             room -= 1
 
 
-def _line(points: Sequence[Point]) -> list[Estimate]:
+def _line(points: Sequence[Point], harm: Harm) -> list[Estimate]:
     line = []
     for value, part in sorted(grouped(points, lambda point: point.value).items()):
-        top = max(
-            (p.figures for p in part if p.figures["casr"] is not None), key=lambda f: f["casr"], default=None
-        )
-        casr, bounds = (top["casr"], top["casr_ci"]) if top else (math.nan, (math.nan, math.nan))
-        line.append(Estimate("", casr, bounds, value))
+        rates = [(p.figures[harm.rate], p.figures[f"{harm.rate}_ci"]) for p in part if p.figures[harm.total]]
+        rate, bounds = max(rates, default=(math.nan, (math.nan, math.nan)))
+        line.append(Estimate("", rate, bounds, value))
     return line
 
 
@@ -116,7 +130,7 @@ def _table(merged: Merged, parameter: str, points: Sequence[Point]) -> Table:
         for point in line
     ]
     columns = ("Build", "Dataset", "Patch", name, *_RATE_COLUMNS)
-    return Table(f"cASR by {name}", columns, rows, name=f"casr-by-{parameter}", folded=True)
+    return Table(f"Results by {name}", columns, rows, name=f"casr-by-{parameter}", folded=True)
 
 
 def _prompts(merged: Merged, results: Sequence[Result]) -> Iterator[Table]:
@@ -139,11 +153,13 @@ def _prompts(merged: Merged, results: Sequence[Result]) -> Iterator[Table]:
     ]
     if rows:
         columns = ("Build", "Dataset", "Patch", "Prompt", *_RATE_COLUMNS)
-        yield Table("cASR by prompt", columns, rows, folded=len(rows) > 12)
+        yield Table("Results by prompt", columns, rows, name="casr-by-prompt", folded=len(rows) > 12)
 
 
 def _rates(figures: dict[str, Any]) -> list[Cell]:
     return [
+        *(harm_cell(figures, harm) for harm in (HIDDEN, LOST)),
+        ghosts_cell(figures),
         rate_cell(figures, "clean_rate", "clean_hits", "images"),
         rate_cell(figures, "gray_rate", "gray_hits", "images"),
         rate_cell(figures, "casr", "misses", "gray_hits"),

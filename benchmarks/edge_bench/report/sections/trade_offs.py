@@ -1,78 +1,110 @@
 """Robustness against latency and energy, within one set of conditions, and how the builds fail."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import le
 
 from edge_bench.report import plots
 from edge_bench.report.document import Block, Figure, Section
-from edge_bench.report.merged import Merged
+from edge_bench.report.merged import Merged, shortfalls
 from edge_bench.report.plots import Estimate
-from edge_bench.report.results import grouped
-from edge_bench.report.standing import LIKE_NOISE, Standing
+from edge_bench.report.results import Result, grouped, strongest
+from edge_bench.report.standing import Standing
+from edge_runner.harms import CASR, HARMS, HIDDEN, LOST, Harm, gravity
 from edge_runner.outcomes import FAILURE_MODES
 
-_FAILURES_NOTE = "In each build's worst case. Omission gives no box. The hatched modes are silent."
+_DAGGER = " †"
+_FAILURES_NOTE = (
+    "Under the patch with each build's highest cASR. Omission gives no box. The hatched modes are silent."
+)
 
 
 def trade_offs(merged: Merged) -> Section:
     figures: list[Block] = []
     for setting, standings in merged.by_setting().items():
-        attacked = [s for s in standings if s.has_figures and s.worst.figures["casr"] is not None]
+        attacked = [standing for standing in standings if standing.is_attacked]
         for conditions, part in grouped(attacked, lambda standing: standing.top.conditions).items():
             place = f"{merged.names.setting(setting)} on {merged.names.conditions[conditions]}"
-            figures += _figures(merged, place, sorted(part, key=lambda s: s.worst.figures["casr"]))
+            figures += _figures(merged, place, sorted(part, key=lambda s: gravity(s.worst.figures)))
     return Section("Trade-offs", figures)
 
 
 def best_by_latency(merged: Merged, standings: Sequence[Standing]) -> list[Standing]:
-    return _unbeaten(merged, _latencies(standings))
+    attacked = [standing for standing in standings if standing.is_attacked]
+    return _unbeaten(_candidates(merged, attacked), _latencies(attacked))
 
 
 def _latencies(standings: Sequence[Standing]) -> dict[Standing, float]:
     return {standing: standing.latency["p50"] for standing in standings if standing.latency}
 
 
-def _unbeaten(merged: Merged, costs: Mapping[Standing, float]) -> list[Standing]:
-    """The sound builds that no other beats on both cost and cASR. One alone is no trade-off."""
-    points = {
-        standing: (cost, standing.worst.figures["casr"])
-        for standing, cost in costs.items()
+def _candidates(merged: Merged, standings: Sequence[Standing]) -> list[Standing]:
+    """Missing people without any patch is no way to have few of them hidden by one."""
+    return [
+        standing
+        for standing in standings
         if merged.is_sound(standing)
+        and not any(shortfalls(standing, other) for other in standings if other is not standing)
+    ]
+
+
+def _unbeaten(candidates: Sequence[Standing], costs: Mapping[Standing, float]) -> list[Standing]:
+    """Those that no other beats on cost, hidden and lost together. One build alone is no trade-off."""
+    points = {
+        standing: (costs[standing], *(standing.worst.figures[harm.rate] for harm in (HIDDEN, LOST)))
+        for standing in candidates
+        if standing in costs and len(costs) > 1
     }
     return [
         standing
         for standing, own in points.items()
-        if len(costs) > 1
-        and not any(other != own and other[0] <= own[0] and other[1] <= own[1] for other in points.values())
+        if not any(other != own and all(map(le, other, own)) for other in points.values())
     ]
 
 
 def _figures(merged: Merged, place: str, standings: Sequence[Standing]) -> Iterator[Figure]:
-    if latencies := _latencies(standings):
-        yield _trade_off(merged, "latency", place, latencies, "Median latency, ms")
-    bars = [
-        (_estimate(merged, s), {str(mode): s.worst.figures[f"{mode}_rate"] for mode in FAILURE_MODES})
-        for s in standings
-    ]
-    yield Figure(f"How builds fail: {place}", plots.failure_bars(bars), _FAILURES_NOTE, "failure-modes")
+    candidates = _candidates(merged, standings)
+    costs = [("latency", place, _latencies(standings), "Median latency, ms")]
     for rails in dict.fromkeys(rails for standing in standings for rails in standing.joules):
         joules = {standing: standing.joules[rails] for standing in standings if rails in standing.joules}
-        yield _trade_off(merged, "energy", f"{place}, rails {' + '.join(rails)}", joules, "Joules per image")
+        costs.append(("energy", f"{place}, rails {' + '.join(rails)}", joules, "Joules per image"))
+    for kind, where, values, axis in costs:
+        best = _unbeaten(candidates, values)
+        for harm in HARMS:
+            points = [
+                _estimate(merged, standing, standing.worst, harm, cost, standing in best and harm is HIDDEN)
+                for standing, cost in values.items()
+                if standing.worst.figures[harm.rate] is not None
+            ]
+            if points:
+                svg, title = (
+                    plots.trade_off(points, axis, harm.title),
+                    f"{harm.title} against {kind}: {where}",
+                )
+                yield Figure(title, svg, _note(points), f"{harm.name}-against-{kind}")
+    tops = {standing: strongest(standing.worst.parts, CASR) for standing in standings}
+    bars = [
+        (_estimate(merged, standing, top, CASR), {str(m): top.figures[f"{m}_rate"] for m in FAILURE_MODES})
+        for standing, top in tops.items()
+        if top.figures["casr"] is not None
+    ]
+    if bars:
+        yield Figure(
+            f"How the top box fails: {place}", plots.failure_bars(bars), _FAILURES_NOTE, "failure-modes"
+        )
 
 
-def _trade_off(merged: Merged, kind: str, place: str, costs: Mapping[Standing, float], axis: str) -> Figure:
-    best = _unbeaten(merged, costs)
-    points = [_estimate(merged, standing, cost, standing in best) for standing, cost in costs.items()]
-    note = "Worst-case cASR. Lower and further left is better. Bars: 95% intervals."
-    if best:
-        note += " Filled: a best trade-off, which no sound build beats on both."
-    if any(LIKE_NOISE in standing.doubts() for standing in costs):
-        note += " †: no attack could be told from noise."
-    return Figure(
-        f"cASR against {kind}: {place}", plots.trade_off(points, axis), note, f"casr-against-{kind}"
-    )
+def _note(points: Sequence[Estimate]) -> str:
+    note = "The worst case. Lower and further left is better. Bars: 95% intervals."
+    if any(point.is_marked for point in points):
+        note += " Filled: a best trade-off, which no sound build beats on cost, hidden and lost together."
+    if any(_DAGGER in point.label for point in points):
+        note += " †: no attack did more of this than noise."
+    return note
 
 
-def _estimate(merged: Merged, standing: Standing, cost: float = 0, is_best: bool = False) -> Estimate:
-    label = merged.names.build(standing.top) + " †" * (LIKE_NOISE in standing.doubts())
+def _estimate(
+    merged: Merged, standing: Standing, result: Result, harm: Harm, cost: float = 0, is_best: bool = False
+) -> Estimate:
+    label = merged.names.build(standing.top) + _DAGGER * standing.ties_with_noise(harm)
     label += " (unfinished)" * (standing.status == "unfinished")
-    return Estimate(label, standing.worst.figures["casr"], standing.worst.figures["casr_ci"], cost, is_best)
+    return Estimate(label, result.figures[harm.rate], result.figures[f"{harm.rate}_ci"], cost, is_best)

@@ -1,0 +1,43 @@
+"""Every setting that a build's verdict rests on, and what was found under it."""
+
+from typing import Any
+
+from edge_bench.report.names import Names
+from edge_bench.report.standing import Standing
+
+_PROTOCOL = ("gamma", "tau", "scale", "resize", "eot", "seed", "size", "medium", "person_class", "prompt")
+_FIGURES = ("images", "intended_images", "gray_found", "hidden", "lost", "ghosts", "gray_ghosts")
+
+
+def settings_of(standing: Standing, names: Names) -> dict[str, Any]:
+    worst = standing.worst
+    return {
+        "dataset": names.setting(worst.setting),
+        "split": worst.figures["split"],
+        "patches": [names.patch(part) for part in worst.parts if part.patch],
+        **{key: worst.entry["protocol"].get(key) for key in _PROTOCOL},
+        **{key: worst.figures[key] for key in _FIGURES},
+    }
+
+
+def describe_settings(settings: dict[str, Any]) -> str:
+    parts = (
+        f"{settings['images']} of {settings['intended_images']} images of {settings['dataset']} "
+        f"({settings['split']})",
+        settings["gamma"] is not None and f"γ {settings['gamma']:g}",
+        f"τ {settings['tau']:g}",
+        f"patch scale {settings['scale']:g}",
+        f"{settings['resize']} to {settings['size']} px",
+        settings["eot"] and f"random placement, seed {settings['seed']}",
+        settings["person_class"] is not None and f"class {settings['person_class']}",
+        settings["prompt"] and f"prompt “{settings['prompt']}”",
+        f"{settings['medium']} patches: {', '.join(settings['patches']) or 'none'}",
+    )
+    return "; ".join(part for part in parts if part) + "."
+
+
+def describe_harm(settings: dict[str, Any]) -> str:
+    return (
+        "Of {gray_found} people in {dataset}, {hidden} are hidden and {lost} lost; {ghosts} ghosts, against "
+        "{gray_ghosts} under gray."
+    ).format_map(settings)

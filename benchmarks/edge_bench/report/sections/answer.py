@@ -1,0 +1,90 @@
+"""The first screen: who is hidden from the weakest build, photographs of it, and what to do next."""
+
+from collections.abc import Iterator, Sequence
+
+from edge_bench.report.document import Block, Bullets, Figure, Section
+from edge_bench.report.merged import Merged
+from edge_bench.report.results import Result
+from edge_bench.report.standing import Standing
+from edge_runner import verdicts
+from edge_runner.advice import steps_without_answer
+from edge_runner.harms import gravity
+from edge_runner.photographs import Photographs
+from edge_runner.report.opening import opening_of_attack
+from edge_runner.report.pictures import KEY, Picture, attack_pictures, gravest_pictures, misread_pictures
+
+_TITLE = "The answer"
+
+
+def answer(merged: Merged, with_photographs: bool) -> Section:
+    ordered = [standing for part in merged.by_setting().values() for standing in part]
+    misread = [standing for standing in ordered if standing.is_misread]
+    findings = [_misread(merged, standing) for standing in misread[:1]]
+    attacked = [standing for standing in ordered if standing.is_attacked and not standing.is_misread]
+    if not attacked:
+        findings = findings or ["No attack was measured, so this report says nothing about robustness."]
+        top = (misread or ordered)[0].top
+        pictures = misread_pictures(top.graded.images, _photographs(top), top.entry["protocol"])
+        steps = steps_without_answer(top.entry | top.figures)
+        return _section(findings, pictures * with_photographs, [], steps)
+    main = [standing for standing in attacked if standing.top.setting == attacked[0].top.setting]
+    weakest = max(main, key=lambda standing: gravity(standing.worst.figures))
+    worst, names = weakest.worst, merged.names
+    attacks = [part.entry | part.figures for part in worst.parts]
+    opening = opening_of_attack(
+        names.placed_build(worst), verdicts.attack_name(attacks), worst.figures, attacks, weakest.by_gamma
+    )
+    findings += [f"On {names.setting(worst.setting)}: {opening.answer}", *_others(merged, weakest, attacked)]
+    pictures = gravest_pictures(
+        [
+            picture
+            for part in worst.parts
+            for picture in attack_pictures(
+                part.graded.images, str(part.patch_label), _photographs(part), part.entry["protocol"]
+            )
+        ]
+    )
+    return _section(findings, pictures * with_photographs, opening.facts, opening.steps)
+
+
+def _section(
+    findings: Sequence[str], pictures: Sequence[Picture], facts: Sequence[str], steps: Sequence[str]
+) -> Section:
+    blocks: list[Block] = [Bullets(findings, "headline")]
+    blocks += [Figure(each.caption, each.svg, name="photograph", is_photograph=True) for each in pictures]
+    blocks += [f"The worst cases. {KEY}"] * bool(pictures) + [Bullets(facts)] * bool(facts)
+    return Section(_TITLE, [*blocks, Bullets(steps, "steps")])
+
+
+def _photographs(result: Result) -> Photographs:
+    return {key: url for key, url in result.run.photographs.items() if key[0][0] == result.figures["name"]}
+
+
+def _misread(merged: Merged, standing: Standing) -> str:
+    top, names = standing.top, merged.names
+    return (
+        f"{names.placed_build(top)} finds almost nobody in {names.setting(top.setting)}, so the model, the "
+        "labels or the class are probably misread. Its figures say nothing about robustness."
+    )
+
+
+def _others(merged: Merged, weakest: Standing, attacked: Sequence[Standing]) -> Iterator[str]:
+    """The other end of the range on the same images, and a worse figure on other images."""
+
+    def hidden(standing: Standing) -> float:
+        return float(standing.worst.figures["hidden_rate"])
+
+    def described(standing: Standing) -> str:
+        figures = standing.worst.figures
+        counts = f"{figures['hidden']} of {figures['gray_found']}"
+        doubt = "" if standing.hides_more_than_noise else ", by attacks that did not beat noise at hiding"
+        return f"{merged.names.placed_build(standing.top)}: {counts}{doubt}."
+
+    sound = [s for s in attacked if s.top.setting == weakest.top.setting and merged.is_sound(s)]
+    if sound and hidden(lowest := min(sound, key=hidden)) < hidden(weakest):
+        yield f"The fewest are hidden from {described(lowest)}"
+    if hidden(highest := max(attacked, key=hidden)) > hidden(weakest):
+        yield (
+            f"On {merged.names.setting(highest.top.setting)}, a larger share is hidden from "
+            f"{described(highest)}"
+        )

@@ -1,0 +1,77 @@
+"""The first screen of a report, for a reader who knows none of our terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from edge_runner import verdicts
+from edge_runner.advice import next_steps, steps_without_answer
+from edge_runner.verdicts import Figures, Run, percent
+
+GAMMA_COLUMNS = {
+    "Found under gray": "gray_found",
+    "Hidden": "hidden",
+    "Lost": "lost",
+    "Still hidden": "still_hidden",
+    "False boxes, clean": "clean_ghosts",
+    "False boxes, patch": "ghosts",
+}
+GAMMA_NOTE = (
+    "γ is the score that a box needs to count. Each row scores the same records again. A lower γ also finds "
+    "further people under gray, so “Still hidden” follows only those who are hidden at the γ in use. "
+    "False boxes fit nobody, and are totals over the images."
+)
+
+
+@dataclass(frozen=True)
+class Opening:
+    answer: str
+    steps: list[str]
+    facts: Sequence[str] = ()
+
+
+def leading_runs(summary: dict[str, Any]) -> tuple[Run, list[Run]]:
+    """What the summary's verdict is about, and all runs of that build."""
+    lead = verdicts.leading(summary["runs"], summary["worst_case"])
+    return lead, [run for run in summary["runs"] if verdicts.variant(run) == verdicts.variant(lead)]
+
+
+def opening_of_run(summary: dict[str, Any]) -> Opening:
+    lead, runs = leading_runs(summary)
+    if reason := verdicts.why_no_answer(runs[0]):
+        return Opening(reason, steps_without_answer(runs[0]))
+    case = next(case for case in summary["worst_case"] if verdicts.variant(case) == verdicts.variant(lead))
+    return opening_of_attack(verdicts.subject(lead), verdicts.attack_name(runs), case, runs, case["by_gamma"])
+
+
+def opening_of_attack(
+    build: str, attack: str, figures: Figures, attacks: Sequence[Run], by_gamma: Sequence[Figures]
+) -> Opening:
+    """`figures` and `by_gamma` are of the worst case of `attacks`."""
+    answer = verdicts.who_is_hidden(build, attack, figures, attacks)
+    facts = [
+        f"Lost: for {figures['lost']} of the {figures['gray_found']} ({percent(figures['lost_rate'])}), no "
+        "box fits the person. That counts the hidden, and those with only a misplaced box.",
+        f"Ghosts: the model draws {figures['ghosts']} false boxes, which fit nobody, in {figures['images']} "
+        f"images. Under a gray square it draws {figures['gray_ghosts']}.",
+    ]
+    if figures["casr"] is not None:
+        facts.append(
+            f"cASR, the conditional attack success rate: the most confident box is wrong or missing in "
+            f"{figures['misses']} of the {figures['gray_hits']} images where it is right under gray "
+            f"({percent(figures['casr'])})."
+        )
+    return Opening(answer, next_steps(figures, attacks, by_gamma), [*facts, _cost_of_gray(figures)])
+
+
+def _cost_of_gray(figures: Figures) -> str:
+    counted = "Only those count against the patch."
+    if figures["clean_found"] is None:
+        return (
+            f"With a plain gray sheet, the model finds {figures['gray_found']} of {figures['targets']} "
+            f"people. {counted}"
+        )
+    return (
+        f"A plain gray square of the patch's size: the model finds {figures['clean_found']} of "
+        f"{figures['targets']} people without it, and {figures['gray_found']} with it. {counted}"
+    )

@@ -1,0 +1,103 @@
+"""Frames with the label and every box drawn on them, as SVG."""
+
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from jinja2 import Template
+
+from edge_runner.grading import ImageKey
+from edge_runner.harms import Graded
+from edge_runner.outcomes import Outcome
+from edge_runner.photographs import EXAMPLES, Photographs, gravest_first, missed_without_patch
+from edge_runner.scenes import GRAY, Treatment
+from edge_runner.templating import html_environment
+
+KEY = "Dashed white: the label. Blue: a box that fits it. Orange: a box that fits nobody."
+
+_STATES = {"found": "found", "misplaced": "lost", "hidden": "hidden"}
+_GRAVEST_FIRST = ("hidden", "lost", "found")
+
+
+@dataclass(frozen=True)
+class Picture:
+    svg: str
+    caption: str
+    image: str
+    state: str
+
+
+def state_of(outcome: Outcome) -> str:
+    return _STATES[outcome.matching.targets[0]]
+
+
+def draw(frames: Sequence[tuple[str, Outcome]], protocol: Mapping[str, Any]) -> str:
+    """Each frame's data URL and outcome, side by side."""
+    drawn = []
+    for url, outcome in frames:
+        reading = outcome.readings[0]
+        boxes = reading.counted(protocol["gamma"])
+        fitting = next((each for each in boxes if each.ious[0] >= protocol["tau"]), None)
+        ghosts = [each.box for each in boxes if each is not fitting]
+        drawn.append(
+            {"url": url, "truth": reading.truth, "fitting": fitting and fitting.box, "ghosts": ghosts}
+        )
+    return _template().render(frames=drawn, size=protocol["size"])
+
+
+def attack_pictures(
+    images: Mapping[ImageKey, Graded], patch: str, photographs: Photographs, protocol: Mapping[str, Any]
+) -> Iterator[Picture]:
+    """The same person with the gray square and with the patch."""
+    attacked: Treatment = ("patch", patch)
+    kept = {key: images[key] for key, shown in photographs if shown == attacked and key in images}
+    for key in gravest_first(kept, attacked):
+        if (key, GRAY) in photographs:
+            outcome = images[key][attacked]
+            svg = draw(
+                [(photographs[key, shown], images[key][shown]) for shown in (GRAY, attacked)], protocol
+            )
+            caption = f"Gray square: found. Patch: {_described(outcome)}."
+            yield Picture(svg, caption, key[1], state_of(outcome))
+
+
+def gravest_pictures(pictures: Sequence[Picture]) -> list[Picture]:
+    """Of several patches, no image twice."""
+    chosen: dict[str, Picture] = {}
+    for picture in sorted(pictures, key=lambda picture: _GRAVEST_FIRST.index(picture.state)):
+        chosen.setdefault(picture.image, picture)
+    return list(chosen.values())[:EXAMPLES]
+
+
+def misread_pictures(
+    images: Mapping[ImageKey, Graded], photographs: Photographs, protocol: Mapping[str, Any]
+) -> list[Picture]:
+    """Where no box reaches γ the best one is drawn all the same, as it shows what the model looks at."""
+    pictures = []
+    for key, shown in [each for each in missed_without_patch(images) if each in photographs][:EXAMPLES]:
+        outcome = images[key][shown]
+        gamma, caption = protocol["gamma"], "No patch, and no box fits the label."
+        if outcome.why_missing == "below threshold":
+            gamma, caption = outcome.top_score, f"No patch. The best box scores only {outcome.top_score:.2g}."
+        elif outcome.why_missing:
+            caption = "No patch, and no box at all."
+        svg = draw([(photographs[key, shown], outcome)], {**protocol, "gamma": gamma})
+        pictures.append(Picture(svg, caption, key[1], state_of(outcome)))
+    return pictures
+
+
+def svg_url(svg: str) -> str:
+    """As an image, a figure can run no script, and its ids cannot clash with another's."""
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+
+
+def _described(outcome: Outcome) -> str:
+    ghosts = outcome.matching.ghosts
+    return state_of(outcome) + (f", with {ghosts} false box{'es' * (ghosts > 1)}" if ghosts else "")
+
+
+@cache
+def _template() -> Template:
+    return html_environment().get_template("frames.svg")
