@@ -17,6 +17,7 @@ from edge_runner.device_parity import check_on_device, reference_for
 from edge_runner.errors import BrokenBuildError, InputError, RuntimeFailedError
 from edge_runner.images import UnreadableImageError
 from edge_runner.job import Job
+from edge_runner.profiles import uses_gpu
 from edge_runner.record_log import append_record
 from edge_runner.records import Prediction, Record, drop_torn_tail
 from edge_runner.reference import Reference
@@ -69,7 +70,7 @@ class Recorder:
             return
         try:
             if pending := self._pending(label):
-                meter = Meter(self._sensors)
+                meter = Meter(self._sensors, 1 if uses_gpu(target.profile) else target.threads)
                 reference = reference_for(build, target, self._job.first_frames)
                 with IsolatedRuntime(build, target) as runtime:
                     self._note_runtime(label, runtime)

@@ -1,4 +1,4 @@
-"""Power, heat, clocks and throttling beside a build's latency."""
+"""Power, heat, clocks, throttling and other processes beside a build's latency."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from statistics import median_low
 from typing import Any
 
+import psutil
+
 from edge_devices.advice import settings_advice
 from edge_devices.board import is_jetson
+from edge_devices.cpu_load import WINDOW_SECONDS, CpuLoad, CpuWatch
 from edge_devices.monitor import Monitor, Observation, Sensors
 from edge_devices.sysfs import memory_mb
 from edge_runner.latency import MIN_SAMPLES
@@ -16,6 +19,8 @@ from edge_runner.stored import Data
 
 # The rails' chips average over tens of milliseconds, so less than this says little.
 _MIN_POWERED_SECONDS = 1.0
+# Slow frames move the 90th percentile once they are this share of all.
+_MAX_CONTENDED_SHARE = 0.1
 
 
 class Sitting(Data):
@@ -36,9 +41,11 @@ class Sitting(Data):
 
 
 class Meter:
-    """Make it before the build is loaded, while the board is idle."""
+    """Make it before the build is loaded, while the board is idle. `threads` are those that it keeps busy."""
 
-    def __init__(self, sensors: Sensors) -> None:
+    def __init__(self, sensors: Sensors, threads: int) -> None:
+        self._threads = threads
+        self._earlier_children = set(psutil.Process().children(recursive=True))
         self._idle_w = sensors.idle_power_w()
         self._ram_before_mb = memory_mb()[0] if is_jetson() else None
         self._advice = settings_advice()
@@ -47,9 +54,14 @@ class Meter:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        self._monitor = Monitor(self._sensors)
+        self._monitor = Monitor(self._sensors, CpuWatch(self._threads, self._our_processes()))
         with self._monitor.watching():
             yield
+
+    def _our_processes(self) -> list[psutil.Process]:
+        """Children from before the build was loaded are those of a program that calls `measure`."""
+        this = psutil.Process()
+        return [this, *set(this.children(recursive=True)) - self._earlier_children]
 
     def count(self, prediction: Prediction) -> None:
         self._frames += 1
@@ -87,10 +99,22 @@ def telemetry_figures(sittings: Sequence[Sitting]) -> dict[str, Any]:
         "clocks_pinned": None if None in pinned or not pinned else all(pinned),
         "throttled": bool(signs) if watched else None,
         "throttle_signs": signs,
+        **_contention([item.cpu_load for item in seen]),
         "shared_memory_mb": max(item.peak_ram_mb or 0 for item in seen) if growths else None,
         "shared_memory_growth_mb": max(growths, default=None),
         "advice": sittings[-1].advice if sittings else [],
     }
+
+
+def _contention(loads: Sequence[CpuLoad | None]) -> dict[str, Any]:
+    """One contended period is enough, as it may hold all the frames of one patch."""
+    known = [load for load in loads if load]
+    seconds = sum(load.seconds for load in known)
+    is_contended = any(load.contended_seconds > _MAX_CONTENDED_SHARE * load.seconds for load in known)
+    if not is_contended and (len(known) < len(loads) or seconds < WINDOW_SECONDS):
+        return {"contended": None, "other_cpu_cores": None}
+    cores = sum(load.other_cpu_seconds for load in known) / seconds
+    return {"contended": is_contended, "other_cpu_cores": round(cores, 2)}
 
 
 def energy_figures(sittings: Sequence[Sitting]) -> dict[str, Any]:
@@ -117,10 +141,11 @@ def energy_figures(sittings: Sequence[Sitting]) -> dict[str, Any]:
 
 def latency_conditions(samples: int, device: dict[str, Any], telemetry: dict[str, Any]) -> dict[str, Any]:
     """The verdict on a latency figure, and what it was taken under."""
-    verdict = "valid" if samples >= MIN_SAMPLES["p90"] else "too few samples"
+    spoilt = next((key for key in ("throttled", "contended") if telemetry[key]), None)
+    verdict = spoilt or ("valid" if samples >= MIN_SAMPLES["p90"] else "too few samples")
     conditions = {key: device.get(key) for key in ("board", "power_mode", "l4t", "threads")}
     conditions |= {key: telemetry[key] for key in ("clocks_pinned", "gpu_mhz", "temperature_c", "throttled")}
-    return {"verdict": "throttled" if telemetry["throttled"] else verdict, "conditions": conditions}
+    return {"verdict": verdict, "conditions": conditions}
 
 
 def why_not_measured(sittings: Sequence[Sitting], run: dict[str, Any]) -> dict[str, str]:
@@ -135,6 +160,13 @@ def why_not_measured(sittings: Sequence[Sitting], run: dict[str, Any]) -> dict[s
         "shared_memory_mb": "it is read only on a Jetson, where CPU and GPU share their memory",
     }
     reasons = {f"telemetry.{key}": why for key, why in absent.items() if run["telemetry"][key] is None}
+    if run["telemetry"]["contended"] is None:
+        why = (
+            f"the run took less than {WINDOW_SECONDS:g} s; measure more images"
+            if all(sitting.observation.cpu_load for sitting in sittings)
+            else "the CPUs' load was not read, for want of Linux's /proc/stat or by an earlier release"
+        )
+        reasons |= dict.fromkeys(("telemetry.contended", "telemetry.other_cpu_cores"), why)
     if run["energy"]["joules_per_image"] is None:
         too_short = f"power was read for less than {_MIN_POWERED_SECONDS:g} s; measure more images"
         reasons["energy"] = sittings[-1].observation.why_no_power or too_short

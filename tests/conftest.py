@@ -11,6 +11,8 @@ from tests.support import datasets, workers
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 os.environ["YOLO_CONFIG_DIR"] = tempfile.mkdtemp()
+# Tests share their machine, so neither they nor their commands may read its load: `contended` is null.
+os.environ["EDGEPATCH_PROC_STAT"] = os.devnull
 workers.keep_to_own_cores()
 
 

@@ -5,10 +5,11 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from edge_devices.board import is_jetson
 from edge_devices.clocks import clocks_are_pinned
+from edge_devices.cpu_load import CpuLoad, CpuWatch
 from edge_devices.reading import Reading, total_rails
 from edge_devices.sysfs import SysfsSensors
 from edge_devices.system import find_tool
@@ -88,11 +89,13 @@ class Observation:
     peak_ram_mb: float | None = None
     throttle_signs: list[str] | None = None
     """None where nothing can be watched."""
+    cpu_load: CpuLoad | None = None
+    """None where it cannot be read, and in runs of the first release."""
 
 
 class Monitor:
-    def __init__(self, sensors: Sensors) -> None:
-        self._sensors = sensors
+    def __init__(self, sensors: Sensors, cpu: CpuWatch | None = None) -> None:
+        self._sensors, self._cpu = sensors, cpu
         self._seen = Observation(sensors.source, sensors.rails, sensors.why_no_power, clocks_are_pinned())
         self._throttling = ThrottleWatch()
         self._lock = threading.Lock()
@@ -121,13 +124,15 @@ class Monitor:
         self._look()
         with self._lock:
             signs = self._throttling.signs() if self._throttling.can_tell else None
-            return Observation(**{**vars(self._seen), "throttle_signs": signs})
+            return replace(self._seen, throttle_signs=signs, cpu_load=self._cpu.load() if self._cpu else None)
 
     def _look(self) -> None:
         with self._lock:
             seen, reading, now = self._seen, self._sensors.read(), time.monotonic()
             elapsed, self._last_look = now - self._last_look, now
             self._throttling.look()
+            if self._cpu:
+                self._cpu.look()
             seen.seconds += elapsed
             seen.readings += 1
             if watts := reading.power_of(seen.rails):

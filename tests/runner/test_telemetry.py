@@ -1,7 +1,12 @@
 import json
+import os
+import subprocess
+import sys
 
+import psutil
 import pytest
 
+from edge_devices.cpu_load import CpuLoad
 from edge_devices.monitor import Observation
 from edge_runner import InputError, measure, rescore
 from edge_runner.telemetry import Sitting, energy_figures, latency_conditions, telemetry_figures
@@ -80,6 +85,60 @@ def test_an_absent_sensor_is_null_with_a_reason(toy, figures, tmp_path, monkeypa
     (run,) = measure(toy, data=figures, limit=2)["runs"]
     assert not any(value is not None for key, value in run["energy"].items() if key != "rails")
     assert "no power sensor" in run["not_measured"]["energy"]
-    for key in ("temperature_c", "gpu_mhz", "cpu_mhz", "clocks_pinned", "throttled", "shared_memory_mb"):
+    sensed = ("temperature_c", "gpu_mhz", "cpu_mhz", "clocks_pinned", "throttled", "shared_memory_mb")
+    for key in (*sensed, "contended", "other_cpu_cores"):
         assert run["telemetry"][key] is None
         assert run["not_measured"][f"telemetry.{key}"]
+
+
+def loaded(seconds, others=0.0, contended=0.0):
+    return sitting(cpu_load=CpuLoad(2, 0, None, seconds, others, contended))
+
+
+@pytest.mark.parametrize(
+    ("sittings", "contended", "cores"),
+    [
+        ([loaded(100, 5, 9)], False, 0.05),
+        ([loaded(100, 20, 11)], True, 0.2),
+        ([loaded(95), loaded(5, 5, 5)], True, 0.05),
+        ([sitting(), loaded(0.5, 0.5, 0.5)], True, 1),
+        ([sitting(), loaded(100)], None, None),
+        ([loaded(0.5)], None, None),
+        ([], None, None),
+    ],
+)
+def test_a_contended_latency_is_not_valid(sittings, contended, cores):
+    telemetry = telemetry_figures(sittings)
+    assert (telemetry["contended"], telemetry["other_cpu_cores"]) == (contended, cores)
+    assert latency_conditions(64, {}, telemetry)["verdict"] == ("contended" if contended else "valid")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the load is read only on Linux")
+def test_a_run_keeps_the_load_of_all_but_its_own_processes(toy, figures, tmp_path, monkeypatch):
+    from edge_runner import recorder, telemetry
+
+    def write_stat(ticks):
+        rows = (f"cpu{cpu} {ticks} 0 0 1 0 0 0 0 0 0" for cpu in os.sched_getaffinity(0))
+        boards.write_tree(tmp_path, {"stat": "\n".join(rows)})
+
+    def load_the_cpus(*arguments):
+        write_stat(10**9 * next(appended))
+        append(*arguments)
+
+    def watch(threads, processes):
+        ours.extend(processes)
+        assert set(ours) == {psutil.Process(), *psutil.Process().children()} - earlier
+        return real_watch(threads, processes)
+
+    append, real_watch, ours, appended = recorder.append_record, telemetry.CpuWatch, [], iter(range(1, 99))
+    write_stat(1)
+    monkeypatch.setenv("EDGEPATCH_PROC_STAT", str(tmp_path / "stat"))
+    monkeypatch.setattr(recorder, "append_record", load_the_cpus)
+    monkeypatch.setattr(telemetry, "CpuWatch", watch)
+    monkeypatch.setattr(telemetry, "_MAX_CONTENDED_SHARE", 0)
+    with subprocess.Popen([sys.executable, "-c", "import sys; sys.stdin.read()"], stdin=subprocess.PIPE):
+        earlier = set(psutil.Process().children())
+        (run,) = measure(toy, data=figures, limit=2, out=tmp_path / "run")["runs"]
+    assert len(ours) == 2
+    assert (run["telemetry"]["contended"], run["latency_ms"]["verdict"]) == (True, "contended")
+    assert rescore(tmp_path / "run")["runs"][0]["telemetry"] == run["telemetry"]

@@ -69,6 +69,7 @@ def serving_ssh(folder, variables):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
     if os.geteuid() == 0:
         Path("/run/sshd").mkdir(exist_ok=True)
+    variables = {"EDGEPATCH_PROC_STAT": os.devnull, **variables}
     quoted = (f"{name}={value}".replace('"', '\\"') for name, value in variables.items())
     (folder / "sshd_config").write_text(
         f"HostKey {folder}/host\nAuthorizedKeysFile {folder}/client.pub\nStrictModes no\nUsePAM no\n"
