@@ -1,35 +1,105 @@
-"""A study's cells that left no run. Unmentioned, their builds would seem to have passed."""
+"""What a study intended and its folder lacks. Unmentioned, those builds would seem to have passed."""
 
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from edge_bench.gate.verdicts import Check
-from edge_bench.report.loading import LoadedRun
-from edge_bench.study.study_folder import RESULT
-from edge_runner.files import read_text
-from edge_runner.stored import Data, Stored, parse_stored
+from edge_bench.report.judge_runs import judge_folders
+from edge_bench.report.loading import LoadedRun, load_runs
+from edge_bench.study.listing import INVENTORY, RESULT, UNFINISHED, ListedCell, Listing, read_listing
+from edge_runner.errors import InputError
+from edge_runner.run_folder import JUDGE_PLAN, PLAN, RECORDS, read_plan
+
+_RUN_FOLDERS = ("runs", "sweeps")
+_MAX_NAMED = 10
+_CURE = "Repeat the study's command; finished work is kept."
 
 
-class _Cell(Data):
-    name: str
-    status: str
-    reason: str | None = None
+def load_current_runs(given: Sequence[Path]) -> list[LoadedRun]:
+    """As `load_runs`, less the earlier runs of a study that has started again. A study may have none."""
+    with_runs = [path for path in given if not any(_studies_at(path)) or _holds_runs(path)]
+    loaded = load_runs(with_runs) if with_runs or not given else []
+    return [run for run in loaded if not _restarted_study(run.folder)]
 
 
-class _Study(Stored):
-    cells: list[_Cell]
+def study_gaps(given: Sequence[Path], runs: Sequence[LoadedRun] = ()) -> Iterator[tuple[Path, list[Check]]]:
+    """For each study that was given whole, and each that has started again since it wrote a given run."""
+    whole = [folder for path in given for folder in _studies_at(path)]
+    named = [path.parent for path in given if path.is_file()]
+    found = [folder for path in given for folder, files in _folders(path) if PLAN in files]
+    restarted = filter(None, map(_restarted_study, (*named, *found, *(run.folder for run in runs))))
+    for folder in {folder.resolve(): folder for folder in (*whole, *restarted)}.values():
+        if checks := [Check(name, "undecided", reason) for name, reason in _gaps(folder)]:
+            yield folder, checks
 
 
-def study_gaps(given: Sequence[Path], runs: Sequence[LoadedRun]) -> Iterator[tuple[Path, list[Check]]]:
-    """For each study that was given whole, rather than by some of its runs."""
-    whole = (run.folder.parent for run in runs if any(path in run.folder.parents for path in given))
-    for folder in dict.fromkeys(parent.parent for parent in whole if parent.name == "runs"):
-        if (path := folder / RESULT).is_file():
-            study = parse_stored(_Study, read_text(path), str(path), "Repeat the study's command.")
-            checks = [
-                Check(cell.name, "undecided", f"'{cell.name}' {cell.status}: {cell.reason}")
-                for cell in study.cells
-                if cell.status in ("failed", "skipped")
-            ]
-            if checks:
-                yield folder, checks
+def _gaps(folder: Path) -> Iterator[tuple[str, str]]:
+    if not (listing := _listing(folder)):
+        yield "study", f"Its {RESULT} is missing or cannot be read, so what it intended is unknown. {_CURE}"
+        return
+    if not listing.ended:
+        yield "study", f"The study is still running or was stopped, so no run in its folder counts. {_CURE}"
+        if left := [f"'{cell.name}'" for cell in listing.cells if cell.status == UNFINISHED]:
+            more = f" and {len(left) - _MAX_NAMED} more" if len(left) > _MAX_NAMED else ""
+            count = f"{len(left)} of its {len(listing.cells)} cells"
+            yield "unfinished cells", f"Unfinished are {count}: {', '.join(left[:_MAX_NAMED])}{more}."
+    for cell in listing.cells:
+        if cell.status not in ("done", "reused", UNFINISHED):
+            yield cell.name, f"'{cell.name}' {cell.status}: {cell.reason}"
+        elif (run := cell.run_in(folder)) and (trouble := _trouble_with(run, cell)):
+            yield cell.name, f"The run of '{cell.name}' {trouble}: {run}. {_CURE}"
+
+
+def _trouble_with(run: Path, cell: ListedCell) -> str | None:
+    if not ((run / PLAN).is_file() and (run / RECORDS).is_file()):
+        return "is missing"
+    return "was replaced by one with other inputs" if cell.run_id not in (None, read_plan(run).id) else None
+
+
+def _restarted_study(run: Path) -> Path | None:
+    """The study that wrote `run`, if it has started again since and has not ended."""
+    shelf = run.resolve().parent
+    listing = _listing(shelf.parent) if shelf.name in _RUN_FOLDERS else None
+    return shelf.parent if listing and not listing.ended and _is_study(shelf.parent) else None
+
+
+def _studies_at(path: Path) -> Iterator[Path]:
+    """`path` is a study's folder, a folder above it, or its folder of runs, which may not exist yet."""
+    parents = [path.parent] if path.name in _RUN_FOLDERS else []
+    return filter(_is_study, [*parents, *(folder for folder, _ in _folders(path))])
+
+
+def _is_study(folder: Path) -> bool:
+    """One that measures patches. The gate leaves judges out, and others call files study.json too."""
+    listing = _listing(folder)
+    if not (listing or (folder / INVENTORY).exists()):
+        return (folder / RESULT).exists() and _has_patch_runs(folder)
+    is_about_judges = listing.experiments is not None if listing else bool(judge_folders(folder))
+    return not is_about_judges or _has_patch_runs(folder)
+
+
+def _listing(folder: Path) -> Listing | None:
+    with suppress(InputError):
+        return read_listing(folder)
+    return None
+
+
+def _has_patch_runs(study: Path) -> bool:
+    return any(_holds_runs(study / name) for name in _RUN_FOLDERS)
+
+
+def _holds_runs(path: Path) -> bool:
+    return any({PLAN, RECORDS} & files and JUDGE_PLAN not in files for _, files in _folders(path))
+
+
+def _folders(root: Path) -> Iterator[tuple[Path, set[str]]]:
+    """Those in which runs are looked for, each with the names of its files."""
+    seen = set()
+    for name, children, files in os.walk(root, followlinks=True):
+        is_new = (folder := Path(name)).resolve() not in seen
+        seen.add(folder.resolve())
+        children[:] = sorted(child for child in children if is_new and not child.startswith("."))
+        if is_new:
+            yield folder, set(files)

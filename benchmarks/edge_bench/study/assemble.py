@@ -15,18 +15,22 @@ Origins = dict[str, tuple[Path, str]]
 """For each patch of the study: its piece, and its label there."""
 
 
-def assemble(cell: Measure, result: Result, out: Path, trained_on: dict[str, str]) -> Path:
+def run_name(cell: Measure) -> str:
+    """Its folder within the study's."""
+    names = [cell.subject.name, cell.build, cell.device.name, cell.images.name, *filter(None, [cell.variant])]
+    return f"{'sweeps' if cell.variant else 'runs'}/{slug(*names)}"
+
+
+def assemble(cell: Measure, result: Result, folder: Path, trained_on: dict[str, str]) -> RunPlan:
     """`trained_on` names each patch's model."""
     origins = {label: (Path(piece), stored) for label, (piece, stored) in result["pieces"].items()}
     plans = {piece: read_plan(piece) for piece, _ in origins.values()}
-    names = [cell.subject.name, cell.build, cell.device.name, cell.images.name, *filter(None, [cell.variant])]
-    folder = out / ("sweeps" if cell.variant else "runs") / slug(*names)
     plan = _plan(cell, origins, plans, trained_on)
     save_plan(folder, plan)
     write_atomically(folder / RECORDS, _records(cell, origins, plans, plan.id))
     graded = grade_records(folder, plan, cell.thresholds)
     write_atomically(folder / SUMMARY, to_json(summarise(plan, graded, cell.thresholds)))
-    return folder
+    return plan
 
 
 def _first_piece(origins: Origins) -> Path:

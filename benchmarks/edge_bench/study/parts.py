@@ -101,11 +101,6 @@ class Study:
     """Which datasets are still to be fetched, and how."""
 
     @property
-    def short_path(self) -> str:
-        """Enough to tell two study.toml apart, and no more, so that their tree can move."""
-        return f"{self.path.parent.name}/{self.path.name}"
-
-    @property
     def title(self) -> str:
         return self.file.title or f"Study {self.path.stem}"
 

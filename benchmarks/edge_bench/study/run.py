@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_bench.report.loading import load_runs
-from edge_bench.study.assemble import assemble
+from edge_bench.study.assemble import assemble, run_name
 from edge_bench.study.cells import Cell, Train
 from edge_bench.study.cluster import connect
 from edge_bench.study.document import PRESETS, StudyText, find_study
@@ -16,13 +16,14 @@ from edge_bench.study.measuring import Measure
 from edge_bench.study.parts import Study, slug
 from edge_bench.study.resolve import load_study
 from edge_bench.study.schedule import Engine, LocalEngine, Outcome, run_cells
-from edge_bench.study.study_folder import claim_folder, close_folder
+from edge_bench.study.study_folder import StudyFolder
 from edge_runner import store
 from edge_runner.console import log
 from edge_runner.errors import InputError, require_extra
-from edge_runner.files import PathLike, absolute, fingerprint, sole_writer, write_atomically
+from edge_runner.files import PathLike, absolute, fingerprint, write_atomically
 from edge_runner.stored import FORMAT
 from edge_runner.targets import resolve_target
+from edge_runner.telemetry import telemetry_figures
 
 
 def run_study(
@@ -44,18 +45,24 @@ def run_study(
         from edge_bench.study.judges.run import run_judge_study
 
         return run_judge_study(text, folder, dry_run, scheduler, overwrite)
-    loaded = load_study(study, allow_missing_data=dry_run)
-    cells = lay_out(loaded)
     if dry_run:
-        if loaded.missing:
-            log.warning("%s", loaded.missing)
-        with _engine(loaded, [], scheduler) as engine:
-            return {"title": loaded.title, **plan_work(cells, engine.machines)}
-    require_extra("report", "A study")
-    with _engine(loaded, cells, scheduler) as engine, sole_writer(folder / ".study.lock", folder):
-        claim_folder(folder, loaded.short_path, overwrite)
-        outcomes = run_cells(cells, engine)
-        return {**_publish(loaded, cells, outcomes, engine.notes, folder, overwrite), "folder": str(folder)}
+        return _plan(load_study(study, allow_missing_data=True), scheduler)
+    with StudyFolder(folder, text.path, overwrite).opened() as results:
+        loaded = load_study(study)
+        cells = lay_out(loaded)
+        require_extra("report", "A study")
+        with _engine(loaded, cells, scheduler) as engine:
+            results.begin(loaded.title, [(cell.name, cell.kind) for cell in cells])
+            outcomes = run_cells(cells, engine, results.note)
+        return {**_publish(loaded, cells, outcomes, engine.notes, results, overwrite), "folder": str(folder)}
+
+
+def _plan(study: Study, scheduler: str | None) -> dict[str, Any]:
+    cells = lay_out(study)
+    if study.missing:
+        log.warning("%s", study.missing)
+    with _engine(study, [], scheduler) as engine:
+        return {"title": study.title, **plan_work(cells, engine.machines)}
 
 
 def _default_folder(path: Path) -> Path:
@@ -108,7 +115,7 @@ def _publish(
     cells: Sequence[Cell],
     outcomes: dict[str, Outcome],
     notes: list[str],
-    folder: Path,
+    folder: StudyFolder,
     overwrite: bool,
 ) -> dict[str, Any]:
     from edge_bench.study.findings import Findings
@@ -118,32 +125,49 @@ def _publish(
     trained_on = {}
     runs = {}
     listed = []
+    contended = []
     for cell in cells:
         outcome = outcomes[cell.name]
-        path, reason = outcome.result and outcome.result.get("path"), outcome.reason
+        path, reason, run_id = outcome.result and outcome.result.get("path"), outcome.reason, None
         if outcome.result and isinstance(cell, Train):
             name = cell.patch_label
-            patches[name], trained_on[name] = folder / "patches" / name, cell.subject.name
+            patches[name], trained_on[name] = folder.output(f"patches/{name}"), cell.subject.name
             write_atomically(patches[name], Path(outcome.result["path"]).read_bytes())
             path = patches[name]
         if outcome.result and isinstance(cell, Measure):
-            path = runs[cell.name] = assemble(cell, outcome.result, folder, trained_on)
+            path = runs[cell.name] = folder.output(run_name(cell))
+            plan = assemble(cell, outcome.result, path, trained_on)
+            run_id = plan.id
+            if telemetry_figures(plan.states[cell.build].sittings)["contended"]:
+                contended.append(cell.name)
             if lacking := [name for name in cell.patches if name not in outcome.result["pieces"]]:
                 reason = f"Without {', '.join(lacking)}, which could not be trained."
         item = {"name": cell.name, "kind": cell.kind, "status": outcome.status, "reason": reason}
-        listed.append({**item, "seconds": outcome.seconds, "path": str(path) if path else None})
+        listed.append(
+            {**item, "seconds": outcome.seconds, "path": str(path) if path else None, "run_id": run_id}
+        )
     result = {
         "format": FORMAT,
         "title": study.title,
         "complete": all(outcome.result for outcome in outcomes.values()),
         "cells": listed,
-        "notes": [*filter(None, [study.file.note]), *notes],
-        "report": str(folder / "report.html"),
+        "notes": [*filter(None, [study.file.note]), *notes, *_contention_notes(contended)],
+        "report": str(folder.path / "report.html"),
     }
-    close_folder(folder, study.short_path, [*runs.values(), *patches.values()], result)
     loaded = {run.folder: run for run in (load_runs(list(runs.values())) if runs else [])}
     measured = [
         (c, loaded[runs[c.name]]) for c in cells if isinstance(c, Measure) and runs.get(c.name) in loaded
     ]
-    write_study_report(Findings(study, measured, patches), result, folder, overwrite)
+    write_study_report(Findings(study, measured, patches), result, folder.path, overwrite)
+    folder.finish(result)
     return result
+
+
+def _contention_notes(cells: Sequence[str]) -> Iterator[str]:
+    """Repeating the command, which cures most things, would reuse these cells."""
+    if cells:
+        yield (
+            f"Other processes took the CPU during {len(cells)} of the measurements, such as '{cells[0]}', "
+            "so those timings do not count. To measure again, stop those processes and give the device new "
+            "`conditions` in the study's file."
+        )

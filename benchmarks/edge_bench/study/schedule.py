@@ -1,7 +1,7 @@
 """Takes cells through an engine as their inputs become ready. A failure stops only what depends on it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -53,13 +53,16 @@ class LocalEngine:
         return name, perform(*self._queue.pop(name))
 
 
-def run_cells(cells: Sequence[Cell], engine: Engine) -> dict[str, Outcome]:
-    """`cells` lists each one after those that it waits for."""
+def run_cells(
+    cells: Sequence[Cell], engine: Engine, note: Callable[[str, Outcome], None]
+) -> dict[str, Outcome]:
+    """`cells` lists each one after those that it waits for. `note` is told of each as it ends."""
     outcomes: dict[str, Outcome] = {}
     submitted: set[str] = set()
 
     def settle(name: str, outcome: Outcome) -> None:
         outcomes[name] = outcome
+        note(name, outcome)
         tell = log.error if outcome.status == "failed" else log.info
         reason = f". {outcome.reason}" if outcome.reason else ""
         tell("[%d/%d] %s: %s%s", len(outcomes), len(cells), name, outcome.status, reason)

@@ -1,58 +1,155 @@
 """A study's output folder. All in it is a copy of what the store holds, and is written anew each time."""
 
+import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from edge_bench.study.listing import INVENTORY, RESULT, ListedCell, Listing, in_progress, read_listing
+from edge_bench.study.schedule import Outcome
 from edge_runner.errors import InputError
-from edge_runner.files import read_text, to_json, write_atomically
+from edge_runner.files import absolute, read_text, sole_writer, to_json, write_atomically
 from edge_runner.run_folder import JUDGE_PLAN, PLAN, RECORDS, REPORT, SUMMARY
 from edge_runner.stored import Stored, parse_stored
 
-RESULT = "study.json"
-_INVENTORY = ".study-files.json"
 _OWN = re.compile(r"(runs|sweeps|patches)/\w[\w.-]*")
 _CURE = "Choose another --out, or pass --overwrite to replace it."
 
 
 class _Inventory(Stored):
     study: str
+    """The study file's name, after that of its folder."""
+    file: str | None = None
+    """Its path from the output folder. The first release did not keep it."""
     outputs: list[str] = []
 
 
-def claim_folder(folder: Path, study: str, overwrite: bool) -> None:
-    earlier = _read(folder)
-    if not overwrite and earlier and earlier.study != study:
-        raise InputError(f"{folder} holds the study {earlier.study}. {_CURE}")
-    clashes = [name for name in (RESULT, REPORT, "runs", "sweeps", "patches") if (folder / name).exists()]
-    if not overwrite and not earlier and clashes:
-        raise InputError(f"{folder / clashes[0]} exists and is not from a study. {_CURE}")
-    _write(folder, _Inventory(study=study, outputs=earlier.outputs if earlier else []))
+class StudyFolder:
+    """Its study.json says that the study is unfinished, until `finish` has every result in place."""
 
+    def __init__(self, path: Path, study_file: Path, overwrite: bool) -> None:
+        self.path, self._file, self._overwrite = path, study_file, overwrite
+        self._name = f"{study_file.parent.name}/{study_file.name}"
+        self._locks, self._is_locked, self._has_begun = ExitStack(), False, False
+        self._earlier: Listing | None = None
+        self._listing = Listing(cells=[])
+        self._earlier_outputs: list[str] = []
+        self._outputs: list[str] = []
 
-def close_folder(folder: Path, study: str, outputs: Sequence[Path], result: dict[str, Any]) -> None:
-    """Drop what the study no longer has, which a gate on this folder would otherwise still judge."""
-    names = [path.relative_to(folder).as_posix() for path in outputs]
-    earlier = _read(folder)
-    for name in filter(_OWN.fullmatch, set(earlier.outputs if earlier else []) - set(names)):
-        stale = folder / name
-        for file in (
-            [stale / part for part in (PLAN, JUDGE_PLAN, RECORDS, SUMMARY)] if stale.is_dir() else [stale]
-        ):
-            file.unlink(missing_ok=True)
-        with suppress(OSError):
-            stale.rmdir()
-    _write(folder, _Inventory(study=study, outputs=names))
-    write_atomically(folder / RESULT, to_json(result))
+    @contextmanager
+    def opened(self) -> Iterator["StudyFolder"]:
+        """Withdraws an earlier result at once, as reading the datasets to lay out the cells takes minutes.
 
+        A study that is refused before `begin` leaves the folder as it was.
+        """
+        with self._locks:
+            withdrawn = self._withdraw() if (self.path / RESULT).is_file() else None
+            try:
+                yield self
+            except InputError:
+                if withdrawn and not self._has_begun:
+                    write_atomically(self.path / RESULT, withdrawn)
+                raise
 
-def _read(folder: Path) -> _Inventory | None:
-    path = folder / _INVENTORY
-    cure = "Delete it and pass --overwrite."
-    return parse_stored(_Inventory, read_text(path), str(path), cure) if path.exists() else None
+    def begin(self, title: str, cells: Iterable[tuple[str, str]], *, is_about_judges: bool = False) -> None:
+        """`cells` gives the name and the kind of each."""
+        self._lock()
+        intended = [ListedCell(name=name, kind=kind) for name, kind in cells]
+        self._listing = Listing(title=title, cells=intended, experiments=[] if is_about_judges else None)
+        inventory = self._read_inventory()
+        if not self._overwrite:
+            self._check_is_ours(inventory)
+        self._has_begun, self._earlier_outputs = True, inventory.outputs if inventory else []
+        self._save_inventory()
+        write_atomically(self.path / RESULT, in_progress(self._listing))
 
+    def note(self, name: str, outcome: Outcome) -> None:
+        """So that the folder of a killed study says which cells are left."""
+        news = {"status": outcome.status, "reason": outcome.reason, "seconds": outcome.seconds}
+        cells = [cell.model_copy(update=news) if cell.name == name else cell for cell in self._listing.cells]
+        self._listing = self._listing.model_copy(update={"cells": cells})
+        write_atomically(self.path / RESULT, in_progress(self._listing))
 
-def _write(folder: Path, inventory: _Inventory) -> None:
-    write_atomically(folder / _INVENTORY, inventory.model_dump_json())
+    def output(self, name: str) -> Path:
+        """Noted before it is written, so that what a killed study left is cleared by the next."""
+        self._outputs.append(name)
+        if name not in self._earlier_outputs:
+            self._save_inventory()
+        return self.path / name
+
+    def finish(self, result: dict[str, Any]) -> None:
+        """Drop what the study no longer has, which a gate on this folder would otherwise still judge."""
+        for name in filter(_OWN.fullmatch, set(self._earlier_outputs) - set(self._outputs)):
+            stale = self.path / name
+            parts = [stale / part for part in (PLAN, JUDGE_PLAN, RECORDS, SUMMARY)]
+            for file in parts if stale.is_dir() else [stale]:
+                file.unlink(missing_ok=True)
+            with suppress(OSError):
+                stale.rmdir()
+        self._earlier_outputs = []
+        self._save_inventory()
+        write_atomically(self.path / RESULT, to_json(result))
+
+    def _lock(self) -> None:
+        if not self._is_locked:
+            self._locks.enter_context(sole_writer(self.path / ".study.lock", self.path))
+        self._is_locked = True
+
+    def _withdraw(self) -> bytes | None:
+        """Returns what study.json held."""
+        self._lock()
+        inventory = self._read_inventory()
+        with suppress(InputError):
+            self._earlier = read_listing(self.path)
+        may_be_ours = inventory and (self._is_same_file(inventory) or self._may_have_moved(inventory))
+        if not self._earlier or not (may_be_ours or self._overwrite):
+            return None
+        content = (self.path / RESULT).read_bytes()
+        cells = [ListedCell(name=cell.name, kind=cell.kind) for cell in self._earlier.cells]
+        write_atomically(self.path / RESULT, in_progress(self._earlier.model_copy(update={"cells": cells})))
+        return content
+
+    def _check_is_ours(self, inventory: _Inventory | None) -> None:
+        if inventory is None:
+            for name in (RESULT, REPORT, "runs", "sweeps", "patches"):
+                if (self.path / name).exists():
+                    raise InputError(f"{self.path / name} exists and is not from a study. {_CURE}")
+            return
+        if not (self._is_same_file(inventory) or (self._may_have_moved(inventory) and self._goes_on())):
+            raise InputError(f"{self.path} holds the study {inventory.study}. {_CURE}")
+
+    def _goes_on(self) -> bool:
+        """Results from another machine have no study file here either, and many are called study.toml."""
+        if not self._earlier or self._earlier.title != self._listing.title:
+            return False
+        earlier = {cell.name for cell in self._earlier.cells if cell.kind in ("measure", "score")}
+        return any(cell.name in earlier for cell in self._listing.cells)
+
+    def _is_same_file(self, inventory: _Inventory) -> bool:
+        return inventory.study == self._name or self._former_file(inventory) == self._file
+
+    def _may_have_moved(self, inventory: _Inventory) -> bool:
+        former = self._former_file(inventory)
+        return former.name == self._file.name and not former.exists()
+
+    def _former_file(self, inventory: _Inventory) -> Path:
+        if inventory.file:
+            return absolute(self.path / inventory.file)
+        # A folder that is renamed keeps its parent.
+        return self._file.parent.parent / inventory.study
+
+    def _read_inventory(self) -> _Inventory | None:
+        path = self.path / INVENTORY
+        cure = "Delete it and pass --overwrite."
+        return parse_stored(_Inventory, read_text(path), str(path), cure) if path.exists() else None
+
+    def _save_inventory(self) -> None:
+        on_one_drive = self._file.drive == self.path.drive
+        inventory = _Inventory(
+            study=self._name,
+            file=os.path.relpath(self._file, self.path) if on_one_drive else str(self._file),
+            outputs=list(dict.fromkeys([*self._earlier_outputs, *self._outputs])),
+        )
+        write_atomically(self.path / INVENTORY, inventory.model_dump_json())

@@ -19,10 +19,10 @@ from edge_bench.study.judges.resolve import load_judge_study
 from edge_bench.study.machines import this_machine
 from edge_bench.study.parts import slug
 from edge_bench.study.schedule import Engine, Outcome, perform, run_cells
-from edge_bench.study.study_folder import claim_folder, close_folder
+from edge_bench.study.study_folder import StudyFolder
 from edge_runner.console import log
 from edge_runner.errors import InputError, require_extra
-from edge_runner.files import fingerprint, sole_writer, write_atomically
+from edge_runner.files import fingerprint, write_atomically
 from edge_runner.run_folder import JUDGE_PLAN, RECORDS, SUMMARY
 from edge_runner.stored import FORMAT
 
@@ -30,16 +30,17 @@ from edge_runner.stored import FORMAT
 def run_judge_study(
     text: StudyText, folder: Path, dry_run: bool, scheduler: str | None, overwrite: bool
 ) -> dict[str, Any]:
-    study = load_judge_study(text)
-    cells, laid = lay_out(study)
     if dry_run:
-        return {"title": study.title, **plan_judge_work(cells, laid)}
-    require_extra("report", "A study")
-    short_path = f"{study.path.parent.name}/{study.path.name}"
-    with _engine(study, text, cells, scheduler) as engine, sole_writer(folder / ".study.lock", folder):
-        claim_folder(folder, short_path, overwrite)
-        outcomes = run_cells(cells, engine)
-        findings = list(_findings(laid, cells, outcomes, folder))
+        study = load_judge_study(text)
+        return {"title": study.title, **plan_judge_work(*lay_out(study))}
+    with StudyFolder(folder, text.path, overwrite).opened() as results:
+        study = load_judge_study(text)
+        cells, laid = lay_out(study)
+        require_extra("report", "A study")
+        with _engine(study, text, cells, scheduler) as engine:
+            results.begin(study.title, [(cell.name, cell.kind) for cell in cells], is_about_judges=True)
+            outcomes = run_cells(cells, engine, results.note)
+        findings = list(_findings(laid, cells, outcomes, results))
         listed = [*(_listed(cell, cells, outcomes) for cell in cells), *unplanned(laid)]
         result = {
             "format": FORMAT,
@@ -50,11 +51,11 @@ def run_judge_study(
             "notes": [*filter(None, [study.file.note]), *engine.notes],
             "report": str(folder / "report.html"),
         }
-        close_folder(folder, short_path, [finding.run.folder for finding in findings if finding.run], result)
 
         from edge_bench.study.judges.reporting import write_judge_report
 
         write_judge_report(study, findings, result, folder, overwrite)
+        results.finish(result)
     return {**result, "folder": str(folder)}
 
 
@@ -119,7 +120,7 @@ def _listed(cell: Cell, cells: Sequence[Cell], outcomes: dict[str, Outcome]) -> 
 
 
 def _findings(
-    laid: Sequence[Laid], cells: Sequence[Cell], outcomes: dict[str, Outcome], folder: Path
+    laid: Sequence[Laid], cells: Sequence[Cell], outcomes: dict[str, Outcome], folder: StudyFolder
 ) -> Iterator[Finding]:
     """Copies each run's results, and none of its images, into the study's folder."""
     inputs = {name: outcome.result for name, outcome in outcomes.items() if outcome.result}
@@ -131,8 +132,9 @@ def _findings(
             name = slug(title.lower())
             name = slug(name, fingerprint(title)[:6]) if name in taken else name
             taken.add(name)
+            copy = folder.output(f"runs/{name}")
             for file in (JUDGE_PLAN, RECORDS, SUMMARY):
                 content = (source / file).read_bytes() if (source / file).exists() else b""
-                write_atomically(folder / "runs" / name / file, content)
-            run = load_judge_run(folder / "runs" / name)
+                write_atomically(copy / file, content)
+            run = load_judge_run(copy)
         yield Finding.of(each, run, cells, outcomes)
