@@ -46,5 +46,5 @@ def in_progress(listing: Listing) -> str:
     """The text of study.json while the study has not ended."""
     note = "The study is running, or was stopped. All else in this folder may be from an earlier time."
     fields = listing.model_dump(exclude={"experiments"})
-    judges = {} if listing.experiments is None else {"experiments": []}
+    judges: dict[str, Any] = {} if listing.experiments is None else {"experiments": []}
     return to_json({**fields, **judges, "complete": False, "ended": False, "notes": [note], "report": None})
