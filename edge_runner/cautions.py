@@ -49,7 +49,7 @@ def _of_latency(run: Run) -> list[str]:
     telemetry, causes = run["telemetry"], []
     if signs := telemetry["throttle_signs"]:
         causes.append(f"the machine throttled: {'; '.join(signs)}")
-    if telemetry.get("contended"):
+    if telemetry["contended"]:
         causes.append(f"other processes took the CPU ({telemetry['other_cpu_cores']:g} cores on average)")
     if count := run["latency_ms"]["untimed"]:
         causes.append(f"{count} of its records hold no time")

@@ -41,7 +41,7 @@ def write_results(folder: Path, plan: RunPlan, job: Job) -> dict[str, Any]:
     summary = summarise(plan, graded, job.thresholds)
     write_atomically(folder / SUMMARY, to_json(summary))
     photographs = take_photographs(summary, graded, job.samples, stage)
-    save_photographs(folder, plan.id, photographs.items())
+    save_photographs(folder, plan.id, photographs)
     pictures = opening_pictures(summary, graded, photographs)
     gallery = failure_gallery(summary, graded, job.samples, stage)
     write_atomically(folder / REPORT, render_report(summary, job.patches, pictures, gallery))

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -86,12 +86,10 @@ def _examples(run: dict[str, Any], build: GradedBuild) -> Iterator[tuple[ImageKe
             )
 
 
-def save_photographs(
-    folder: Path, run: str, photographs: Iterable[tuple[tuple[ImageKey, Treatment], str]]
-) -> None:
+def save_photographs(folder: Path, run: str, photographs: Photographs) -> None:
     listed = [
         _Photograph(dataset=dataset, image=image, condition=condition, patch=patch, url=url)
-        for ((dataset, image), (condition, patch)), url in photographs
+        for ((dataset, image), (condition, patch)), url in photographs.items()
     ]
     write_atomically(folder / PHOTOGRAPHS, _PhotographFile(run=run, photographs=listed).model_dump_json())
 

@@ -8,6 +8,7 @@ import pytest
 
 from edge_bench import gate_runs
 from edge_bench.gate.terminal import describe_gate
+from edge_devices.cpu_load import CpuLoad
 from edge_runner import InputError
 from tests.support.runs import ORIN, Build, Images, check_of
 
@@ -148,6 +149,18 @@ def test_records_without_a_time_pass_no_latency_limit(run, timings, count):
     result = gate_runs(folder, max_p90_ms=99)
     assert result["verdict"] == "undecided"
     assert "hold no time" in check_of(result, "max-p90-ms")["reason"]
+
+
+def test_timings_beside_other_processes_pass_no_latency_limit(run):
+    def measured(contended_seconds):
+        load = CpuLoad(
+            2, 0, seconds=10, other_cpu_seconds=contended_seconds, contended_seconds=contended_seconds
+        )
+        return gate_runs(run(Build(sensors={"cpu_load": load})), max_p90_ms=99)
+
+    assert measured(0)["verdict"] == "pass"
+    assert "Other processes took the CPU" in check_of(measured(5), "max-p90-ms")["reason"]
+    assert (measured(5)["verdict"], measured(5)["builds"][0]["p50_ms"]) == ("undecided", None)
 
 
 def test_repeated_records_and_copies_are_no_further_frames(run, tmp_path):

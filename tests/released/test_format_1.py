@@ -8,9 +8,9 @@ import pytest
 
 from edge_bench import build_report, gate_runs
 from edge_runner import measure, rescore
-from edge_runner.datasets import load_datasets
 from host_trainer import train_patch
 from host_trainer.checkpoint import load_checkpoint
+from tests.support.released import assert_same_figures
 
 
 @pytest.fixture
@@ -18,22 +18,9 @@ def stored(tmp_path):
     return shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "stored")
 
 
-def assert_holds(now, then):
-    """Keys may have been added, and sentences reworded."""
-    if isinstance(then, dict):
-        for key, value in then.items():
-            if key not in ("verdict", "warnings") or "samples" in then or "reason" in then:
-                assert_holds(now[key], value)
-    elif isinstance(then, list):
-        for pair in zip(now, then, strict=True):
-            assert_holds(*pair)
-    else:
-        assert now == then
-
-
 def test_the_run_gives_the_same_summary_and_goes_into_reports_and_gates(stored):
     summary = rescore(stored / "run")
-    assert_holds(summary, json.loads((stored / "run/summary.json").read_text()))
+    assert_same_figures(summary, json.loads((stored / "run/summary.json").read_text()))
     assert summary["runs"][0]["energy"]["joules_per_image"] is None
     build_report(stored / "run", out=stored / "report")
     assert "patch.png" in (stored / "report/report.html").read_text(encoding="utf-8")
@@ -63,10 +50,8 @@ def test_the_build_and_the_patch_are_measured(stored, figures):
     assert [run["patch"]["attack"] for run in runs] == ["direct", "transfer"]
 
 
-def test_training_goes_on_from_the_checkpoint(stored, figures):
-    trained_on = load_checkpoint(stored / "patch.png.checkpoint").header.inputs["images or labels"]
-    if trained_on != [load_datasets(figures, "train")[0].info.sha256]:
-        pytest.skip("this Pillow encodes the synthetic scenes to other bytes")
+def test_training_goes_on_from_the_checkpoint(stored):
+    figures = stored / "figures"
     recipe = {"patch_size": 8, "learning_rate": 0.1}
     train_patch(stored / "toy.onnx", figures, epochs=3, out=stored / "patch.png", **recipe)
     train_patch(stored / "toy.onnx", figures, epochs=3, out=stored / "fresh.png", **recipe)

@@ -13,7 +13,7 @@ from edge_bench.gate.junit import check_junit_path, write_junit
 from edge_bench.gate.limits import DEFAULT_MARGIN, Limits, Share, amount, share
 from edge_bench.gate.rates import rate_checks
 from edge_bench.gate.settings import settings_of
-from edge_bench.gate.studies import study_gaps
+from edge_bench.gate.studies import load_current_runs, study_gaps
 from edge_bench.gate.verdicts import BEST_FIRST, EXIT_CODES, Check, worst
 from edge_bench.report.judge_runs import judge_folders
 from edge_bench.report.loading import Runs, load_runs
@@ -79,15 +79,17 @@ def gate_runs(
         )
     if junit is not None:
         check_junit_path(absolute(junit))
-    merged = Merged(load_runs(runs, **thresholds))
+    merged = Merged(load_current_runs(as_paths(runs), **thresholds))
     for path in filter(judge_folders, as_paths(runs)):
         log.warning("%s also holds judge runs. They have no cASR, and the gate leaves them out.", path)
     earlier = None
     if limits.margin is not None:
+        for folder, gaps in study_gaps(as_paths(baseline)):
+            raise InputError(f"The baseline {folder} is not whole. {gaps[0].reason}")
         earlier = Baseline(load_runs(baseline, **thresholds), limits.margin, limits.latency_margin)
     by_build = grouped(merged.standings, lambda standing: (standing.top.build, standing.top.conditions))
     builds = [_judge(merged, part, limits, earlier, strict, any_build) for part in by_build.values()]
-    builds += [_unmeasured(folder, checks) for folder, checks in study_gaps(as_paths(runs), merged.runs)]
+    builds += [_unmeasured(folder, checks) for folder, checks in study_gaps(as_paths(runs))]
     by_conditions = grouped(builds, lambda build: build["conditions"])
     verdicts = [[build["verdict"] for build in part] for part in by_conditions.values()]
     verdict = worst(min(part, key=BEST_FIRST.index) if any_build else worst(part) for part in verdicts)

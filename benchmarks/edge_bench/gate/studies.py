@@ -17,19 +17,19 @@ _MAX_NAMED = 10
 _CURE = "Repeat the study's command; finished work is kept."
 
 
-def load_current_runs(given: Sequence[Path]) -> list[LoadedRun]:
+def load_current_runs(given: Sequence[Path], **thresholds: float) -> list[LoadedRun]:
     """As `load_runs`, less the earlier runs of a study that has started again. A study may have none."""
     with_runs = [path for path in given if not any(_studies_at(path)) or _holds_runs(path)]
-    loaded = load_runs(with_runs) if with_runs or not given else []
+    loaded = load_runs(with_runs, **thresholds) if with_runs or not given else []
     return [run for run in loaded if not _restarted_study(run.folder)]
 
 
-def study_gaps(given: Sequence[Path], runs: Sequence[LoadedRun] = ()) -> Iterator[tuple[Path, list[Check]]]:
+def study_gaps(given: Sequence[Path]) -> Iterator[tuple[Path, list[Check]]]:
     """For each study that was given whole, and each that has started again since it wrote a given run."""
     whole = [folder for path in given for folder in _studies_at(path)]
     named = [path.parent for path in given if path.is_file()]
     found = [folder for path in given for folder, files in _folders(path) if PLAN in files]
-    restarted = filter(None, map(_restarted_study, (*named, *found, *(run.folder for run in runs))))
+    restarted = filter(None, map(_restarted_study, (*named, *found)))
     for folder in {folder.resolve(): folder for folder in (*whole, *restarted)}.values():
         if checks := [Check(name, "undecided", reason) for name, reason in _gaps(folder)]:
             yield folder, checks

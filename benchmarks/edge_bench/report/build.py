@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from edge_bench.gate.studies import study_gaps
 from edge_bench.report.document import Bullets, Document, Section
 from edge_bench.report.judge_runs import judge_folders, load_judge_runs
 from edge_bench.report.loading import LoadedRun, Runs, holds_only_judge_runs, load_runs
@@ -36,6 +37,10 @@ def build_report(
     name = fingerprint(sorted(read))[:16]
     folder = store.home() / "reports" / name if out is None else absolute(out)
     leading = [judges(judged)] if judged else []
+    if gaps := [
+        f"The study {study.name} is not whole. {found[0].reason}" for study, found in study_gaps(paths)
+    ]:
+        leading.insert(0, Section("Missing runs", [Bullets(gaps, "warning")]))
     return {
         **write_report(loaded, folder, leading=leading, overwrite=overwrite, photographs=photographs),
         "runs": read,

@@ -8,6 +8,7 @@ from edge_bench.study.measuring import Measure
 from edge_bench.study.parts import slug
 from edge_runner.files import to_json, write_atomically
 from edge_runner.grading import grade_records
+from edge_runner.photographs import Photographs, read_photographs, save_photographs
 from edge_runner.records import read_records
 from edge_runner.run_folder import RECORDS, SUMMARY, RunPlan, read_plan, save_plan
 from edge_runner.summary import summarise
@@ -29,6 +30,7 @@ def assemble(cell: Measure, result: Result, folder: Path, trained_on: dict[str, 
     plan = _plan(cell, origins, plans, trained_on)
     save_plan(folder, plan)
     write_atomically(folder / RECORDS, _records(cell, origins, plans, plan.id))
+    save_photographs(folder, plan.id, _photographs(cell, origins, plans))
     graded = grade_records(folder, plan, cell.thresholds)
     write_atomically(folder / SUMMARY, to_json(summarise(plan, graded, cell.thresholds)))
     return plan
@@ -66,6 +68,16 @@ def _plan(cell: Measure, origins: Origins, plans: dict[Path, RunPlan], trained_o
     for skip in fields["skipped"]:
         skip["dataset"] = cell.images.name
     return RunPlan.model_validate(fields)
+
+
+def _photographs(cell: Measure, origins: Origins, plans: dict[Path, RunPlan]) -> Photographs:
+    kept = {piece: read_photographs(piece, plan.id) for piece, plan in plans.items()}
+    return {
+        ((cell.images.name, image), (condition, patch and name)): url
+        for name, (piece, stored) in origins.items()
+        for ((_, image), (condition, patch)), url in kept[piece].items()
+        if patch in (None, stored)
+    }
 
 
 def _records(cell: Measure, origins: Origins, plans: dict[Path, RunPlan], run: str) -> str:

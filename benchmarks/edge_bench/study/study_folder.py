@@ -11,7 +11,7 @@ from edge_bench.study.listing import INVENTORY, RESULT, ListedCell, Listing, in_
 from edge_bench.study.schedule import Outcome
 from edge_runner.errors import InputError
 from edge_runner.files import absolute, read_text, sole_writer, to_json, write_atomically
-from edge_runner.run_folder import JUDGE_PLAN, PLAN, RECORDS, REPORT, SUMMARY
+from edge_runner.run_folder import JUDGE_PLAN, PHOTOGRAPHS, PLAN, RECORDS, REPORT, SUMMARY
 from edge_runner.stored import Stored, parse_stored
 
 _OWN = re.compile(r"(runs|sweeps|patches)/\w[\w.-]*")
@@ -83,7 +83,7 @@ class StudyFolder:
         """Drop what the study no longer has, which a gate on this folder would otherwise still judge."""
         for name in filter(_OWN.fullmatch, set(self._earlier_outputs) - set(self._outputs)):
             stale = self.path / name
-            parts = [stale / part for part in (PLAN, JUDGE_PLAN, RECORDS, SUMMARY)]
+            parts = [stale / part for part in (PLAN, JUDGE_PLAN, RECORDS, SUMMARY, PHOTOGRAPHS)]
             for file in parts if stale.is_dir() else [stale]:
                 file.unlink(missing_ok=True)
             with suppress(OSError):
