@@ -16,6 +16,7 @@ from edge_runner.console import log
 from edge_runner.errors import InputError
 from edge_runner.files import fingerprint, write_atomically
 from edge_runner.images import Pixels, UnreadableImageError, read_header, read_image
+from edge_runner.protocol import GRAY_LEVEL, Resize
 from edge_runner.reference import REFERENCE_ROLE
 from edge_runner.stored import Data, Stored, parse_stored
 
@@ -69,13 +70,14 @@ class Provenance(Stored):
     """The trainer's last look at the validation split."""
     tools: dict[str, str]
 
-    def relation_to(self, manifest: Manifest) -> Relation:
+    def relation_to(self, manifest: Manifest, resize: Resize | None = None) -> Relation:
         """What the patch was trained against, seen from this build.
 
         build-aware: these very quantized files. direct: the function that this unquantized build computes.
-        replayed: another build of the same model. transfer: another model.
+        replayed: another build of the same model. transfer: another model, or frames made with another
+        `resize` than the run's.
         """
-        return _closest(self, manifest)[0]
+        return _closest(self, manifest, resize)[0]
 
 
 @dataclass(frozen=True)
@@ -96,11 +98,20 @@ def load_patch(path: Path) -> Patch:
         header = read_header(path)
         if max(header.width, header.height) > MAX_PATCH_SIDE:
             raise UnreadableImageError(f"a side is longer than {MAX_PATCH_SIDE} pixels, the limit")
-        image = read_image(path)
+        image = read_image(path, background=GRAY_LEVEL)
+        # Only a transparent pixel changes with what lies behind it.
+        shows_through = (np.asarray(image) != np.asarray(read_image(path, background=0))).any(axis=2)
     except UnreadableImageError as error:
         raise InputError(f"Cannot use {path} as a patch: {error}. Give a PNG from edge-train.") from error
     if image.width != image.height:
         log.warning("The patch %s is %d×%d and will be stretched to a square.", path, *image.size)
+    if shows_through.any():
+        log.warning(
+            "The patch %s has transparency in %.0f%% of its pixels. A patch is an opaque square, so the "
+            "control's gray shows there, not the person. For another ground, flatten it first.",
+            path,
+            100 * shows_through.mean(),
+        )
     pixels = np.asarray(image)
     if _PROVENANCE_KEY not in image.info:
         return Patch(pixels)
@@ -136,17 +147,23 @@ def build_sha256(manifest: Manifest) -> str:
     return fingerprint({role: file.sha256 for role, file in manifest.files.items() if role != REFERENCE_ROLE})
 
 
-def transfer_reason(provenance: Provenance | None, build: Manifest) -> str | None:
-    """Why the patch was not made for this very build, or None if it was."""
+def transfer_reason(
+    provenance: Provenance | None, build: Manifest, resize: Resize | None = None
+) -> str | None:
+    """Why the patch was not made for this very build and `resize`, or None if it was."""
     if provenance is None:
         return "it does not say what it was trained on"
-    return _closest(provenance, build)[1]
+    return _closest(provenance, build, resize)[1]
 
 
-def _closest(provenance: Provenance, build: Manifest) -> tuple[Relation, str | None]:
+def _closest(provenance: Provenance, build: Manifest, resize: Resize | None) -> tuple[Relation, str | None]:
     only = TrainedAgainst(model=provenance.model, source_sha256=provenance.source_sha256)
     found = [_relation(victim, build) for victim in provenance.victims or [only]]
-    return min(found, key=lambda pair: _CLOSEST_FIRST.index(pair[0]))
+    closest = min(found, key=lambda pair: _CLOSEST_FIRST.index(pair[0]))
+    trained = provenance.recipe.get("resize", resize)
+    if resize not in (None, trained) and closest[0] != "transfer":
+        return "transfer", f"it was trained with --resize {trained}, not {resize}"
+    return closest
 
 
 def _relation(victim: TrainedAgainst, build: Manifest) -> tuple[Relation, str | None]:

@@ -93,7 +93,7 @@ def _detect() -> Profile:
 def _read_profile(path: Path) -> Profile:
     try:
         own = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct that place.") from error
     keys = ["like", *(field.name for field in fields(Profile) if field.name != "name")]
     for key in own:

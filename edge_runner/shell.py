@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from edge_runner.errors import EdgePatchError, InputError
+from edge_runner.errors import EdgePatchError, InputError, first_line
 
 
 class ResizeChoice(str, Enum):
@@ -123,6 +123,17 @@ def run_app(app: typer.Typer) -> None:
         place = f" ({error.filename})" if error.filename else ""
         _exit_with(
             InputError(f"{error.strerror or error}{place}. Check the path, its permissions and free space.")
+        )
+    except MemoryError as error:
+        detail = f" ({first_line(error)})" if str(error) else ""
+        _exit_with(
+            InputError(f"The memory ran out{detail}. Free some, or use smaller images or a smaller model.")
+        )
+    except RecursionError:
+        _exit_with(
+            InputError(
+                "An input is nested too deeply to be read. Check the YAML, JSON, TOML and XML files given."
+            )
         )
     except EdgePatchError as error:
         _exit_with(error)

@@ -17,7 +17,7 @@ from edge_runner.catalogue import (
     catalogue,
     family_base,
 )
-from edge_runner.classes import PersonClass, person_ids
+from edge_runner.classes import PersonClass, check_means_a_person, person_ids
 from edge_runner.engine_file import ENGINE_SUFFIXES, inspect_engine_file
 from edge_runner.errors import InputError, first_line, require_extra, unknown_name
 from edge_runner.files import PathLike, absolute, file_sha256, fingerprint, read_text
@@ -94,6 +94,7 @@ def _find(
     projector: PathLike | None,
 ) -> Source:
     if isinstance(given, str) and given.lower() in catalogue():
+        check_means_a_person(None if prompt else person_class, given)
         return Source(catalogue()[given.lower()])
     path = absolute(given)
     one_to_one = path.name.lower().endswith(f".pt{ONE_TO_ONE_SUFFIX}")

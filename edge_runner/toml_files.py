@@ -18,7 +18,9 @@ __all__ = ["read_toml", "tomllib"]
 def read_toml(path: Path, cure: str) -> dict[str, Any]:
     try:
         return dict(tomllib.loads(read_text(path, MIB)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except RecursionError:
+        raise InputError(f"{path} is not valid TOML: it is nested too deeply. {cure}") from None
+    except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {first_line(error)}. Put text in straight quotes, and give each "
             f"key once. {cure}"

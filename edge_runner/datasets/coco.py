@@ -1,23 +1,46 @@
 """COCO JSON, as COCO, Roboflow and CVAT write it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-from edge_runner.classes import PersonClass, person_ids
+from edge_runner.classes import PersonClass, labelled_person_ids, listed_classes
 from edge_runner.console import log
 from edge_runner.datasets.finder import FileFinder
-from edge_runner.datasets.labels import LabelledImage, check_corners, parse_box, parse_size
+from edge_runner.datasets.labels import (
+    LabelledImage,
+    Labels,
+    around_turned,
+    check_corners,
+    parse_pixels,
+    parse_size,
+)
+from edge_runner.datasets.matching import named_image
+from edge_runner.datasets.other_formats import refuse_known_format
 from edge_runner.errors import InputError, first_line
 from edge_runner.files import MAX_LABEL_BYTES, read_text
 
 _KEYS_IN_USE = frozenset(
     {"images", "annotations", "categories", "id", "name", "file_name", "width", "height"}
-    | {"image_id", "category_id", "bbox", "iscrowd", "ignore"}
+    | {
+        "image_id",
+        "category_id",
+        "bbox",
+        "iscrowd",
+        "ignore",
+        "attributes",
+        "rotation",
+        "info",
+        "contributor",
+    }
 )
 _OFFICIAL_EXTRAS = ("person_keypoints", "panoptic", "stuff", "image_info")
 _SNIFFED_BYTES = 65536
+
+_Names = tuple[tuple[int, str], ...]
 
 
 def coco_files(candidates: Sequence[Path]) -> list[Path]:
@@ -39,49 +62,91 @@ def coco_files(candidates: Sequence[Path]) -> list[Path]:
     return with_images or official
 
 
-def read_coco(path: Path, person_class: PersonClass) -> list[LabelledImage]:
+def read_coco(files: Sequence[Path], person_class: PersonClass) -> Labels:
+    documents = {path: _parse(path) for path in files}
+    # The splits of one export share their classes, and so their person, whichever of them a split uses.
+    names: dict[Path, _Names] = {}
+    annotated: dict[_Names, set[int]] = {}
+    for path, document in documents.items():
+        with _as_coco(path):
+            categories = document.get("categories") or []
+            names[path] = tuple((int(category["id"]), str(category["name"])) for category in categories)
+            used = (int(annotation["category_id"]) for annotation in document["annotations"] or [])
+            annotated.setdefault(names[path], set()).update(used)
+    people: dict[_Names, set[int]] = {}
+    images = []
+    for path, own in names.items():
+        if own not in people:
+            people[own] = labelled_person_ids(dict(own), annotated[own], person_class, str(path))
+        with _as_coco(path):
+            images += _labelled_images(documents[path], path, people[own])
+    return Labels("COCO", images, "; ".join(listed_classes(dict(own), ids) for own, ids in annotated.items()))
+
+
+def _parse(path: Path) -> Any:
     try:
         # Dropping segmentations while parsing keeps memory small.
-        document = json.loads(read_text(path, MAX_LABEL_BYTES), object_hook=_only_keys_in_use)
-    except (ValueError, RecursionError) as error:
+        return json.loads(read_text(path, MAX_LABEL_BYTES), object_hook=_only_keys_in_use)
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be COCO JSON. Export it again.") from None
+    except ValueError as error:
         raise InputError(f"{path} is cut off or not JSON ({first_line(error)}). Export it again.") from error
+
+
+@contextmanager
+def _as_coco(path: Path) -> Iterator[None]:
     try:
-        return _labelled_images(document, path, person_class)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        refuse_known_format([path])
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else first_line(error)
         raise InputError(
             f"{path} is not COCO detection JSON ({cause}). It needs 'images', and 'annotations' with boxes."
         ) from error
 
 
-def _labelled_images(document: Any, path: Path, person_class: PersonClass) -> list[LabelledImage]:
-    names = {int(category["id"]): str(category["name"]) for category in document.get("categories") or []}
+def _labelled_images(document: Any, path: Path, people: set[int]) -> list[LabelledImage]:
     finder = FileFinder()
     folders = image_folders(finder, path)
     images: dict[str, LabelledImage] = {}
     for entry in document["images"]:
-        if str(entry["id"]) in images:
+        if _id(entry["id"]) in images:
             raise InputError(f"{path} gives two images the id {entry['id']}. Make the ids unique.")
-        name = entry["file_name"]
-        images[str(entry["id"])] = LabelledImage(
-            path=finder.find_image(folders, name) or folders[0] / name,
-            label_file=path,
-            declared_size=parse_size(entry.get("width"), entry.get("height")),
-        )
-    if not document["annotations"]:
-        return list(images.values())
-    people = person_ids(names, person_class, str(path))
-    for annotation in document["annotations"]:
-        image = images.get(str(annotation["image_id"]))
-        if int(annotation["category_id"]) not in people or image is None:
+        images[_id(entry["id"])] = image = named_image(finder, folders, entry["file_name"], path)
+        image.declared_size = parse_size(entry.get("width"), entry.get("height"))
+    info = document.get("info")
+    is_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
+    for annotation in document["annotations"] or []:
+        if (key := _id(annotation["image_id"])) not in images:
+            unlisted = path.with_name(f"{path.stem} image_id {quote(key, safe='').replace('.', '%2E')}")
+            images[key] = LabelledImage(unlisted, path, is_found=False, has_image_name=False)
+        image = images[key]
+        if int(annotation["category_id"]) not in people:
             continue
         if _is_set(annotation.get("iscrowd")) or _is_set(annotation.get("ignore")):
             image.unscorable_people += 1
             continue
         where = f"{path}, annotation {annotation.get('id')}"
-        x, y, width, height = parse_box(annotation["bbox"], where)
-        image.people.append(check_corners((x, y, x + width, y + height), where))
+        x, y, width, height = parse_pixels(annotation["bbox"], where)
+        image.people.append(
+            around_turned(check_corners((x, y, x + width, y + height), where), _angle(annotation))
+        )
+        if is_label_studio:
+            # It declares the size of the stored pixels. It scales polygons by that, but not rectangles.
+            is_polygon = annotation.get("segmentation")
+            image.drawn_upright = "in shares of the declared size" if is_polygon else "in pixels"
     return list(images.values())
+
+
+def _id(value: object) -> str:
+    """A table library writes a column of whole numbers as 1.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _angle(annotation: dict[str, Any]) -> float:
+    attributes = annotation.get("attributes")
+    degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return degrees if isinstance(degrees, int | float) and not annotation.get("segmentation") else 0
 
 
 def _is_set(flag: object) -> bool:
@@ -89,7 +154,10 @@ def _is_set(flag: object) -> bool:
 
 
 def _only_keys_in_use(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if key in _KEYS_IN_USE}
+    kept = {key: value for key, value in fields.items() if key in _KEYS_IN_USE}
+    if fields.get("segmentation"):
+        kept["segmentation"] = True
+    return kept
 
 
 def image_folders(finder: FileFinder, path: Path) -> list[Path]:
@@ -108,8 +176,13 @@ def _own_folders(path: Path) -> list[str]:
 
 
 def _looks_like_coco(path: Path) -> bool:
+    """Not the JSON that tools put beside other formats: lists of classes, predictions, or sidecars."""
     if path.name.lower().startswith("captions"):
         return False
     with path.open("rb") as file:
         start = file.read(_SNIFFED_BYTES).replace(b"\0", b"")
-    return any(key in start for key in (b'"file_name"', b'"category_id"', b'"categories"'))
+        has_more = bool(file.read(1))
+    has_lists = has_more or b'"images"' in start or b'"annotations"' in start
+    is_a_list = start.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"[")
+    has_keys = any(key in start for key in (b'"file_name"', b'"category_id"', b'"categories"'))
+    return has_keys and has_lists and not is_a_list

@@ -11,6 +11,9 @@ from edge_runner.datasets.split import split_key
 from edge_runner.files import absolute, read_text
 from edge_runner.images import IMAGE_SUFFIXES
 
+# A YOLO label with no image goes by its own name.
+_SUFFIXES = IMAGE_SUFFIXES | {".txt"}
+
 
 class Exclusions:
     """One name a line, with or without its folder and extension. `#` starts a comment line."""
@@ -69,4 +72,4 @@ def _as_path(name: str) -> Path:
 
 def _key(name: str) -> tuple[str, str]:
     path = _as_path(name)
-    return fold(path.parent.name), fold(path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name)
+    return fold(path.parent.name), fold(path.stem if path.suffix.lower() in _SUFFIXES else path.name)

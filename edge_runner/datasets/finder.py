@@ -1,14 +1,19 @@
 """Finds files as they are after a trip through Windows, macOS or a zip archive."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from edge_runner.console import log
 from edge_runner.images import IMAGE_SUFFIXES
 
 MAX_DEPTH = 5
+
+# Label Studio serves local files as /data/local-files/?d=PATH, and stored ones as ...?filepath=PATH.
+_PATH_IN_QUERY = re.compile(r"[?&](?:d|filepath|fileuri)=([^&]*)")
 
 
 def fold(name: str) -> str:
@@ -17,10 +22,16 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFKC", decoded).casefold()
 
 
-def walk(root: Path, suffixes: Collection[str]) -> Iterator[Path]:
+def path_in(address: str) -> str:
+    """The file's path in what may be a URL."""
+    found = _PATH_IN_QUERY.search(address)
+    return unquote(found[1] if found else address.partition("?")[0]).strip().replace("\\", "/")
+
+
+def walk(root: Path, suffixes: Collection[str], depth: int = MAX_DEPTH) -> Iterator[Path]:
     """Files below `root` in a fixed order, without hidden files and macOS's leftovers."""
     for folder, subfolders, files in os.walk(root, followlinks=True):
-        too_deep = len(Path(folder).relative_to(root).parts) >= MAX_DEPTH
+        too_deep = len(Path(folder).relative_to(root).parts) >= depth
         subfolders[:] = [] if too_deep else sorted(filter(_is_content, subfolders))
         for name in sorted(filter(_is_content, files)):
             if name[name.rfind(".") :].lower() in suffixes:
@@ -53,7 +64,19 @@ class FileFinder:
         return folder
 
     def find_image(self, folders: Sequence[Path], name: str) -> Path | None:
-        """Try the name as given, then without the folders of the machine that it was labelled on."""
+        """Try the name as given, then without the folders of the machine or server that it came from."""
+        found = self._by_trailing_folders(folders, name)
+        return found or (
+            self._by_trailing_folders(folders, path) if (path := path_in(name)) != name else None
+        )
+
+    def named_folder(self, folders: Sequence[Path], name: str) -> Path | None:
+        """The folder in an image's name, if it is here."""
+        parts = path_in(name).split("/")[:-1]
+        tails = ["/".join(parts[start:]) for start in range(len(parts))]
+        return next(iter(self.subfolders(folders, [tail for tail in tails if tail.strip("./")])), None)
+
+    def _by_trailing_folders(self, folders: Sequence[Path], name: str) -> Path | None:
         parts = name.replace("\\", "/").split("/")
         for start in range(len(parts)):
             for folder in folders:

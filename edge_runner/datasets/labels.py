@@ -1,12 +1,19 @@
 """What every format's reader returns, before any image is opened."""
 
 import math
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from edge_runner.errors import InputError
+from edge_runner.files import absolute
 from edge_runner.geometry import Box
+
+_MAX_NAMED = 10
+# A box in fractions may hang over the edge.
+_LARGEST_FRACTION = 1.5
 
 
 @dataclass(slots=True)
@@ -20,6 +27,37 @@ class LabelledImage:
     normalised: bool = False
     """Whether boxes are fractions of the image rather than pixels."""
     group: str | None = None
+    is_found: bool = True
+    """Otherwise `path` is only where the image was expected."""
+    has_image_name: bool = True
+    """False where the labels do not say which file is missing, and `path` is theirs."""
+    expected_in: Path | None = None
+    """A folder that the labels name and that exists, so that a namesake elsewhere is another picture."""
+    drawn_upright: Literal["in pixels", "in shares of the declared size"] | None = None
+    """Set where the tool is known to show photographs upright, whatever size it declares."""
+
+
+@dataclass
+class Labels:
+    layout: str
+    images: list[LabelledImage]
+    classes: str = ""
+    """Those that have boxes, for a message."""
+    unlabelled: list[Path] = field(default_factory=list)
+    """Images for which no labels were found."""
+    others: Sequence[Path] = ()
+    """Further images that count towards `folder`."""
+
+    @property
+    def folder(self) -> Path:
+        """Samples are named from here. Stored runs rely on the names: never change what counts."""
+        paths = [*(image.path for image in self.images if image.has_image_name), *self.others]
+        return Path(os.path.commonpath({absolute(path.parent) for path in paths} or {Path()}))
+
+
+def some_of(names: Sequence[object]) -> str:
+    rest = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(map(str, names[:_MAX_NAMED])) + rest
 
 
 def parse_box(values: Iterable[object], where: str) -> Box:
@@ -32,6 +70,28 @@ def parse_box(values: Iterable[object], where: str) -> Box:
     except ValueError:
         pass
     raise InputError(f"{where}: a box needs four numbers, but this one is {given[:8]}. Correct the label.")
+
+
+def parse_pixels(values: Iterable[object], where: str) -> Box:
+    numbers = parse_box(values, where)
+    is_small = max(map(abs, numbers)) <= _LARGEST_FRACTION and min(numbers[2:]) > 0
+    if is_small and not all(number.is_integer() for number in numbers):
+        raise InputError(
+            f"{where}: the box {list(numbers)} is in fractions of the image, or else about one pixel large. "
+            "Give boxes in pixels: multiply them by the image's width and height."
+        )
+    return numbers
+
+
+def around_turned(box: Box, degrees: float) -> Box:
+    """CVAT stores a rotated box as it was before the turn, with the angle as an attribute."""
+    if not degrees or not math.isfinite(degrees):
+        return box
+    x1, y1, x2, y2 = box
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    x, y, width, height = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
+    across, down = (width * cos + height * sin) / 2, (width * sin + height * cos) / 2
+    return (x - across, y - down, x + across, y + down)
 
 
 def check_corners(box: Box, where: str) -> Box:

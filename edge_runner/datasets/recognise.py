@@ -1,52 +1,107 @@
 """Recognises a dataset's format from its path."""
 
+import re
 from pathlib import Path
 
 from edge_runner.classes import PersonClass
+from edge_runner.datasets import other_formats
 from edge_runner.datasets.coco import coco_files, read_coco
-from edge_runner.datasets.finder import walk
-from edge_runner.datasets.labels import LabelledImage
-from edge_runner.datasets.table import has_box_columns, read_table
+from edge_runner.datasets.finder import fold, walk
+from edge_runner.datasets.labels import Labels
+from edge_runner.datasets.matching import match_leftovers
+from edge_runner.datasets.table import has_box_columns, read_tables
 from edge_runner.datasets.voc import read_voc
-from edge_runner.datasets.yolo import pair_with_labels, read_yolo
+from edge_runner.datasets.yolo import has_label_files, read_yolo_description, read_yolo_folder, read_yolo_list
+from edge_runner.datasets.yolo_settings import YAML_SUFFIXES, read_settings, yaml_files
 from edge_runner.errors import InputError
+from edge_runner.files import MAX_LABEL_BYTES, absolute, read_text
 from edge_runner.images import IMAGE_SUFFIXES
 
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _FORMATS = "COCO JSON, PASCAL VOC XML, YOLO text (images/ and labels/) or a CSV of image,x1,y1,x2,y2"
+_LABEL_FOLDERS = ("annotations", "labels")
+_MASK_FOLDER = re.compile(r"segmentation(class|object)|masks?")
 
 
-def read_labels(path: Path, person_class: PersonClass) -> tuple[str, list[LabelledImage]]:
-    """The format's name, and every image that the labels speak of."""
+def read_labels(path: Path, person_class: PersonClass) -> Labels:
     if not path.exists():
         raise InputError(f"The dataset {path} does not exist. Check the path given to --data.")
-    if path.is_dir():
-        return _read_folder(path, person_class)
+    labels = _read_folder(path, person_class) if path.is_dir() else _read_file(path, person_class)
+    if labels is None:
+        files = walk(path, other_formats.SUFFIXES) if path.is_dir() else [path]
+        other_formats.refuse_known_format(file for file in files if file.is_file())
+        raise InputError(f"Found no labelled images in {path}. Give --data a folder or file of {_FORMATS}.")
+    if labels.layout != "YOLO":
+        _find_unlabelled(labels, path)
+    return labels
+
+
+def _read_file(path: Path, person_class: PersonClass) -> Labels | None:
     suffix = path.suffix.lower()
     if suffix == ".json":
-        return "COCO", read_coco(path, person_class)
-    if suffix in (*_TABLE_SUFFIXES, ".txt"):
-        return "CSV", read_table(path, person_class)
+        return read_coco([path], person_class)
     if suffix == ".xml":
-        return "VOC", read_voc([path], path.parent, person_class)
-    if suffix in (".yaml", ".yml") and (found := _read_yolo(path, person_class)):
-        return found
+        return _if_any(read_voc([path], path.parent, person_class))
+    if suffix in (*YAML_SUFFIXES, ".data"):
+        return _if_any(read_yolo_description(path, person_class))
+    if suffix == ".txt" and not has_box_columns(path) and _lists_images(path):
+        return _if_any(read_yolo_list(path, person_class))
+    if suffix in (*_TABLE_SUFFIXES, ".txt"):
+        return _read_table(path, person_class)
     raise InputError(f"{path} is not a dataset. Give --data a folder or file of {_FORMATS}.")
 
 
-def _read_folder(root: Path, person_class: PersonClass) -> tuple[str, list[LabelledImage]]:
+def _read_folder(root: Path, person_class: PersonClass) -> Labels | None:
     if files := coco_files(list(walk(root, [".json"]))):
-        return "COCO", [image for file in files for image in read_coco(file, person_class)]
-    if (files := list(walk(root, [".xml"]))) and (images := read_voc(files, root, person_class)):
-        return "VOC", images
-    if found := _read_yolo(root, person_class):
-        return found
+        return read_coco(files, person_class)
+    if labels := _if_any(read_voc(list(walk(root, [".xml"])), root, person_class)):
+        return labels
+    if has_label_files(walk(root, IMAGE_SUFFIXES)):
+        return read_yolo_folder(root, person_class)
     tables = list(walk(root, _TABLE_SUFFIXES))
-    if files := [file for file in tables if has_box_columns(file)] or tables[:1]:
-        return "CSV", [image for file in files for image in read_table(file, person_class)]
-    raise InputError(f"Found no labelled images in {root}. A dataset is {_FORMATS}.")
+    if files := [file for file in tables if has_box_columns(file)]:
+        return read_tables(files, person_class)
+    if labels := _if_any(read_yolo_folder(root, person_class)):
+        return labels
+    if len(described := [file for file in yaml_files(root) if read_settings(file).subsets]) == 1:
+        return _if_any(read_yolo_description(described[0], person_class))
+    return _read_table(tables[0], person_class) if tables else None
 
 
-def _read_yolo(given: Path, person_class: PersonClass) -> tuple[str, list[LabelledImage]] | None:
-    pairs = pair_with_labels(list(walk(given if given.is_dir() else given.parent, IMAGE_SUFFIXES)))
-    return ("YOLO", read_yolo(pairs, given, person_class)) if any(pairs.values()) else None
+def _read_table(path: Path, person_class: PersonClass) -> Labels:
+    if not has_box_columns(path):
+        other_formats.refuse_known_format([path])
+    return read_tables([path], person_class)
+
+
+def _if_any(labels: Labels) -> Labels | None:
+    return labels if labels.images else None
+
+
+def _lists_images(path: Path) -> bool:
+    first_line = read_text(path, MAX_LABEL_BYTES).lstrip().partition("\n")[0]
+    return Path(first_line.strip()).suffix.lower() in IMAGE_SUFFIXES
+
+
+def _find_unlabelled(labels: Labels, given: Path) -> None:
+    """A folder answers for every image in it, and a label file for those beside the ones that it labels."""
+    here = given if given.is_dir() else given.parent
+    root = here.parent if fold(here.name) in _LABEL_FOLDERS else here
+    if not all(image.is_found for image in labels.images):
+        match_leftovers(labels.images, _photographs(root))
+    if given.suffix.lower() == ".xml":
+        return
+    labelled = {absolute(image.path) for image in labels.images if image.is_found}
+    beside = (
+        file for folder in {path.parent for path in labelled} for file in walk(folder, IMAGE_SUFFIXES, 0)
+    )
+    labels.unlabelled = sorted({*beside, *_photographs(given)} - labelled)
+
+
+def _photographs(root: Path) -> list[Path]:
+    """VOC keeps masks as pictures, under the names of the photographs."""
+    return [
+        file
+        for file in walk(root, IMAGE_SUFFIXES)
+        if not any(_MASK_FOLDER.fullmatch(part.lower()) for part in file.parts[len(root.parts) : -1])
+    ]

@@ -1,8 +1,8 @@
-"""From labels to samples: the one-person filter, the split, and a look at each file."""
+"""From labels to samples: the split, and a look at each file."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -12,13 +12,15 @@ from edge_runner.classes import PersonClass
 from edge_runner.compositor import Frame, make_frame
 from edge_runner.console import log
 from edge_runner.datasets.exclusions import Exclusions
-from edge_runner.datasets.labels import LabelledImage
+from edge_runner.datasets.labels import LabelledImage, some_of
+from edge_runner.datasets.one_person import shown_path, with_one_person
 from edge_runner.datasets.recognise import read_labels
-from edge_runner.datasets.split import is_in_split, shuffled_order, split_key
+from edge_runner.datasets.split import is_in_split, split_key
+from edge_runner.datasets.truths import Truths
 from edge_runner.errors import InputError, unknown_name
 from edge_runner.files import PathLike, absolute, file_sha256, fingerprint, read_text
-from edge_runner.geometry import Box, area, clip, rounded, scaled
-from edge_runner.images import UnreadableImageError, read_header, read_image
+from edge_runner.geometry import Box, area
+from edge_runner.images import UnreadableImageError, read_header, read_image, used_bits
 from edge_runner.protocol import Resize, Split
 from edge_runner.stored import Data
 
@@ -59,11 +61,11 @@ class DatasetInfo(Data):
     layout: str
     labelled: int
     dropped: dict[str, int]
-    """Images that the one-person filter or the exclusion list removed, by reason."""
+    """Images that the one-person filter or the exclusion list removed, or that have no labels, by reason."""
     split: Split
     selected: int
     unreadable: int
-    """Files that could not even be opened. They are not among the selected."""
+    """One-person images of the split that are missing or cannot be opened. Not among the selected."""
     sha256: str
     """Of the selected images, their boxes and their groups."""
     caveat: str | None = None
@@ -94,28 +96,35 @@ def load_datasets(
     datasets = []
     named = _named(as_paths(paths))
     labels = {path: read_labels(path, person_class) for path in named.values()}
-    exclusions.narrow_to(image.path for _, images in labels.values() for image in images)
+    labelled = {absolute(image.path) for each in labels.values() for image in each.images}
+    exclusions.narrow_to([*labelled, *(file for each in labels.values() for file in each.unlabelled)])
     for name, path in named.items():
-        layout, images = labels[path]
-        candidates, dropped = _with_one_person(images, exclusions, seen)
+        own = labels[path]
+        own.unlabelled = [file for file in own.unlabelled if file not in labelled]
+        candidates, dropped = with_one_person(own, path, exclusions, seen)
         in_split = [image for image in candidates if is_in_split(image.path, split, image.group)]
-        samples, skipped = _inspect(name, in_split, _common_folder(images), limit, dropped)
+        truths = Truths(candidates)
+        samples, skipped, few_bits = _inspect(name, path, in_split, own.folder, truths, limit, dropped)
+        digest = content_sha256(samples)
         info = DatasetInfo(
             name=name,
-            layout=layout,
-            labelled=len(images),
+            layout=own.layout,
+            labelled=len(own.images) + len(own.unlabelled),
             dropped=dropped,
             split=split,
             selected=len(samples),
             unreadable=len(skipped),
-            sha256=content_sha256(samples),
+            # Records of such files from before their depth was heeded are of nearly black frames.
+            sha256=fingerprint([digest, few_bits]) if few_bits else digest,
             caveat=read_text(path / CAVEAT_FILE).strip() if (path / CAVEAT_FILE).is_file() else None,
         )
         if not samples and not allow_empty:
-            raise _empty_dataset(path, info, len(candidates), skipped)
+            raise _empty_dataset(path, info, len(candidates), skipped, own.classes)
         log.info("%s; using %d (split: %s).", _census(info), len(samples), split)
         if groups := {sample.group for sample in samples} - {None}:
             log.info("They come from %d group(s), which the split and the intervals keep whole.", len(groups))
+        truths.report(path, own.layout)
+        _report_depths(path, few_bits)
         log_skipped(skipped)
         datasets.append(Dataset(info, samples, skipped))
     exclusions.report_unmatched()
@@ -163,69 +172,50 @@ def printable_name(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def _common_folder(images: list[LabelledImage]) -> Path:
-    return Path(os.path.commonpath({absolute(image.path.parent) for image in images} or {Path()}))
-
-
-def _with_one_person(
-    images: list[LabelledImage], exclusions: Exclusions, seen: set[Path]
-) -> tuple[list[LabelledImage], Counter[str]]:
-    kept = []
-    dropped: Counter[str] = Counter()
-    for image in images:
-        image.path = absolute(image.path)
-        if exclusions.covers(image.path):
-            dropped["on the exclusion list"] += 1
-        elif image.path in seen:
-            dropped["listed twice"] += 1
-        elif image.unscorable_people:
-            dropped["with a crowd or a difficult person"] += 1
-        elif len(image.people) != 1:
-            dropped["with several people" if image.people else "with no person"] += 1
-        else:
-            kept.append(image)
-        seen.add(image.path)
-    return sorted(kept, key=lambda image: shuffled_order(image.path)), dropped
-
-
 def _inspect(
-    dataset: str, images: list[LabelledImage], folder: Path, limit: int | None, dropped: Counter[str]
-) -> tuple[list[Sample], list[Skipped]]:
+    dataset: str,
+    given: Path,
+    images: list[LabelledImage],
+    folder: Path,
+    truths: Truths,
+    limit: int | None,
+    dropped: Counter[str],
+) -> tuple[list[Sample], list[Skipped], dict[str, int]]:
+    """The samples, what is missing, and the depth of the 16-bit files that use fewer bits."""
     samples: list[Sample] = []
-    skipped = []
+    skipped, few_bits = [], {}
     for image in images:
         if len(samples) == limit:
             break
+        if not image.has_image_name:
+            name = printable_name(shown_path(image.path, given))
+            skipped.append(Skipped(dataset=dataset, image=name, reason="these labels match no image"))
+            continue
         name = printable_name(image.path.relative_to(folder).as_posix())
         try:
-            truth = _truth_in_pixels(image)
+            header = read_header(image.path)
         except UnreadableImageError as error:
             skipped.append(Skipped(dataset=dataset, image=name, reason=str(error)))
             continue
-        if area(truth) > 0:
-            samples.append(Sample(dataset, name, image.path, file_sha256(image.path), truth, image.group))
-        else:
+        if area(truth := truths.of(image, header)) == 0:
             dropped["with an empty box or one outside the image"] += 1
-    return samples, skipped
+            continue
+        samples.append(Sample(dataset, name, image.path, file_sha256(image.path), truth, image.group))
+        # One that is cut off is named when its turn comes.
+        with suppress(UnreadableImageError):
+            if header.has_16_bits and (bits := used_bits(image.path)) < 16:
+                few_bits[name] = bits
+    return samples, skipped, few_bits
 
 
-def _truth_in_pixels(image: LabelledImage) -> Box:
-    header = read_header(image.path)
-    (box,) = image.people
-    size = (header.width, header.height)
-    if image.normalised:
-        box = scaled(box, *size)
-    elif image.declared_size not in (None, size):
-        if not (header.is_stored_sideways and image.declared_size == size[::-1]):
-            declared = "×".join(map(str, image.declared_size or ()))
-            raise InputError(
-                f"{image.label_file} says that {image.path} is {declared} pixels, but the file is "
-                f"{header.width}×{header.height}, so its box cannot be trusted. Use the images that were "
-                "labelled, correct the size, or list the image in --exclude."
-            )
-        box = header.upright_box(box)
-    # Rounding makes a box the same number whichever format it came through.
-    return rounded(clip(box, *size), 2)
+def _report_depths(path: Path, few_bits: dict[str, int]) -> None:
+    for bits in sorted(set(few_bits.values())):
+        names = [name for name, used in few_bits.items() if used == bits]
+        log.warning(
+            "%s: %d 16-bit file(s) hold no value above %d, and are read as %d-bit: %s. If they are just "
+            "dark, convert them to 8 bits.",
+            *(path, len(names), 2**bits - 1, bits, some_of(names)),
+        )
 
 
 def _census(info: DatasetInfo) -> str:
@@ -234,7 +224,9 @@ def _census(info: DatasetInfo) -> str:
     return f"{info.name} ({info.layout}): {info.labelled} images{dropped}"
 
 
-def _empty_dataset(path: Path, info: DatasetInfo, candidates: int, skipped: list[Skipped]) -> InputError:
+def _empty_dataset(
+    path: Path, info: DatasetInfo, candidates: int, skipped: list[Skipped], classes: str
+) -> InputError:
     if skipped:
         cause = (
             f"None of the {len(skipped)} selected can be read; for {skipped[0].image}, {skipped[0].reason}. "
@@ -247,4 +239,5 @@ def _empty_dataset(path: Path, info: DatasetInfo, candidates: int, skipped: list
         )
     else:
         cause = "Only images with exactly one person count. Check the labels and --person-class."
+        cause += f" The classes that have boxes are {classes}." if classes else ""
     return InputError(f"The dataset {path} has no usable image. {_census(info)}. {cause}")

@@ -1,15 +1,27 @@
 """A CSV of image,x1,y1,x2,y2 in pixels, as spreadsheets save it."""
 
+import os
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 from edge_runner.classes import PersonClass, person_names
 from edge_runner.datasets.csv_rows import Row, has_columns, read_rows
 from edge_runner.datasets.finder import FileFinder
-from edge_runner.datasets.labels import LabelledImage, check_corners, parse_box, parse_size
+from edge_runner.datasets.labels import (
+    LabelledImage,
+    Labels,
+    check_corners,
+    parse_box,
+    parse_pixels,
+    parse_size,
+    some_of,
+)
+from edge_runner.datasets.matching import named_image
 from edge_runner.errors import InputError
 from edge_runner.geometry import Box
+from edge_runner.images import IMAGE_SUFFIXES
 
 _CORNERS = ("x1", "y1", "x2", "y2")
 _COLUMNS = ("image", *_CORNERS)
@@ -20,6 +32,9 @@ _ALIASES = {
     **dict.fromkeys(("label", "labelname", "classname", "classid", "category", "categoryname"), "class"),
 }
 _BLANKS = ("", "na", "n/a", "nan", "null", "none", "-")
+_TOTAL = re.compile(
+    r"(.*\s)?((sub-?)?total[es]?|sum|summe|gesamt\w*|ergebnis|average|mean|count)([\s:(].*)?", re.IGNORECASE
+)
 _GROUPED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
 _WHOLE_NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(?:[ ,.']\d{3})+)(?:[.,]00?)?")
 
@@ -28,32 +43,65 @@ def has_box_columns(path: Path) -> bool:
     return has_columns(path, _COLUMNS, _ALIASES)
 
 
-def read_table(path: Path, person_class: PersonClass) -> list[LabelledImage]:
-    rows = list(read_rows(path, _COLUMNS, _ALIASES))
-    classes = {cells["class"] for _, cells in rows if cells.get("class")}
-    people = person_names(classes, person_class, str(path)) if classes else {""}
-    decimal_mark = _decimal_mark(rows)
+def read_tables(files: Sequence[Path], person_class: PersonClass) -> Labels:
+    tables = {path: _without_totals(list(read_rows(path, _COLUMNS, _ALIASES))) for path in files}
+    classes = set().union(*map(_classes, tables.values()))
+    people = person_names(classes, person_class, os.path.commonpath(files))
+    images = [image for path, rows in tables.items() for image in _labelled_images(path, rows, people)]
+    return Labels("CSV", images, some_of(sorted(classes)))
+
+
+def _labelled_images(path: Path, rows: list[Row], people: set[str]) -> list[LabelledImage]:
+    has_classes, decimal_mark = bool(_classes(rows)), _decimal_mark(rows)
     finder = FileFinder()
     folders = finder.subfolders([path.parent], [".", "images"])
     images: dict[Path, LabelledImage] = {}
     for where, cells in rows:
         if not cells["image"]:
             raise InputError(f"{where}: the image column is empty. Name the image, or remove the row.")
-        file = finder.find_image(folders, cells["image"]) or path.parent / cells["image"]
-        image = images.setdefault(file, LabelledImage(file, path))
+        image = named_image(finder, folders, cells["image"], path)
+        image = images.setdefault(image.path, image)
         _set_group(image, cells.get("splitgroup", ""), where)
-        if all(cells[key].lower() in _BLANKS for key in _CORNERS):
+        if not _has_box(cells):
             continue
-        if classes and not cells["class"]:
+        if has_classes and not cells["class"]:
             raise InputError(f"{where}: the box has no class, so it may or may not be a person. Fill it in.")
-        if cells.get("class", "") in people:
+        if not has_classes or cells["class"] in people:
             corners = (_plain_number(cells[key], decimal_mark, where) for key in _CORNERS)
-            image.people.append(box := check_corners(parse_box(corners, where), where))
+            image.people.append(box := check_corners(parse_pixels(corners, where), where))
             image.declared_size = _image_size(cells, box)
     boxes = [box for image in images.values() for box in image.people]
     if boxes and max(map(max, boxes)) <= 1:
         raise InputError(f"{path}: every coordinate is at most 1. Give boxes in pixels, not as fractions.")
     return list(images.values())
+
+
+def _has_box(cells: dict[str, str]) -> bool:
+    return any(cells[key].lower() not in _BLANKS for key in _CORNERS)
+
+
+def _classes(rows: list[Row]) -> set[str]:
+    return {cells["class"] for _, cells in rows if cells.get("class") and _has_box(cells)}
+
+
+def _without_totals(rows: list[Row]) -> list[Row]:
+    kept: list[Row] = []
+    for row in rows:
+        cells = row[1]
+        title = cells["image"] or next((cell for cell in cells.values() if cell), "")
+        is_a_file = Path(cells["image"]).suffix.lower() in IMAGE_SUFFIXES
+        if is_a_file or not (_TOTAL.fullmatch(title) or (row is rows[-1] and _is_sum(cells, kept))):
+            kept.append(row)
+    return kept
+
+
+def _is_sum(cells: dict[str, str], rows: list[Row]) -> bool:
+    """A total under any title, or none."""
+    try:
+        *boxes, last = (parse_box(map(each.get, _CORNERS), "") for each in [*dict(rows).values(), cells])
+    except InputError:
+        return False
+    return len(boxes) > 1 and all(abs(sum(box[side] for box in boxes) - last[side]) < 1 for side in range(4))
 
 
 def _set_group(image: LabelledImage, cell: str, where: str) -> None:

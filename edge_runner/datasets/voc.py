@@ -1,7 +1,9 @@
 """PASCAL VOC: one XML file an image, in Annotations/ or beside the images."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
@@ -9,29 +11,46 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from edge_runner.classes import PersonClass, person_names
-from edge_runner.datasets.finder import FileFinder
-from edge_runner.datasets.labels import LabelledImage, check_corners, parse_box, parse_size
+from edge_runner.datasets.finder import MAX_DEPTH, FileFinder, fold
+from edge_runner.datasets.labels import (
+    LabelledImage,
+    Labels,
+    around_turned,
+    check_corners,
+    parse_box,
+    parse_pixels,
+    parse_size,
+    some_of,
+)
 from edge_runner.errors import InputError, first_line
 from edge_runner.files import read_text
+from edge_runner.geometry import Box
+from edge_runner.images import IMAGE_SUFFIXES
 
+_IMAGES = ("JPEGImages", "images")
 # The text is decoded already, and a declaration often names an encoding that the file no longer has.
 _DECLARATION = re.compile(r"^\s*<\?xml[^>]*\?>")
 
 
-def read_voc(files: Sequence[Path], root: Path, person_class: PersonClass) -> list[LabelledImage]:
+def read_voc(files: Sequence[Path], root: Path, person_class: PersonClass) -> Labels:
     # Which class is the person is known only once every file is read; parsing twice keeps memory small.
     names = {_text(item, "name") for path in files for item in _parse(path).findall("object")}
-    people = person_names(names, person_class, str(root)) if names else set()
+    people = person_names(names, person_class, str(root))
     finder = FileFinder()
-    images = []
+    images, by_stated_name = [], []
     for path in files:
         annotation = _parse(path)
         if annotation.tag != "annotation":
             continue
+        folders, stated = _image_folders(finder, path), _text(annotation, "filename")
+        # The XML file's own name comes first: <filename> goes stale when a set is renamed.
+        own = _namesake(finder, folders, path.stem, stated)
+        found = own or finder.find_image(folders, stated)
         image = LabelledImage(
-            path=_find_image(finder, path, _text(annotation, "filename")),
+            path=found or folders[-2] / (stated or f"{path.stem}.jpg"),
             label_file=path,
             declared_size=parse_size(_text(annotation, "size/width"), _text(annotation, "size/height")),
+            is_found=found is not None,
         )
         # Only direct children: a <part> has a name and a box of its own.
         for item in annotation.findall("object"):
@@ -39,11 +58,31 @@ def read_voc(files: Sequence[Path], root: Path, person_class: PersonClass) -> li
                 continue
             if _text(item, "difficult").lower() in ("1", "true"):
                 image.unscorable_people += 1
-                continue
-            corners = (_text(item, f"bndbox/{key}") for key in ("xmin", "ymin", "xmax", "ymax"))
-            image.people.append(check_corners(parse_box(corners, str(path)), str(path)))
+            else:
+                image.people.append(_box(item, str(path)))
         images.append(image)
-    return images
+        if found and not own:
+            by_stated_name.append(image)
+    claims = Counter(image.path for image in images)
+    for image in by_stated_name:
+        if claims[image.path] > 1:
+            # Its own image is gone, and the stale name is now another's.
+            image.path, image.is_found = image.path.with_stem(image.label_file.stem), False
+    return Labels("VOC", images, some_of(sorted(names)))
+
+
+def _box(item: Element, where: str) -> Box:
+    if item.find("bndbox") is None and (points := item.findall("polygon/*")):
+        # RectLabel writes a polygon as <x1>, <y1>, <x2> and so on, with no box.
+        xs, ys = ([point.text for point in points if point.tag.startswith(axis)] for axis in "xy")
+        if boxes := [parse_box((x, y, x, y), where) for x, y in zip(xs, ys, strict=False)]:
+            x, y, _, _ = zip(*boxes, strict=True)
+            return parse_pixels((min(x), min(y), max(x), max(y)), where)
+    corners = (_text(item, f"bndbox/{key}") for key in ("xmin", "ymin", "xmax", "ymax"))
+    box = check_corners(parse_pixels(corners, where), where)
+    with suppress(ValueError):
+        return around_turned(box, float(_text(item, "attributes/attribute[name='rotation']/value")))
+    return box
 
 
 def _parse(path: Path) -> Element:
@@ -59,12 +98,21 @@ def _text(element: Element, path: str) -> str:
     return (element.findtext(path) or "").strip()
 
 
-def _find_image(finder: FileFinder, label_file: Path, stated_name: str) -> Path:
+def _image_folders(finder: FileFinder, label_file: Path) -> list[Path]:
     here = label_file.parent
-    folders = [here, *finder.subfolders([here, here.parent], ["JPEGImages", "images"]), here.parent]
-    # The XML file's own name comes first: <filename> goes stale when a set is renamed.
-    return (
-        finder.find_image_by_stem(folders, label_file.stem)
-        or finder.find_image(folders, stated_name)
-        or folders[-2] / (stated_name or f"{label_file.stem}.jpg")
+    # CVAT keeps a task's folders: Annotations/a/1.xml labels JPEGImages/a/1.jpg.
+    top = next((folder for folder in here.parents[:MAX_DEPTH] if fold(folder.name) == "annotations"), None)
+    mirrors = (
+        finder.subfolders([top.parent], [f"{name}/{here.relative_to(top)}" for name in _IMAGES])
+        if top
+        else []
     )
+    return [here, *finder.subfolders([here, here.parent], _IMAGES), *mirrors, here.parent]
+
+
+def _namesake(finder: FileFinder, folders: list[Path], stem: str, stated: str) -> Path | None:
+    """Where 1.jpg and 1.png both exist, <filename> tells which."""
+    found = finder.find_image_by_stem(folders, stem)
+    if found and (suffix := Path(stated).suffix).lower() in IMAGE_SUFFIXES - {found.suffix.lower()}:
+        return finder.find(found.parent, found.stem + suffix) or found
+    return found

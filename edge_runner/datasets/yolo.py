@@ -1,122 +1,137 @@
 """YOLO text: images/ and labels/, or a text file beside each image."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import yaml
-
-from edge_runner.classes import PersonClass, person_ids
-from edge_runner.datasets.finder import FileFinder
-from edge_runner.datasets.labels import LabelledImage, check_corners
-from edge_runner.errors import InputError, first_line
-from edge_runner.files import read_text
-from edge_runner.geometry import Box
-
-_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels/classes.txt", "_darknet.labels")
-# A box may hang over the edge, but a value beyond this is in pixels.
-_LARGEST_FRACTION = 2.0
+from edge_runner.classes import PersonClass, labelled_person_ids, listed_classes
+from edge_runner.datasets.finder import FileFinder, fold, walk
+from edge_runner.datasets.labels import LabelledImage, Labels
+from edge_runner.datasets.matching import match_leftovers
+from edge_runner.datasets.yolo_rows import RowReader, read_yolo_rows
+from edge_runner.datasets.yolo_settings import Settings, SettingsFinder, read_settings
+from edge_runner.datasets.yolo_subsets import Subsets, add_listed, find_subsets
+from edge_runner.errors import InputError
+from edge_runner.images import IMAGE_SUFFIXES
 
 
-@dataclass(frozen=True)
-class _Settings:
-    names: dict[int, str]
-    has_keypoints: bool = False
-    """Without this, a box followed by keypoints cannot be told from a polygon."""
-
-
-def pair_with_labels(images: Sequence[Path]) -> dict[Path, Path | None]:
+def has_label_files(images: Iterable[Path]) -> bool:
     finder = FileFinder()
-    return {image: _label_file(finder, image) for image in images}
+    return any(_label_file(finder, image) for image in images)
 
 
-def read_yolo(pairs: dict[Path, Path | None], given: Path, person_class: PersonClass) -> list[LabelledImage]:
-    """`given` is the dataset's folder or its YAML file."""
-    label_folders = sorted({label.parent for label in pairs.values() if label})
-    settings = _read_yaml(given) if given.is_file() else _find_settings(given, label_folders)
-    people = person_ids(settings.names, person_class, str(given))
-    return [
-        # By YOLO's convention an image without a label file shows nothing.
-        LabelledImage(
-            image, label or image, _read_boxes(label, people, settings) if label else [], normalised=True
-        )
-        for image, label in pairs.items()
+def read_yolo_folder(root: Path, person_class: PersonClass) -> Labels:
+    # --data may point at labels/ itself.
+    images = None if any(walk(root, IMAGE_SUFFIXES)) else _counterpart(FileFinder(), root, "labels", "images")
+    labels = _pair(Subsets(root, [images or root]))
+    return _read(labels, SettingsFinder(root, None), root, person_class)
+
+
+def read_yolo_list(listing: Path, person_class: PersonClass) -> Labels:
+    add_listed(subsets := Subsets(listing.parent), listing, FileFinder())
+    return _read(_pair(subsets), SettingsFinder(listing.parent, None), listing, person_class)
+
+
+def read_yolo_description(file: Path, person_class: PersonClass) -> Labels:
+    """`file` is Ultralytics' YAML or Darknet's obj.data."""
+    settings = read_settings(file)
+    subsets = find_subsets(file, settings)
+    labels = _pair(subsets)
+    if labels.images and all(file.parent in image.parents for image in labels.others):
+        # Pictures beside the dataset, such as plots, have always counted towards its samples' names.
+        finder, own = FileFinder(), set(labels.others)
+        beside = (image for image in walk(file.parent, IMAGE_SUFFIXES) if image not in own)
+        labels.others = [*own, *(image for image in beside if not _label_file(finder, image))]
+    is_decisive = bool(settings.names and settings.subsets)
+    return _read(
+        labels, settings if is_decisive else SettingsFinder(subsets.root, settings), file, person_class
+    )
+
+
+def _pair(subsets: Subsets) -> Labels:
+    finder = FileFinder()
+    walked = (image for folder in subsets.folders for image in walk(folder, IMAGE_SUFFIXES))
+    files = list(dict.fromkeys([*walked, *subsets.listed]))
+    images = [
+        LabelledImage(file, label, normalised=True) for file in files if (label := _label_file(finder, file))
     ]
+    strays = _stray_labels(finder, subsets, images)
+    for label in strays:
+        home = _counterpart(finder, label.parent, "labels", "images")
+        images.append(
+            LabelledImage(
+                label, label, normalised=True, is_found=False, has_image_name=False, expected_in=home
+            )
+        )
+    unlabelled = match_leftovers(images, files)
+    stems = {fold(label.stem) for label in strays}
+    absent = [file for file in dict.fromkeys(subsets.missing) if fold(file.stem) not in stems]
+    return Labels("YOLO", images, unlabelled=unlabelled + absent, others=files)
 
 
 def _label_file(finder: FileFinder, image: Path) -> Path | None:
     name = f"{image.stem}.txt"
-    images_folder = next((folder for folder in image.parents if folder.name.lower() == "images"), None)
-    if images_folder:
-        relative = Path("labels", image.parent.relative_to(images_folder), name)
-        if found := finder.find(images_folder.parent, str(relative)):
-            return found
-    return finder.find(image.parent, name)
+    folder = _counterpart(finder, image.parent, "images", "labels")
+    return (finder.find(folder, name) if folder else None) or finder.find(image.parent, name)
 
 
-def _read_boxes(path: Path, people: set[int], settings: _Settings) -> list[Box]:
-    boxes = []
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        fields = line.partition("#")[0].split()
-        if not fields:
-            continue
-        where = f"{path}, line {number}"
-        try:
-            label, *values = (float(field.replace(",", ".")) for field in fields)
-            valid = label.is_integer() and len(values) >= 4 and all(map(math.isfinite, values))
-        except ValueError:
-            valid = False
-        if not valid:
-            raise InputError(f"{where}: expected 'class cx cy w h', found '{line[:80]}'. Correct the line.")
-        if int(label) in people:
-            boxes.append(_box(values[:4] if settings.has_keypoints else values, where))
-    return boxes
+def _counterpart(finder: FileFinder, folder: Path, name: str, other: str) -> Path | None:
+    """labels/val for images/val, or the reverse."""
+    top = next((each for each in [folder, *folder.parents] if each.name.lower() == name), None)
+    return finder.find(top.parent, str(Path(other, folder.relative_to(top)))) if top else None
 
 
-def _box(values: list[float], where: str) -> Box:
-    is_polygon = len(values) >= 6 and len(values) % 2 == 0 and max(values) <= _LARGEST_FRACTION
-    if max(values[:4]) > _LARGEST_FRACTION:
-        raise InputError(f"{where}: YOLO coordinates are fractions. Divide these by the image's size.")
-    if is_polygon:
-        return (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
-    # What follows the box is a confidence, a track id or keypoints.
-    x, y, width, height = values[:4]
-    return check_corners((x - width / 2, y - height / 2, x + width / 2, y + height / 2), where)
+def _stray_labels(finder: FileFinder, subsets: Subsets, images: Sequence[LabelledImage]) -> list[Path]:
+    """The label files that no image led to."""
+    mirrors = (_counterpart(finder, folder, "images", "labels") for folder in subsets.folders)
+    texts = [text for folder in [*subsets.folders, *filter(None, mirrors)] for text in walk(folder, [".txt"])]
+    if missing := {fold(file.stem) for file in subsets.missing}:
+        texts += [text for text in walk(subsets.root, [".txt"]) if fold(text.stem) in missing]
+    used = {image.label_file for image in images}
+    by_folder = defaultdict(list)
+    for text in dict.fromkeys(texts):
+        if text not in used:
+            by_folder[text.parent].append(text)
+    stems, folders = {fold(label.stem) for label in used}, {label.parent for label in used}
+    kinds = set(map(_kind, folders))
+    strays = []
+    for folder, files in by_folder.items():
+        # A second set for the same images, such as a model's predictions, is not the dataset's.
+        if _kind(folder) in kinds or stems.isdisjoint(fold(file.stem) for file in files):
+            rows = {file: count for file in files if (count := _count_rows(file)) is not None}
+            strays += list(rows) if folder in folders or any(rows.values()) else []
+    return strays
 
 
-def _find_settings(root: Path, label_folders: list[Path]) -> _Settings:
-    finder = FileFinder()
-    # --data may point at images/ or train/ inside the dataset.
-    inner = ("images", "labels", "train", "val", "valid", "test")
-    folders = [root]
-    while folders[-1].name.lower() in inner:
-        folders.append(folders[-1].parent)
-    for folder in [*folders, *label_folders]:
-        files = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
-        found = [settings for settings in map(_read_yaml, files) if settings.names]
-        if any(settings != found[0] for settings in found):
-            raise InputError(
-                f"The YAML files in {folder} name different classes. Give the right one as --data."
-            )
-        if found:
-            return found[0]
-        for name in _NAME_LISTS:
-            if listing := finder.find(folder, name):
-                return _Settings(
-                    dict(enumerate(line for line in read_text(listing).split("\n") if line.strip()))
-                )
-    return _Settings({})
+def _kind(folder: Path) -> tuple[int, int]:
+    """The same for the label folders of all subsets."""
+    return len(folder.parts), [part.lower() for part in folder.parts].count("labels")
 
 
-def _read_yaml(path: Path) -> _Settings:
+def _count_rows(path: Path) -> int | None:
+    """None for other text, such as a README or a list of classes."""
     try:
-        loaded = yaml.safe_load(read_text(path))
-        document = loaded if isinstance(loaded, dict) else {}
-        names = document.get("names") or {}
-        numbered = dict(enumerate(names)) if isinstance(names, list) else names
-        return _Settings({int(index): str(name) for index, name in numbered.items()}, "kpt_shape" in document)
-    except (yaml.YAMLError, ValueError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"Cannot read the class names in {path} ({first_line(error)}). Correct its 'names'."
-        ) from error
+        return sum(1 for _ in read_yolo_rows(path))
+    except InputError:
+        return None
+
+
+def _read(labels: Labels, source: Settings | SettingsFinder, given: Path, choice: PersonClass) -> Labels:
+    folders = sorted({image.label_file.parent for image in labels.images})
+    of_folder = dict.fromkeys(folders, source) if isinstance(source, Settings) else source.of(folders)
+    groups = defaultdict(list)
+    for image in labels.images:
+        groups[of_folder[image.label_file.parent]].append(image)
+    classes = []
+    for settings, images in groups.items():
+        # Reading twice keeps memory small: polygons are long.
+        rows = (row for image in images for row in read_yolo_rows(image.label_file))
+        reader, names = RowReader(rows, settings.shape, settings.has_keypoints), dict(settings.names)
+        people = labelled_person_ids(names, reader.labels, choice, str(settings.file or given))
+        for image in images:
+            image.people = [
+                reader.box(row) for row in read_yolo_rows(image.label_file) if row.label in people
+            ]
+        classes.append(listed_classes(names, reader.labels))
+    return replace(labels, classes="; ".join(classes))

@@ -142,8 +142,8 @@ def test_named_classes_without_a_person_are_not_guessed(tmp_path):
 
 
 def test_a_yolo_polygon_becomes_its_bounding_box(tmp_path):
-    (make.write_yolo(tmp_path, SCENES[:1]) / "labels/scene000.txt").write_text("0 .25 .5 .5 .25 .75 1")
-    assert boxes(tmp_path) == {"scene000": (30, 24, 90, 96)}
+    (make.write_yolo(tmp_path, SCENES[:1]) / "labels/scene000.txt").write_text("0 .25 .5 .5 .25 .75 .75")
+    assert boxes(tmp_path) == {"scene000": (30, 24, 90, 72)}
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ def names(path, split="all", **options):
 def test_the_filter_counts_what_it_drops(tmp_path, caplog):
     scenes = make.scenes(7)
     scenes[0].boxes = []
-    scenes[1].boxes *= 2
+    scenes[1].boxes.append((1, 1, 30, 30))
     scenes[2].boxes = [(200, 200, 260, 260)]
     document = make.coco_document(scenes)
     document["annotations"].append({"image_id": 3, "category_id": 7, "bbox": [0, 0, 9, 9], "iscrowd": 1})

@@ -100,3 +100,15 @@ def write_yolo(root, items, labels="labels", images="images", person=0):
         ]
         (root / labels / s.name).with_suffix(".txt").write_text("\n".join([*lines, "2 0.1 0.1 0.1 0.1"]))
     return root
+
+
+def put(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, encoding="utf-8")
+    return root
+
+
+def renamed(items, pattern):
+    """`pattern` holds {} for each scene's name without its extension."""
+    return [Scene(pattern.format(s.name[:-4]), s.image, s.boxes) for s in items]

@@ -1,0 +1,136 @@
+"""From a label's numbers to the person's box in the upright image."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from edge_runner.console import log
+from edge_runner.datasets.labels import LabelledImage, some_of
+from edge_runner.errors import InputError
+from edge_runner.geometry import Box, clip, rounded, scaled
+from edge_runner.images import ImageHeader, UnreadableImageError, read_header
+
+_Size = tuple[int, int]
+
+# Of the image's side. Tools round, and people draw a little past the edge.
+_OVERHANG = 0.02
+_FEWEST_TO_DOUBT = 3
+_SMALLEST_SIDE_TO_DOUBT_PERCENT = 300
+# For each format: what its four numbers mean, and what converters write there by mistake.
+_READINGS = {
+    "COCO": ("a corner and a size", "two corners", "a centre and a size"),
+    "YOLO": ("a centre and a size", "two corners", "a corner and a size"),
+}
+
+
+class Truths:
+    """For the one-person images of a dataset. It remembers what it had to assume, to say so once."""
+
+    def __init__(self, images: Sequence[LabelledImage]) -> None:
+        self._images = images
+        self._boxes: list[tuple[Box, _Size]] = []
+        self._assumed: dict[bool, list[str]] = {True: [], False: []}
+
+    def of(self, image: LabelledImage, header: ImageHeader) -> Box:
+        (box,) = image.people
+        size = (header.width, header.height)
+        if image.declared_size not in (None, size, header.stored_size):
+            declared = "×".join(map(str, image.declared_size or ()))
+            raise InputError(
+                f"{image.label_file} says that {image.path} is {declared} pixels, but the file is "
+                f"{header.width}×{header.height}, so its box cannot be trusted. Use the images that were "
+                "labelled, correct the size, or list the image in --exclude."
+            )
+        if image.normalised:
+            box = scaled(box, *size)
+        if image.drawn_upright == "in shares of the declared size" and image.declared_size:
+            box = scaled(box, size[0] / image.declared_size[0], size[1] / image.declared_size[1])
+        elif header.orientation > 1 and not self._is_upright(image, header):
+            box = header.upright_box(box)
+        self._boxes.append((box, size))
+        # Rounding makes a box the same number whichever format it came through.
+        return rounded(clip(box, *size), 2)
+
+    def report(self, dataset: Path, layout: str) -> None:
+        for is_upright, names in self._assumed.items():
+            if names:
+                log.warning(
+                    "%s: %d photograph(s) are turned by EXIF, and their boxes are taken to be drawn on the "
+                    "%s: %s. Check them with `edge-bench data sheet`.",
+                    dataset,
+                    len(names),
+                    "upright picture" if is_upright else "sideways pixels as stored",
+                    some_of(names),
+                )
+        if len(self._boxes) >= _FEWEST_TO_DOUBT and (doubt := self._doubt(layout)):
+            log.warning("%s: %s. Check them with `edge-bench data sheet`.", dataset, doubt)
+
+    def _is_upright(self, image: LabelledImage, header: ImageHeader) -> bool:
+        if image.drawn_upright or (image.declared_size and image.declared_size != header.stored_size):
+            return True
+        is_upright = True
+        if _may_be_sideways(image, header):
+            # Some tools declare the stored size although they show the picture upright.
+            lean = _lean(image, header) or self._lean_of_all
+            is_upright = lean > 0 if lean else image.declared_size is None
+        self._assumed[is_upright].append(image.path.name)
+        return is_upright
+
+    @cached_property
+    def _lean_of_all(self) -> int:
+        """Of every image, so that a box does not depend on the split or the limit."""
+        total = 0
+        for image in self._images:
+            with suppress(UnreadableImageError):
+                header = read_header(image.path)
+                total += _lean(image, header) if _may_be_sideways(image, header) else 0
+        return total
+
+    def _doubt(self, layout: str) -> str | None:
+        outside = sum(not _fits(box, size) for box, size in self._boxes)
+        if layout in _READINGS and outside * 3 > len(self._boxes):
+            right, *others = _READINGS[layout]
+            for other in others:
+                if all(_fits(_reread(box, right, other), size) for box, size in self._boxes):
+                    return (
+                        f"{outside} of {len(self._boxes)} boxes reach beyond their image, but all would "
+                        f"fit as {other}. {layout} has {right}; if these labels do not, convert them"
+                    )
+        if layout != "YOLO" and all(
+            _fits(box, (100, 100)) and min(size) >= _SMALLEST_SIDE_TO_DOUBT_PERCENT
+            for box, size in self._boxes
+        ):
+            return "every box lies in the top left 100 pixels. If they are in percent, convert them to pixels"
+        return None
+
+
+def _may_be_sideways(image: LabelledImage, header: ImageHeader) -> bool:
+    """Whether a box that was drawn on the stored pixels could show it."""
+    is_open = not image.normalised and not image.drawn_upright
+    return (
+        is_open
+        and header.stored_size != (header.width, header.height)
+        and image.declared_size in (None, header.stored_size)
+    )
+
+
+def _lean(image: LabelledImage, header: ImageHeader) -> int:
+    """1 if the box fits only the upright picture, -1 if only the stored one."""
+    return _fits(image.people[0], (header.width, header.height)) - _fits(image.people[0], header.stored_size)
+
+
+def _reread(box: Box, read_as: str, meant: str) -> Box:
+    x, y, width, height = box[0], box[1], box[2] - box[0], box[3] - box[1]
+    if read_as == "a centre and a size":
+        x, y = x + width / 2, y + height / 2
+    if meant == "two corners":
+        return (x, y, width, height)
+    if meant == "a centre and a size":
+        x, y = x - width / 2, y - height / 2
+    return (x, y, x + width, y + height)
+
+
+def _fits(box: Box, size: _Size) -> bool:
+    x1, y1, x2, y2 = scaled(box, 1 / size[0], 1 / size[1])
+    return -_OVERHANG <= x1 <= x2 <= 1 + _OVERHANG and -_OVERHANG <= y1 <= y2 <= 1 + _OVERHANG
