@@ -112,6 +112,8 @@ def _labelled_images(document: Any, path: Path, people: set[int]) -> list[Labell
     for entry in document["images"]:
         if _id(entry["id"]) in images:
             raise InputError(f"{path} gives two images the id {entry['id']}. Make the ids unique.")
+        if not isinstance(entry["file_name"], str):
+            raise InputError(f"{path}: the image with the id {entry['id']} has no file_name. Give it one.")
         images[_id(entry["id"])] = image = named_image(finder, folders, entry["file_name"], path)
         image.declared_size = parse_size(entry.get("width"), entry.get("height"))
     info = document.get("info")

@@ -15,7 +15,7 @@ from edge_runner.errors import InputError, first_line
 from edge_runner.files import read_text
 
 YAML_SUFFIXES = (".yaml", ".yml")
-SUBSETS = ("train", "val", "valid", "validation", "test")
+SUBSETS = ("train", "val", "valid", "validation", "test", "minival")
 
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels/classes.txt", "_darknet.labels")
 _SHAPE_OF_TASK: dict[str, Shape] = {"detect": "box", "pose": "box", "segment": "polygon", "obb": "polygon"}
@@ -126,7 +126,8 @@ def _read_yaml(path: Path) -> Settings:
         ) from None
     except yaml.YAMLError as error:
         place = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        raise InputError(f"{path}{place} is not valid YAML ({first_line(error)}). Correct it.") from error
+        cause = getattr(error, "problem", None) or first_line(error)
+        raise InputError(f"{path}{place} is not valid YAML ({cause}). Correct it.") from error
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(
             f"Cannot read the class names in {path} ({first_line(error)}). Correct its 'names'."
