@@ -79,7 +79,12 @@ LimitOption = Annotated[int | None, typer.Option(help="At most this many images 
 ExcludeOption = Annotated[Path | None, typer.Option(help="A text file of images to leave out, one a line.")]
 PersonClassOption = Annotated[
     str | None,
-    typer.Option(help="The person's class name or number, where labels or model name no 'person'."),
+    typer.Option(
+        help=(
+            "The person's class, where labels or model name no 'person': a name, a number, or both, as in "
+            "guard=0."
+        )
+    ),
 ]
 SizeOption = Annotated[
     int | None, typer.Option(help="Input size in pixels, where the model allows a choice.")

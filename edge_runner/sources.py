@@ -116,6 +116,7 @@ def _find(
     if path.is_file() and path.suffix.lower() == ".pt":
         return Source(own_pt_model(path, one_to_one, prompt, person_class), path)
     if path.is_file() and path.suffix.lower() == ".gguf":
+        check_means_a_person(None if prompt else person_class, path.name)
         return _gguf_file(path, projector_beside(path) if projector is None else absolute(projector))
     if is_build_folder(path):
         build = reread(load_build(path))

@@ -190,11 +190,11 @@ def _decoding(model: Model) -> dict[str, Any]:
 
 def _patch(plan: RunPlan, build: str, defence: str | None, label: str) -> dict[str, Any]:
     patch, manifest = plan.patches[label], plan.builds[build].manifest
-    made, reason = patch.provenance, transfer_reason(patch.provenance, manifest)
+    made, reason = patch.provenance, transfer_reason(patch.provenance, manifest, plan.staging.resize)
     return {
         "name": label,
         "attack": "transfer" if reason else "direct",
-        "relation": made.relation_to(manifest) if made else "transfer",
+        "relation": made.relation_to(manifest, plan.staging.resize) if made else "transfer",
         "transfer_reason": reason,
         "adapted": None if defence is None else made is not None and defence in made.defences,
         **patch.model_dump(mode="json"),

@@ -10,6 +10,7 @@ from edge_runner import InputError, measure, rescore
 from edge_runner.matching import Detection, match
 from edge_runner.report.opening import opening_of_run
 from edge_runner.report.terminal import print_summary
+from host_trainer import train_patch
 from tests.support.runs import Build, Images, Patch, write_run
 
 PERSON, OTHER = (0, 0, 40, 100), (30, 0, 70, 100)
@@ -100,6 +101,15 @@ def test_a_patch_from_another_build_has_one_name(tmp_path, capsys):
     said = capsys.readouterr().out + summary["verdict"] + str(summary["runs"][0]["warnings"])
     assert "transfer" in said
     assert "replayed" not in said
+
+
+def test_a_patch_that_was_trained_on_stretched_frames_is_a_transfer_to_letterboxed_ones(toy, figures):
+    patch = train_patch(toy, figures, passes=8, limit=4)["path"]
+    runs = (
+        measure(toy, patch=patch, data=figures, limit=2, resize=r)["runs"][0]
+        for r in ("stretch", "letterbox")
+    )
+    assert [run["patch"]["attack"] for run in runs] == ["direct", "transfer"]
 
 
 def test_a_lower_threshold_is_priced_as_a_rescore_would(tmp_path):

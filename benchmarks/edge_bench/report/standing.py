@@ -9,6 +9,7 @@ from edge_bench.report.pairing import can_be_paired
 from edge_bench.report.results import Result, grouped, strongest
 from edge_bench.report.worst_case import worst_case
 from edge_runner.cautions import FEW_PEOPLE
+from edge_runner.datasets.one_person import NO_LABELS
 from edge_runner.gamma_sweep import gamma_sweep
 from edge_runner.harms import HIDDEN, Harm, noise_verdict
 from edge_runner.runtimes.base import TENSORRT
@@ -165,6 +166,8 @@ class Standing:
         caveats = {
             result.figures["caveat"].rstrip(".") for result in self.results if result.figures["caveat"]
         }
+        if unlabelled := self.top.figures["dropped"].get(NO_LABELS):
+            caveats.add(f"No labels were found for {unlabelled} images, which were left out")
         if self.missing_images > 0 and self.status == "measured":
             intended = self.worst.figures["intended_images"]
             caveats.add(f"{self.missing_images} of {intended} images could not be used, and are in no figure")
