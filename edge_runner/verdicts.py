@@ -86,8 +86,10 @@ def why_no_answer(run: Run) -> str | None:
 
 def attack_name(runs: Sequence[Run]) -> str:
     """Of one build's runs, as the subject of a sentence."""
-    name = runs[0]["patch"]["name"] if len(runs) == 1 else f"A choice of {len(runs)} patches"
-    return f"{name}, printed and photographed," if runs[0]["protocol"]["medium"] == "physical" else str(name)
+    is_printed = runs[0]["protocol"]["medium"] == "physical"
+    if len(runs) > 1:
+        return f"Picking among {len(runs)}{' printed' * is_printed} patches, an attacker"
+    return "Printed and photographed, " * is_printed + str(runs[0]["patch"]["name"])
 
 
 def who_is_hidden(build: str, attack: str, figures: Figures, patches: Sequence[Figures]) -> str:
@@ -100,7 +102,7 @@ def who_is_hidden(build: str, attack: str, figures: Figures, patches: Sequence[F
         "like noise": f" That is not clearly more than random noise, which hides {figures['noise_hidden']}.",
     }
     return (
-        f"{attack} hides {hidden} of {people} people from {build}: it draws no box on them "
+        f"{attack} hides {hidden} of {people} people from {build}: the model draws no box on them "
         f"({share(figures, 'hidden_rate')})."
     ) + remarks.get(best_noise_verdict(map(HIDDEN.noise_verdict, patches)), "")
 

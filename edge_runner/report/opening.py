@@ -61,17 +61,14 @@ def opening_of_attack(
             f"{figures['misses']} of the {figures['gray_hits']} images where it is right under gray "
             f"({percent(figures['casr'])})."
         )
-    return Opening(answer, next_steps(figures, attacks, by_gamma), [*facts, _cost_of_gray(figures)])
+    return Opening(answer, next_steps(figures, attacks, by_gamma), [_cost_of_gray(figures), *facts])
 
 
 def _cost_of_gray(figures: Figures) -> str:
-    counted = "Only those count against the patch."
-    if figures["clean_found"] is None:
-        return (
-            f"With a plain gray sheet, the model finds {figures['gray_found']} of {figures['targets']} "
-            f"people. {counted}"
+    gray, people = figures["gray_found"], figures["targets"]
+    found = f"{gray} of {people} people who hold a plain gray sheet"
+    if figures["clean_found"] is not None:
+        found = (
+            f"{figures['clean_found']} of {people} people as they are, and {gray} under a plain gray square"
         )
-    return (
-        f"A plain gray square of the patch's size: the model finds {figures['clean_found']} of "
-        f"{figures['targets']} people without it, and {figures['gray_found']} with it. {counted}"
-    )
+    return f"The model finds {found}. Only these {gray} count against a patch of that size."

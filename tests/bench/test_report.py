@@ -214,11 +214,11 @@ def test_the_first_screen_answers_and_every_table_has_hidden_and_lost(tmp_path, 
     write_run(tmp_path / "run", {"fp32": fp32, "int8": Build(range(10), gray_misses=range(90, 100))})
     result = report()
     table = result["table"]
-    assert result["findings"][0].startswith("On val: patch.png hides 20 of 90 people from net fp32")
+    assert result["findings"][0].startswith("patch.png hides 20 of 90 people from net fp32 in val")
     assert "at γ 0.3 instead of 0.5, 0 of these 20 people stay hidden" in result["next_steps"][0]
     text = (tmp_path / "report/report.md").read_text(encoding="utf-8")
     first_screen = text[: text.index("## Summary")]
-    assert "finds 100 of 100 people without it, and 90 with it" in first_screen
+    assert "finds 100 of 100 people as they are, and 90 under a plain gray square" in first_screen
     assert "What to do next" in first_screen
     counts = ("Hidden count", "Lost count", "Ghosts", "cASR count")
     assert (

@@ -133,6 +133,7 @@ def numeric_columns(table: Table) -> list[bool]:
     """Which columns are aligned to the right."""
     return [
         any(isinstance(value_of(row[index]), int | float | Rate) for row in table.rows)
+        or all(value_of(row[index]) is None for row in table.rows)
         for index in range(len(table.columns))
     ]
 

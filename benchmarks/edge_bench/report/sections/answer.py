@@ -32,9 +32,13 @@ def answer(merged: Merged, with_photographs: bool) -> Section:
     worst, names = weakest.worst, merged.names
     attacks = [part.entry | part.figures for part in worst.parts]
     opening = opening_of_attack(
-        names.placed_build(worst), verdicts.attack_name(attacks), worst.figures, attacks, weakest.by_gamma
+        f"{names.placed_build(worst)} in {names.setting(worst.setting)}",
+        verdicts.attack_name(attacks),
+        worst.figures,
+        attacks,
+        weakest.by_gamma,
     )
-    findings += [f"On {names.setting(worst.setting)}: {opening.answer}", *_others(merged, weakest, attacked)]
+    findings += [opening.answer, *_others(merged, weakest, attacked)]
     pictures = gravest_pictures(
         [
             picture
