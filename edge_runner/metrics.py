@@ -116,7 +116,9 @@ def _top_box_figures(
     groups_in_g = None if groups is None else list(compress(groups, in_g))
     uncovered = [image[clean] for image in images] if clean else []
     outcomes = [image[attacked] for image in compress(images, in_g)] if attacked else []
-    events = {mode: [outcome.shows(mode) for outcome in outcomes] for mode in FAILURE_MODES}
+    events: dict[str, list[bool]] = {
+        mode: [outcome.shows(mode) for outcome in outcomes] for mode in FAILURE_MODES
+    }
     named_events = {**events, "silent": [outcome.is_silent for outcome in outcomes]}
     counts = {
         **{name: sum(flags) for name, flags in named_events.items()},

@@ -76,11 +76,15 @@ def why_no_answer(run: Run) -> str | None:
             f"{build} finds {run['clean_found']} of {run['targets']} people in clean images and "
             f"{run['gray_found']} under a gray square"
         )
-    if run["probably_misread"] and not run["defence"]:
-        cause = _why_nobody(run) or " The model, the labels or the class are probably misread."
-        return f"{found}, which says nothing about robustness.{cause}"
-    if not run["gray_found"]:
-        return f"{found}, so hidden, lost and cASR are undefined.{_why_nobody(run)}"
+    is_misread = run["probably_misread"] and not run["defence"]
+    if is_misread or not run["gray_found"]:
+        meaning = (
+            "which says nothing about robustness"
+            if run["gray_found"]
+            else "so hidden, lost and cASR are undefined"
+        )
+        cause = _why_nobody(run) or " The model, the labels or the class are probably misread." * is_misread
+        return f"{found}, {meaning}.{cause}"
     return f"{found}; no patch was tried." if run["patch"] is None else None
 
 

@@ -36,7 +36,7 @@ def test_pairs_are_scored_by_the_same_metric_and_labelled_physical(toy, figures,
     assert (run["images"], run["gray_hits"], run["omission"], run["casr"]) == (6, 6, 4, 4 / 6)
     assert (run["protocol"]["medium"], run["clean_rate"], run["noise_casr"]) == ("physical", None, None)
     assert "gray sheet" in run["not_measured"]["noise_casr"]
-    assert "physical cASR" in result["verdict"]
+    assert result["verdict"].startswith("Printed and photographed")
     assert "physical: photographs" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
     assert rescore(tmp_path / "run", gamma=0.001)["runs"][0]["omission"] < 4
     assert measure(toy, data=figures, limit=1)["runs"][0]["protocol"]["medium"] == "digital"
