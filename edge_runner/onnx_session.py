@@ -1,15 +1,31 @@
 """Opens ONNX Runtime sessions on exactly the provider that was asked for."""
 
 import os
+import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from edge_runner import gpu_libraries
 from edge_runner.errors import InputError, first_line
 
 CPU_PROVIDER = "CPUExecutionProvider"
 CUDA_PROVIDER = "CUDAExecutionProvider"
 TENSORRT_PROVIDER = "TensorrtExecutionProvider"
+
+
+class ProviderError(InputError):
+    """A GPU provider cannot be used, and the model's file is not to blame."""
+
+    def __init__(self, cause: str, cure: str) -> None:
+        super().__init__(cause, cure)
+        self.cause, self.cure = cause, cure
+
+    def __str__(self) -> str:
+        return (
+            f"{self.cause}, and a run on the CPU would not be what you asked for. To fix it: {self.cure}. "
+            "Or pass --device cpu."
+        )
 
 
 def available_providers() -> list[str]:
@@ -48,32 +64,42 @@ def open_session(
         options.optimized_model_filepath = str(save_optimised)
     if profile_in:
         options.enable_profiling, options.profile_file_prefix = True, str(profile_in / "profile")
+    if provider not in available_providers():
+        raise ProviderError(f"This ONNX Runtime has no {provider}", gpu_libraries.how_to_get_gpu_providers())
     if provider != CPU_PROVIDER:
         # Otherwise FP32 is computed with 10-bit mantissas. Older builds have no option for it.
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
-    no_provider = InputError(
-        f"ONNX Runtime cannot use {provider} here, and a run on the CPU would not be what you asked for. "
-        "Install onnxruntime-gpu with matching CUDA libraries (see `edge-run --doctor`), or pass "
-        "--device cpu."
-    )
-    if provider not in available_providers():
-        raise no_provider
+        gpu_libraries.preload(with_tensorrt=provider == TENSORRT_PROVIDER)
     # What TensorRT cannot take must stay on the GPU.
     providers = [(provider, provider_options or {}), *[(CUDA_PROVIDER, {})] * (provider == TENSORRT_PROVIDER)]
     try:
         session = onnxruntime.InferenceSession(str(path), options, providers, enable_fallback=False)
     except Exception as error:  # Its exceptions have no base class of their own.
-        gpu_cure = (
-            "" if provider == CPU_PROVIDER else " If it runs with --device cpu, try `edge-run --doctor`."
-        )
-        raise InputError(
-            f"{path} is cut off, damaged or not an ONNX model that this ONNX Runtime can run "
-            f"({first_line(error)}). Copy or export it again.{gpu_cure}"
-        ) from error
+        if provider == CPU_PROVIDER:
+            raise InputError(
+                f"{path} is cut off, damaged or not an ONNX model that this ONNX Runtime can run "
+                f"({first_line(error)}). Copy or export it again."
+            ) from error
+        # Only a file that the CPU refuses too is to blame.
+        open_session(path, CPU_PROVIDER, threads, optimise=False)
+        # CUDA's own reason follows a C++ signature that fills any first line.
+        said = re.search(r"CU\w+ failure [^;]+", str(error))
+        raise _provider_error(provider, said[0].strip() if said else first_line(error)) from error
     if session.get_providers()[0] != provider:
-        raise no_provider
+        raise _provider_error(provider, "it gave the model to another provider")
     session.disable_fallback()
     return session
+
+
+def _provider_error(provider: str, reason: str) -> ProviderError:
+    if library := gpu_libraries.missing_library(gpu_libraries.provider_load_error(provider)):
+        return ProviderError(
+            f"ONNX Runtime's {provider} cannot find {library}", gpu_libraries.how_to_get(library)
+        )
+    return ProviderError(
+        f"ONNX Runtime cannot start {provider} ({reason})",
+        "check that the driver is new enough for this CUDA, and that the GPU is visible and has memory free",
+    )
 
 
 def input_dtype(session: Any) -> str:

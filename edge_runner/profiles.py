@@ -13,6 +13,7 @@ from edge_devices.system import find
 from edge_runner.console import log
 from edge_runner.errors import InputError, unknown_name
 from edge_runner.files import PathLike, absolute, read_text
+from edge_runner.gpu_libraries import how_to_get_gpu_providers
 from edge_runner.onnx_session import CUDA_PROVIDER, TENSORRT_PROVIDER, available_providers
 from edge_runner.stored import describe_invalid
 from edge_runner.toml_files import tomllib
@@ -86,7 +87,11 @@ def _detect() -> Profile:
         return builtin_profiles()["cpu"]
     if CUDA_PROVIDER in available_providers():
         return builtin_profiles()["cuda"]
-    log.warning("This machine has a GPU but no onnxruntime-gpu, so --device auto means cpu here.")
+    log.warning(
+        "This machine has a GPU, but its ONNX Runtime cannot use one, so --device auto means cpu here. "
+        "To fix it: %s.",
+        how_to_get_gpu_providers(),
+    )
     return builtin_profiles()["cpu"]
 
 

@@ -1,6 +1,5 @@
 """What the present machine is, and how much memory this process has needed."""
 
-import os
 import platform
 import sys
 from pathlib import Path
@@ -12,6 +11,7 @@ from edge_devices.power_modes import present_mode
 from edge_devices.system import ask_tool
 
 MIB = 2**20
+_CUDA_START_SECONDS = 60
 
 
 def describe_machine() -> dict[str, str | int | None]:
@@ -38,13 +38,13 @@ def _describe_jetson() -> dict[str, str | int | None]:
 
 
 def gpu_name() -> str | None:
-    """Of the first GPU that CUDA may use. A Jetson's goes by the board's name."""
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
-    if is_jetson() or not first:
+    """Of the GPU that CUDA counts first, which nvidia-smi may not. A Jetson's goes by the board's name."""
+    if is_jetson():
         return None
-    answer = ask_tool("nvidia-smi", "--query-gpu=name,index", "--format=csv,noheader", f"--id={first}") or ""
-    name, _, index = answer.strip().rpartition(", ")
-    return name if index.isdecimal() else None
+    script = Path(__file__).with_name("cuda_driver.py")
+    return (
+        ask_tool(sys.executable, "-I", "-S", str(script), seconds=_CUDA_START_SECONDS) or ""
+    ).strip() or None
 
 
 def usable_cores() -> int:

@@ -46,7 +46,7 @@ def find_tool(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", os.defpath), *folders]))
 
 
-def ask_tool(name: str, *arguments: str) -> str | None:
+def ask_tool(name: str, *arguments: str, seconds: float = _TOOL_SECONDS) -> str | None:
     tool = find_tool(name)
     if tool is None:
         return None
@@ -56,7 +56,7 @@ def ask_tool(name: str, *arguments: str) -> str | None:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_TOOL_SECONDS,
+            timeout=seconds,
         ).stdout
     except (OSError, subprocess.TimeoutExpired):
         return None

@@ -15,7 +15,14 @@ from edge_runner.device_parity import check_on_device
 from edge_runner.doctor.findings import Finding, Status, finding
 from edge_runner.doctor.language_model import logit_error
 from edge_runner.errors import EdgePatchError, has_extra
-from edge_runner.onnx_session import CUDA_PROVIDER, TENSORRT_PROVIDER, available_providers
+from edge_runner.gpu_libraries import INSTALL_TENSORRT, how_to_get, how_to_get_gpu_providers, missing_library
+from edge_runner.onnx_session import (
+    CUDA_PROVIDER,
+    TENSORRT_PROVIDER,
+    ProviderError,
+    available_providers,
+    open_session,
+)
 from edge_runner.profiles import find_profile, uses_gpu
 from edge_runner.reference import REFERENCE_ROLE, load_reference
 from edge_runner.runtimes.isolated import IsolatedRuntime, call_isolated
@@ -31,10 +38,6 @@ _SEE_SYSTEM_PACKAGES = (
     "sudo apt install python3-libnvinfer, and make the environment with the system's Python: "
     "/usr/bin/python3 -m venv --system-site-packages ~/edgepatch"
 )
-_JETSON_ONNXRUNTIME = (
-    "pip uninstall onnxruntime, then install the onnxruntime-gpu wheel that the Jetson AI Lab's index has "
-    "for your JetPack (PyPI's is not built for a Jetson); on JetPack 6 also run pip install 'numpy<2'"
-)
 
 
 def check_runtimes(target: Target) -> Iterator[Finding]:
@@ -47,14 +50,17 @@ def check_runtimes(target: Target) -> Iterator[Finding]:
 
 
 def _tensorrt(target: Target, severity: Status) -> Iterator[Finding]:
-    install = _SEE_SYSTEM_PACKAGES if is_jetson() else "pip install tensorrt"
+    install = _SEE_SYSTEM_PACKAGES if is_jetson() else INSTALL_TENSORRT
     cuda = _cuda_version()
     bindings = f"pip install 'cuda-python=={cuda}.*'" if cuda else "pip install cuda-python"
+    gpu_fix = (
+        f"{bindings}; and your user must be in the groups video and render"
+        if is_jetson()
+        else f"{INSTALL_TENSORRT}; and nvidia-smi must list a GPU"
+    )
     found = [
         _probe("TensorRT", _tensorrt_version, severity, install),
-        _probe(
-            "GPU", _gpu_name, severity, f"{bindings}; and your user must be in the groups video and render"
-        ),
+        _probe("GPU", _gpu_name, severity, gpu_fix),
     ]
     yield from found
     if all(item["status"] == "ok" for item in found):
@@ -63,29 +69,29 @@ def _tensorrt(target: Target, severity: Status) -> Iterator[Finding]:
 
 def _onnxruntime(target: Target, severity: Status) -> Iterator[Finding]:
     on_gpu = uses_gpu(target.profile)
-    gpu_install = (
-        _JETSON_ONNXRUNTIME if is_jetson() else "pip uninstall onnxruntime; pip install onnxruntime-gpu"
-    )
-    install = gpu_install if on_gpu else "pip install onnxruntime"
+    install = how_to_get_gpu_providers() if on_gpu else "pip install onnxruntime"
     yield (found := _probe("ONNX Runtime", _onnxruntime_version, severity, install))
     if found["status"] != "ok":
         return
     if not on_gpu:
         yield from _self_tests("ONNX Runtime, CPU", target)
         return
-    providers = call_isolated(available_providers)
+    # PyPI's wheel lists the TensorRT provider even where TensorRT is not installed.
+    has_tensorrt = find_spec("tensorrt") and TENSORRT_PROVIDER in call_isolated(available_providers)
     for provider, runtime in (
         (CUDA_PROVIDER, "onnxruntime-cuda"),
         (TENSORRT_PROVIDER, "onnxruntime-tensorrt"),
     ):
         is_needed = severity == "fault" and provider == target.profile.onnx_provider
-        if provider not in providers:
-            if is_needed or provider == CUDA_PROVIDER:
-                detail = f"this ONNX Runtime has no {provider}"
-                yield finding(runtime, "fault" if is_needed else "note", detail, install)
+        if not (is_needed or provider == CUDA_PROVIDER or has_tensorrt):
             continue
-        # PyPI's wheel lists the TensorRT provider even where TensorRT is not installed.
-        if is_needed or provider == CUDA_PROVIDER or find_spec("tensorrt"):
+        try:
+            call_isolated(_start_provider, provider)
+        except ProviderError as error:
+            yield finding(runtime, "fault" if is_needed else "note", error.cause, error.cure)
+        except EdgePatchError as error:
+            yield finding(runtime, "failed", str(error), install)
+        else:
             yield from _self_tests(runtime, replace(target, profile=find_profile(target.profile, runtime)))
 
 
@@ -148,7 +154,8 @@ def _probe(check: str, describe: Callable[[], str], severity: Status, fix: str) 
     except EdgePatchError as error:
         # The rest of such a message sends the reader here.
         cause = str(error).removeprefix("the runtime raised ").split(". ")[0]
-        return finding(check, severity, cause, fix)
+        library = missing_library(cause)
+        return finding(check, severity, cause, how_to_get(library) if library else fix)
 
 
 def _cuda_version() -> str | None:
@@ -175,6 +182,10 @@ def _gpu_name() -> str:
 
 def _onnxruntime_version() -> str:
     return str(import_module("onnxruntime").__version__)
+
+
+def _start_provider(provider: str) -> None:
+    open_session(load_build(SELF_TEST_BUILDS / "fp32").file(), provider, threads=1)
 
 
 def _llama_version() -> str:
