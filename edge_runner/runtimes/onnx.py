@@ -13,6 +13,7 @@ from edge_runner.builds import Build
 from edge_runner.files import make_folder
 from edge_runner.heads import Floats
 from edge_runner.images import Pixels
+from edge_runner.onnx_outline import read_outline
 from edge_runner.onnx_session import CPU_PROVIDER, TENSORRT_PROVIDER, input_dtype, open_session
 from edge_runner.runtimes.base import GPU_WARM_UP_FRAMES, DetectorRuntime
 from edge_runner.runtimes.placement import check_placement, observe_placement
@@ -85,7 +86,9 @@ def _tensorrt_options(build: Build) -> dict[str, str]:
     folder = store.engines_folder(f"onnxruntime{onnxruntime.__version__}-{graph}")
     make_folder(folder)
     return {
-        "trt_fp16_enable": str(build.manifest.build == "fp16"),
+        "trt_fp16_enable": str(
+            build.manifest.build == "fp16" or bool(read_outline(build.file()).weights["<f2"])
+        ),
         "trt_int8_enable": str(build.manifest.build == "int8"),
         "trt_engine_cache_enable": "True",
         "trt_engine_cache_path": str(folder),

@@ -39,19 +39,25 @@ def convert_to_fp16(source: Path, destination: Path, frames: Sequence[Pixels]) -
     model = load_with_plain_weights(source)
     lower_opset(model)
     name_nodes(model.graph)
-    peaks = _peaks(model, frames)
-    chosen = _half_nodes(model.graph, peaks)
     weights = weight_counts(model.graph)
+    chosen = halve_layers(model, frames)
     if not chosen & weights.keys():
         raise InputError("The model has no layer whose values FP16 can hold. Use the fp32 build.")
-    _rewrite(model.graph, chosen, set(peaks))
-    remove_unused_nodes(model)
     # With FP32 at both ends, nothing else would tell the bare file from an FP32 one.
     helper.set_model_props(
         model, {entry.key: entry.value for entry in model.metadata_props} | {"precision": "fp16"}
     )
     onnx.save(model, destination)
     return sum(count for name, count in weights.items() if name in chosen) / sum(weights.values())
+
+
+def halve_layers(model: onnx.ModelProto, frames: Sequence[Pixels]) -> set[str]:
+    """All but the quantized ones, in place. Returns the names of the nodes that are now in FP16."""
+    peaks = _peaks(model, frames)
+    chosen = _half_nodes(model.graph, peaks)
+    _rewrite(model.graph, chosen, set(peaks))
+    remove_unused_nodes(model)
+    return chosen
 
 
 def _peaks(model: onnx.ModelProto, frames: Sequence[Pixels]) -> dict[str, float]:
@@ -65,6 +71,8 @@ def _peaks(model: onnx.ModelProto, frames: Sequence[Pixels]) -> dict[str, float]
     }
     typed = [*graph.input, *graph.value_info, *graph.output]
     floats = {item.name for item in typed if item.type.tensor_type.elem_type == TensorProto.FLOAT}
+    # The quantizer leaves the types of tensors that it has removed.
+    floats &= {*(item.name for item in graph.input), *(name for node in graph.node for name in node.output)}
     watched = sorted(floats - peaks.keys())
     nodes = [probe for item in graph.input if item.name in watched for probe in _peak_nodes(item.name)]
     for node in graph.node:
@@ -102,10 +110,14 @@ def _half_nodes(graph: onnx.GraphProto, peaks: dict[str, float]) -> set[str]:
     exact = [node.input[_EXACT_INPUT[node.op_type]] for node in graph.node if node.op_type in _EXACT_INPUT]
     _, decoding = last_layers_and_decoding(graph, [*(output.name for output in graph.output), *exact])
     constants = {tensor.name for tensor in graph.initializer}
+    # A cast between a Q/DQ pair and its layer would keep TensorRT from making an INT8 layer of them.
+    dequantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
     chosen: set[str] = set()
     halved: set[str] = set()
     for node in graph.node:
         if node.name in decoding or not all(name in peaks for name in (node.input[:1] + node.output[:1])):
+            continue
+        if dequantized.intersection(node.input):
             continue
         inputs = [name for name in _data_inputs(node) if name in peaks]
         computed = set(inputs) - constants

@@ -53,6 +53,11 @@ def weight_counts(graph: onnx.GraphProto) -> dict[str, int]:
     }
 
 
+def is_depthwise(node: onnx.NodeProto, weights: onnx.TensorProto) -> bool:
+    groups = next((item.i for item in node.attribute if item.name == "group"), 1)
+    return node.op_type == "Conv" and groups > 1 and weights.dims[1] == 1
+
+
 def last_layers_and_decoding(graph: onnx.GraphProto, tensors: Iterable[str]) -> tuple[set[str], set[str]]:
     """The last layer with weights on each path to `tensors`, and the nodes between those and them."""
     weights = weight_counts(graph)

@@ -12,9 +12,11 @@ from onnxscript.optimizer import remove_unused_nodes
 
 from edge_devices.profile import Int8Layout
 from edge_export.cpu_layout import fold_into_convolutions, joints, keep_biases_apart
+from edge_export.half import halve_layers
 from edge_export.layers import (
     WEIGHTED_OPERATORS,
     input_name,
+    is_depthwise,
     last_layers_and_decoding,
     name_nodes,
     weight_counts,
@@ -32,7 +34,7 @@ METHODS: dict[Int8Layout, str] = {
     "folded, matrix products smoothed, operators between convolutions quantized; last layers and a "
     "transformer's convolutions float",
     "tensorrt": "mean range of the images; QDQ, symmetric activations, 8-bit per-channel weights; "
-    "bias and last layers float",
+    "bias FP32; depthwise, last and other unquantized layers FP16",
 }
 
 _PER_CHANNEL_OPSET = 13
@@ -57,6 +59,10 @@ def quantize_int8(source: Path, destination: Path, frames: Sequence[Pixels], lay
     # One scale cannot hold the range of the last layers, let alone both pixels and scores.
     last, decoding = last_layers_and_decoding(model.graph, [output.name for output in model.graph.output])
     in_float = last | decoding
+    if layout == "tensorrt":
+        # TensorRT 8.6 fuses such a layer with what follows, and then finds no INT8 kernel for the whole.
+        constants = {tensor.name: tensor for tensor in model.graph.initializer}
+        in_float |= {node.name for node in layers if is_depthwise(node, constants[node.input[1]])}
     # A stack of matrices is no layer's weights but a prompt's keys or values, with no channels to scale by.
     matrices = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) == 2}
     # A transformer's convolution embeds the image: little of its time, and on a CPU most of its INT8 error.
@@ -103,20 +109,21 @@ def quantize_int8(source: Path, destination: Path, frames: Sequence[Pixels], lay
     finally:
         prepared.unlink(missing_ok=True)
     if layout == "tensorrt":
-        _bypass_pairs(destination, in_float)
+        quantized = onnx.load(destination)
+        _bypass_pairs(quantized.graph, in_float | (weights.keys() - set(names)))
+        halve_layers(quantized, frames)
+        onnx.save(quantized, destination)
     return sum(weights.get(name, 0) for name in names) / total
 
 
-def _bypass_pairs(path: Path, in_float: set[str]) -> None:
+def _bypass_pairs(graph: onnx.GraphProto, in_float: set[str]) -> None:
     """The quantizer gives the rounded tensor to every reader, even to those that it left in float."""
-    model = onnx.load(path)
-    nodes = model.graph.node
+    nodes = graph.node
     quantized = {node.output[0]: node.input[0] for node in nodes if node.op_type == "QuantizeLinear"}
     exact = {n.output[0]: quantized[n.input[0]] for n in nodes if n.input and n.input[0] in quantized}
     for node in nodes:
         if node.name in in_float:
             node.input[:] = [exact.get(name, name) for name in node.input]
-    onnx.save(model, path)
 
 
 def _settings(layout: Int8Layout) -> dict[str, Any]:

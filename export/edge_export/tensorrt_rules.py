@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from edge_export.layers import last_layers_and_decoding
+from edge_export.layers import is_depthwise, last_layers_and_decoding
 from edge_export.opset import TENSORRT_OPSET, opset_of
 
 _PAIR = ("QuantizeLinear", "DequantizeLinear")
@@ -56,6 +56,7 @@ def _of_pairs(graph: onnx.GraphProto) -> Iterator[str]:
 
 def _of_layers(graph: onnx.GraphProto) -> Iterator[str]:
     producers = {output: node for node in graph.node for output in node.output}
+    constants = {tensor.name: tensor for tensor in graph.initializer}
     dequantized = {name for name, node in producers.items() if node.op_type == "DequantizeLinear"}
     for node in graph.node:
         if node.op_type in ("Conv", "Gemm") and dequantized.intersection(node.input[2:]):
@@ -64,6 +65,9 @@ def _of_layers(graph: onnx.GraphProto) -> Iterator[str]:
             weights = producers[node.input[1]]
             if any(item.name == "axis" and helper.get_attribute_value(item) for item in weights.attribute):
                 yield "a convolution's scales do not follow its output channels"
+            quantizer = producers.get(weights.input[0], weights)
+            if quantizer.input[0] in constants and is_depthwise(node, constants[quantizer.input[0]]):
+                yield "a depthwise convolution is quantized, which TensorRT 8.6 may not build"
     _, decoding = last_layers_and_decoding(graph, [output.name for output in graph.output])
     if any(node.op_type in _PAIR and node.name in decoding for node in graph.node):
         yield "its last layers or its box decoding are quantized"

@@ -144,3 +144,27 @@ def test_lowering_the_opset_keeps_the_function():
     assert (lower_opset(model), opset_of(model)) == (None, 17)
     onnx.checker.check_model(model, full_check=True)
     assert np.array_equal(run(model, batch), expected)
+
+
+def test_int8_for_tensorrt_has_depthwise_and_last_layers_in_fp16(toy, figures, tmp_path, monkeypatch):
+    model = onnx.load(toy)
+    middle = [node for node in model.graph.node if node.op_type == "Conv"][1]
+    next(item for item in middle.attribute if item.name == "group").i = 8
+    weights = next(tensor for tensor in model.graph.initializer if tensor.name == middle.input[1])
+    per_channel = numpy_helper.to_array(weights).sum(axis=1, keepdims=True)
+    weights.CopyFrom(numpy_helper.from_array(per_channel, weights.name))
+    del model.graph.value_info[:]
+    onnx.save(model, source := tmp_path / "depthwise.onnx")
+
+    manifest = export_build(source, "int8", data=figures, device="jetson-orin")
+    assert_tensorrt_int8(built := graph_of(manifest))
+    assert convolution_types(built) == [TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.FLOAT16]
+    assert [node.op_type for node in built.graph.node].count("QuantizeLinear") == 2
+    types = tensor_types(built)
+    assert {types[n.output[0]] for n in built.graph.node if n.op_type == "Sigmoid"} == {TensorProto.FLOAT}
+    kept = manifest["parity"]["figures"]
+    assert kept["detections_kept"] == kept["source_detections"] > 0
+
+    monkeypatch.setattr(quantize, "is_depthwise", lambda *_: False)
+    with pytest.raises(BrokenBuildError, match="a depthwise convolution is quantized"):
+        export_build(source, "int8", data=figures, device="jetson-orin", out=tmp_path / "b")

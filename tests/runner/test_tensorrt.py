@@ -66,8 +66,9 @@ def test_each_version_measures_what_the_host_does(run, builds, figures, blue_pat
     built = engine_builds(tmp_path)
     assert [item["had_timings"] for item in built] == [False, True, True]
     if version.startswith("8"):
-        assert [item["flags"] for item in built] == [[], ["FP16", "PREFER_PRECISION_CONSTRAINTS"], ["INT8"]]
-        assert built[1]["kept_in_fp32"]
+        keep = "PREFER_PRECISION_CONSTRAINTS"
+        assert [item["flags"] for item in built] == [[], ["FP16", keep], ["FP16", "INT8", keep]]
+        assert all(item["kept_in_fp32"] for item in built[1:])
     else:
         assert [(item["flags"], item["follows_types"]) for item in built] == [([], True)] * 3
 

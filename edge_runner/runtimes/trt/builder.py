@@ -1,5 +1,6 @@
 """Turns an ONNX graph into an engine. The graph alone says which precision each layer has."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,8 @@ def build_plan(graph: Path, precision: str, size: int, timing_cache: Path) -> by
 
     plan = builder.build_serialized_network(network, config)
     if plan is None:
-        raise RuntimeFailedError(f"TensorRT {trt.__version__} cannot build an engine ({take_error()})")
+        cure = ". If an earlier release made this INT8 build, export it again" * (precision == "int8")
+        raise RuntimeFailedError(f"TensorRT {trt.__version__} cannot build an engine ({take_error()}){cure}")
     write_atomically(timing_cache, bytes(timings.serialize()))
     return bytes(plan)
 
@@ -52,29 +54,46 @@ def build_plan(graph: Path, precision: str, size: int, timing_cache: Path) -> by
 def _allow_the_graphs_types(network: Any, config: Any, precision: str) -> None:
     """TensorRT 8.6 uses a type only where a flag allows it, and then wherever it likes."""
     trt = tensorrt()
+    layers = [network.get_layer(index) for index in range(network.num_layers)]
+    has_half = any(trt.DataType.HALF in _types(layer) for layer in layers)
     if precision == "int8":
         config.set_flag(trt.BuilderFlag.INT8)
-    if precision != "fp16":
-        return
-    config.set_flag(trt.BuilderFlag.FP16)
-    layers = [network.get_layer(index) for index in range(network.num_layers)]
-    if not any(trt.DataType.HALF in _types(layer) for layer in layers):
+    if precision == "fp16" or has_half:
+        config.set_flag(trt.BuilderFlag.FP16)
+    if not has_half:
         return
     # The layers that the graph keeps in FP32 are those that overflow or lose the boxes' pixels.
     config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
-    for layer in layers:
+    for layer in _after_the_last_quantized(layers):
         if _types(layer) == {trt.DataType.FLOAT}:
             layer.precision = trt.DataType.FLOAT
             for index in range(layer.num_outputs):
                 layer.set_output_type(index, trt.DataType.FLOAT)
 
 
+def _after_the_last_quantized(layers: list[Any]) -> Iterator[Any]:
+    """A quantized layer has FP32 tensors too, and holding it to them would undo INT8."""
+    dequantizers = [layer for layer in layers if layer.type == tensorrt().LayerType.DEQUANTIZE]
+    dequantized = {layer.get_output(0).name for layer in dequantizers}
+    upstream: set[str] = set()
+    for layer in reversed(layers):
+        reads, writes = ({tensor.name for tensor in side} for side in (_inputs(layer), _outputs(layer)))
+        if (reads | writes) & dequantized or writes & upstream:
+            upstream |= reads
+        else:
+            yield layer
+
+
+def _inputs(layer: Any) -> list[Any]:
+    return [tensor for tensor in map(layer.get_input, range(layer.num_inputs)) if tensor is not None]
+
+
+def _outputs(layer: Any) -> list[Any]:
+    return [tensor for tensor in map(layer.get_output, range(layer.num_outputs)) if tensor is not None]
+
+
 def _types(layer: Any) -> set[Any]:
-    tensors = [
-        *map(layer.get_input, range(layer.num_inputs)),
-        *map(layer.get_output, range(layer.num_outputs)),
-    ]
-    return {tensor.dtype for tensor in tensors if tensor is not None}
+    return {tensor.dtype for tensor in (*_inputs(layer), *_outputs(layer))}
 
 
 def _attach_timings(config: Any, path: Path) -> Any:

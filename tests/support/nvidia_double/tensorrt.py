@@ -24,7 +24,13 @@ BuilderFlag = Enum("BuilderFlag", ["TF32", *(_PRECISION_FLAGS if MAJOR < 11 else
 MemoryPoolType = Enum("MemoryPoolType", ["WORKSPACE"])
 TensorIOMode = Enum("TensorIOMode", ["INPUT", "OUTPUT"])
 DataType = Enum("DataType", ["FLOAT", "HALF", "INT8", "INT32", "BOOL", *(["INT64"] if MAJOR > 8 else [])])
+LayerType = Enum("LayerType", ["CONVOLUTION", "ELEMENTWISE", "QUANTIZE", "DEQUANTIZE"])
 
+_LAYER_TYPES = {
+    "Conv": LayerType.CONVOLUTION,
+    "QuantizeLinear": LayerType.QUANTIZE,
+    "DequantizeLinear": LayerType.DEQUANTIZE,
+}
 _TYPES = {onnx.TensorProto.FLOAT: DataType.FLOAT, onnx.TensorProto.FLOAT16: DataType.HALF}
 
 
@@ -44,9 +50,17 @@ def _tensor(value):
 
 
 class _Layer:
-    __slots__ = ("_inputs", "_outputs", "num_inputs", "num_outputs", *(["precision"] if MAJOR < 11 else []))
+    __slots__ = (
+        "_inputs",
+        "_outputs",
+        "num_inputs",
+        "num_outputs",
+        "type",
+        *(["precision"] if MAJOR < 11 else []),
+    )
 
-    def __init__(self, inputs, outputs):
+    def __init__(self, operator, inputs, outputs):
+        self.type = _LAYER_TYPES.get(operator, LayerType.ELEMENTWISE)
         self._inputs, self._outputs = inputs, outputs
         self.num_inputs, self.num_outputs = len(inputs), len(outputs)
 
@@ -71,10 +85,22 @@ class _Network:
         graph = onnx.shape_inference.infer_shapes(model).graph
         tensors = {value.name: _tensor(value) for value in [*graph.input, *graph.value_info, *graph.output]}
         self._layers = [
-            _Layer([tensors.get(name) for name in node.input], [tensors.get(name) for name in node.output])
+            _Layer(
+                node.op_type,
+                [tensors.get(name) for name in node.input],
+                [tensors.get(name) for name in node.output],
+            )
             for node in graph.node
         ]
         self.num_layers = len(self._layers)
+
+    def _quantized(self):
+        rounded = [layer._outputs[0] for layer in self._layers if layer.type == LayerType.DEQUANTIZE]
+        return [layer for layer in self._layers if any(t in rounded for t in layer._inputs + layer._outputs)]
+
+    def _has_quantized_depthwise(self):
+        layers = (layer for layer in self._quantized() if layer.type == LayerType.CONVOLUTION)
+        return any(layer._inputs[1].shape[1] == 1 < layer._inputs[0].shape[1] for layer in layers)
 
     def get_input(self, index):
         return _tensor(self._model.graph.input[index])
@@ -87,9 +113,9 @@ class OnnxParser:
     def __init__(self, network, logger):
         self._network, self._errors, self.num_errors = network, [], 0
 
-    def parse_from_file(self, path):
-        assert isinstance(path, str)
-        model = onnx.load(path)
+    def parse_from_file(self, model):
+        assert isinstance(model, str)
+        model = onnx.load(model)
         constants = {item.name: onnx.numpy_helper.to_array(item) for item in model.graph.initializer}
         if MAJOR == 8 and "EXPLICIT_BATCH" not in self._network._flags:
             self._errors.append("only networks with an explicit batch can be parsed")
@@ -125,14 +151,14 @@ class _Config:
     def clear_flag(self, flag):
         self._flags.discard(flag)
 
-    def set_memory_pool_limit(self, pool, size):
-        assert isinstance(size, int)
+    def set_memory_pool_limit(self, pool, pool_size):
+        assert isinstance(pool_size, int)
 
     def add_optimization_profile(self, profile):
         self._shapes = profile.shapes
 
-    def create_timing_cache(self, content):
-        return _TimingCache(content)
+    def create_timing_cache(self, serialized_timing_cache):
+        return _TimingCache(serialized_timing_cache)
 
     def set_timing_cache(self, cache, ignore_mismatch):
         if cache._content not in (b"", _HEADER):
@@ -161,7 +187,13 @@ class Builder:
         flags = {flag.name for flag in config._flags}
         follows_types = MAJOR > 10 or "STRONGLY_TYPED" in network._flags
         is_quantized = any(node.op_type == "QuantizeLinear" for node in network._model.graph.node)
+        has_half = any(t and t.dtype == DataType.HALF for layer in network._layers for t in layer._outputs)
         complaints = {
+            "fp16 is not configured in the builder": has_half and not follows_types and "FP16" not in flags,
+            "an INT8 layer is held to FP32": any(
+                hasattr(layer, "precision") for layer in network._quantized()
+            ),
+            "Could not find any implementation for node": MAJOR == 8 and network._has_quantized_depthwise(),
             "a strongly typed network takes no precision flag": follows_types and flags & {"FP16", "INT8"},
             "a Q/DQ network needs the INT8 flag": is_quantized and not follows_types and "INT8" not in flags,
             "a dynamic input needs a profile": -1 in network.get_input(0).shape and not config._shapes,
@@ -181,11 +213,11 @@ class Runtime:
     def __init__(self, logger):
         self._logger = logger
 
-    def deserialize_cuda_engine(self, plan):
-        if not plan.startswith(_HEADER):
+    def deserialize_cuda_engine(self, serialized_engine):
+        if not serialized_engine.startswith(_HEADER):
             self._logger.log(ILogger.Severity.ERROR, "The plan is for another version or device.")
             return None
-        return _Engine(plan[len(_HEADER) :])
+        return _Engine(serialized_engine[len(_HEADER) :])
 
 
 class _Engine:
@@ -232,9 +264,9 @@ class _Context:
             0
         ].shape
 
-    def set_tensor_address(self, name, address):
-        self._addresses[name] = address
-        return address in on_device
+    def set_tensor_address(self, name, memory):
+        self._addresses[name] = memory
+        return memory in on_device
 
     def execute_async_v3(self, stream_handle):
         stream = streams[stream_handle]
