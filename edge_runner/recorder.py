@@ -23,6 +23,7 @@ from edge_runner.records import Prediction, Record, drop_torn_tail
 from edge_runner.reference import Reference
 from edge_runner.run_folder import RECORDS, BuildState, RunPlan, save_plan
 from edge_runner.runtimes.isolated import IsolatedRuntime
+from edge_runner.runtimes.shortfalls import describe_shortfalls
 from edge_runner.scenes import Stage, Treatment
 from edge_runner.supply import Shown, Supply
 from edge_runner.targets import Target
@@ -74,6 +75,7 @@ class Recorder:
                 reference = reference_for(build, target, self._job.first_frames)
                 with IsolatedRuntime(build, target) as runtime:
                     self._note_runtime(label, runtime)
+                    meter.advise(describe_shortfalls(build.manifest.build, self.plan.states[label].runtime))
                     self._check_parity(label, runtime, reference)
                     self._record_samples(label, runtime, meter, supply, pending)
         except BrokenBuildError as error:
@@ -170,8 +172,9 @@ class Recorder:
     def _note_runtime(self, label: str, runtime: IsolatedRuntime) -> None:
         description = {**runtime.describe(), "warm_up_frames": runtime.warm_up_frames}
         earlier = self.plan.states.get(label, BuildState()).runtime
-        # Keys that a later release added, and the length of the warm-up, change no record.
-        has_changed = any(description.get(key) != earlier[key] for key in earlier.keys() - {"warm_up_frames"})
+        # What an earlier release did not know, and the length of the warm-up, change no record.
+        known = {key for key, value in earlier.items() if value is not None} - {"warm_up_frames"}
+        has_changed = any(description.get(key) != earlier[key] for key in known)
         if has_changed and any(key[0] == label for key in self._done):
             raise InputError(
                 f"The records in {self._folder} came from {earlier}, but the runtime is now {description}. "

@@ -54,7 +54,7 @@ def tensorrt_refuses(build: Build, profile: Profile) -> bool:
 def wrong_int8_layout(build: Build) -> InputError:
     return InputError(
         f"{build.location} is INT8 laid out for CPUs, which TensorRT does not take. Export it again with "
-        "edge-export --device jetson-orin, or pass --runtime onnxruntime-cuda."
+        "edge-export --device jetson-orin, or pass --runtime onnxruntime-cuda for its attack figures alone."
     )
 
 

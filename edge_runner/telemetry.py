@@ -12,6 +12,7 @@ from edge_devices.advice import settings_advice
 from edge_devices.board import is_jetson
 from edge_devices.cpu_load import WINDOW_SECONDS, CpuLoad, CpuWatch
 from edge_devices.monitor import Monitor, Observation, Sensors
+from edge_devices.page_pool import unseen_pool_mb
 from edge_devices.sysfs import memory_mb
 from edge_runner.latency import MIN_SAMPLES
 from edge_runner.records import Prediction
@@ -33,6 +34,8 @@ class Sitting(Data):
     ram_before_mb: float | None
     """In use before the build was loaded, where CPU and GPU share their memory."""
     advice: list[str]
+    unseen_pool_mb: float | None = None
+    """How far nvmap's pool may have moved the growth of the memory. None in runs of the first release."""
 
     @property
     def ram_growth_mb(self) -> float | None:
@@ -48,6 +51,7 @@ class Meter:
         self._earlier_children = set(psutil.Process().children(recursive=True))
         self._idle_w = sensors.idle_power_w()
         self._ram_before_mb = memory_mb()[0] if is_jetson() else None
+        self._unseen_pool_mb = unseen_pool_mb()
         self._advice = settings_advice()
         self._sensors = sensors
         self._frames, self._busy_ms = 0, 0.0
@@ -63,6 +67,10 @@ class Meter:
         this = psutil.Process()
         return [this, *set(this.children(recursive=True)) - self._earlier_children]
 
+    def advise(self, sentences: Sequence[str]) -> None:
+        """They reach the run's warnings."""
+        self._advice = [*self._advice, *sentences]
+
     def count(self, prediction: Prediction) -> None:
         self._frames += 1
         self._busy_ms += sum(prediction.timings_ms.values())
@@ -75,6 +83,7 @@ class Meter:
             idle_w=self._idle_w,
             ram_before_mb=self._ram_before_mb,
             advice=self._advice,
+            unseen_pool_mb=self._unseen_pool_mb,
         )
 
 
@@ -88,6 +97,7 @@ def telemetry_figures(sittings: Sequence[Sitting]) -> dict[str, Any]:
         z: max(i.peak_temperatures_c[z] for i in seen if z in i.peak_temperatures_c) for z in sorted(zones)
     }
     growths = [sitting.ram_growth_mb for sitting in sittings if sitting.ram_growth_mb is not None]
+    pools = [sitting.unseen_pool_mb for sitting in sittings if sitting.unseen_pool_mb is not None]
     return {
         "source": seen[-1].source if seen else None,
         "frames": sum(sitting.frames for sitting in sittings),
@@ -102,6 +112,7 @@ def telemetry_figures(sittings: Sequence[Sitting]) -> dict[str, Any]:
         **_contention([item.cpu_load for item in seen]),
         "shared_memory_mb": max(item.peak_ram_mb or 0 for item in seen) if growths else None,
         "shared_memory_growth_mb": max(growths, default=None),
+        "shared_memory_error_mb": max(pools) if growths and len(pools) == len(sittings) else None,
         "advice": sittings[-1].advice if sittings else [],
     }
 
@@ -139,9 +150,16 @@ def energy_figures(sittings: Sequence[Sitting]) -> dict[str, Any]:
     return {**rounded, "rails": list(sittings[-1].observation.rails) if sittings else []}
 
 
-def latency_conditions(samples: int, device: dict[str, Any], telemetry: dict[str, Any]) -> dict[str, Any]:
-    """The verdict on a latency figure, and what it was taken under."""
-    spoilt = next((key for key in ("throttled", "contended") if telemetry[key]), None)
+def latency_conditions(
+    samples: int, device: dict[str, Any], telemetry: dict[str, Any], is_emulated: bool = False
+) -> dict[str, Any]:
+    """The verdict on a latency figure, and what it was taken under. See `emulates_int8` for the last."""
+    faults = {
+        "emulated": is_emulated,
+        "throttled": telemetry["throttled"],
+        "contended": telemetry["contended"],
+    }
+    spoilt = next((name for name, applies in faults.items() if applies), None)
     verdict = spoilt or ("valid" if samples >= MIN_SAMPLES["p90"] else "too few samples")
     conditions = {key: device.get(key) for key in ("board", "power_mode", "l4t", "threads")}
     conditions |= {key: telemetry[key] for key in ("clocks_pinned", "gpu_mhz", "temperature_c", "throttled")}
@@ -158,6 +176,7 @@ def why_not_measured(sittings: Sequence[Sitting], run: dict[str, Any]) -> dict[s
         "clocks_pinned": "the clocks' limits cannot be read",
         "throttled": "no clock, cooling device or event counter can be read",
         "shared_memory_mb": "it is read only on a Jetson, where CPU and GPU share their memory",
+        "shared_memory_error_mb": "it is read only on a Jetson, and was not by the first release",
     }
     reasons = {f"telemetry.{key}": why for key, why in absent.items() if run["telemetry"][key] is None}
     if run["telemetry"]["contended"] is None:

@@ -11,7 +11,7 @@ from edge_devices.board import is_jetson
 from edge_devices.clocks import clocks_are_pinned
 from edge_devices.cpu_load import CpuLoad, CpuWatch
 from edge_devices.reading import Reading, total_rails
-from edge_devices.sysfs import SysfsSensors
+from edge_devices.sysfs import SysfsSensors, memory_mb
 from edge_devices.system import find_tool
 from edge_devices.tegrastats import TegrastatsStream
 from edge_devices.throttling import ThrottleWatch
@@ -37,7 +37,11 @@ class Sensors:
         self.why_no_power = None if self.rails else self._why_no_power(first)
 
     def read(self) -> Reading:
-        return self._stream.read() if self._stream else self._sysfs.read()
+        if self._stream is None:
+            return self._sysfs.read()
+        # Growth is taken from a figure of the kernel's, and tegrastats counts memory in its own way.
+        reading = self._stream.read()
+        return replace(reading, ram_used_mb=memory_mb()[0] or reading.ram_used_mb)
 
     def idle_power_w(self) -> float | None:
         """The median of a second in which we do nothing."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from edge_devices.clocks import cpu_folders, gpu_folder, megahertz
+from edge_devices.page_pool import pooled_mb
 from edge_devices.reading import Reading, real_temperatures
 from edge_devices.system import find, read, read_number
 
@@ -39,7 +40,7 @@ def memory_mb() -> tuple[float | None, float | None]:
     if len(fields) < 2:
         return None, None
     total, available = (int(fields[name]) / 1024 for name in ("MemTotal", "MemAvailable"))
-    return round(total - available, 1), round(total, 1)
+    return round(total - available - (pooled_mb() or 0), 1), round(total, 1)
 
 
 def _rail_files() -> Iterator[tuple[str, tuple[Path, ...]]]:

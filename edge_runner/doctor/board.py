@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import closing
 
-from edge_devices.advice import clock_advice, mode_advice
+from edge_devices.advice import clock_advice, memory_advice, mode_advice
 from edge_devices.board import is_jetson, jetpack_of, l4t_version
 from edge_devices.monitor import Sensors
 from edge_devices.power_modes import present_mode
@@ -52,6 +52,8 @@ def _settings() -> Iterator[Finding]:
         yield finding("Power mode", "fault", "it cannot be read, so latencies cannot be compared", fix)
     if advice := clock_advice():
         yield finding("Clocks", "note", "not pinned", advice)
+    if advice := memory_advice():
+        yield finding("Memory", "note", "nvmap's page pool cannot be read", advice)
 
 
 def _sensors(profile: Profile) -> Iterator[Finding]:

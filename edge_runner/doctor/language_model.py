@@ -68,13 +68,11 @@ def _write_model(path: Path, weights: dict[str, Floats]) -> None:
 
 def _llama_logits(path: Path, on_gpu: bool) -> Floats:
     """Nothing is freed, as this runs in a process that ends with it."""
-    from edge_runner.runtimes.libmtmd import capture_log, llama, logged_error
+    from edge_runner.runtimes.libmtmd import capture_log, llama, logged_error, model_options
 
     capture_log()
     llama.llama_backend_init()
-    options = llama.llama_model_default_params()
-    options.n_gpu_layers = -1 if on_gpu else 0
-    model = llama.llama_model_load_from_file(os.fsencode(path), options)
+    model = llama.llama_model_load_from_file(os.fsencode(path), model_options(on_gpu))
     options = llama.llama_context_default_params()
     options.n_threads = options.n_threads_batch = 1
     context = model and llama.llama_init_from_model(model, options)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -21,21 +22,36 @@ llama: Any = llama_cpp
 mtmd: Any = mtmd_cpp
 
 _BATCH = 512
-_ERROR_LEVEL = 4
+_WARNING_LEVEL, _ERROR_LEVEL = 3, 4
+# A row of libmtmd's warning that lists the projector's operators which the GPU does not support.
+_OPERATOR_ON_CPU = re.compile(rb": +([A-Z][A-Z0-9_]+): type = ")
+_HEAVY_OPERATORS = ("MUL_MAT", "CONV", "IM2COL", "FLASH_ATTN")
 _recent_errors: deque[str] = deque(maxlen=4)
+_operators_on_cpu: set[str] = set()
 
 
 @llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
-def _keep_errors(level: int, text: bytes, _: object) -> None:
+def _read_log(level: int, text: bytes, _: object) -> None:
     if level == _ERROR_LEVEL and text.strip():
         _recent_errors.append(text.decode(errors="replace").strip())
+    elif level == _WARNING_LEVEL and (row := _OPERATOR_ON_CPU.search(text)):
+        _operators_on_cpu.add(row[1].decode())
 
 
 def capture_log() -> None:
-    """Silence llama.cpp, but keep its errors for our messages."""
+    """Silence llama.cpp, but keep its errors for our messages, and what it leaves to the CPU."""
     _recent_errors.clear()
-    llama.llama_log_set(_keep_errors, None)
-    mtmd.mtmd_helper_log_set(_keep_errors, None)
+    _operators_on_cpu.clear()
+    llama.llama_log_set(_read_log, None)
+    mtmd.mtmd_helper_log_set(_read_log, None)
+
+
+def model_options(gpu: bool) -> Any:
+    """All on CUDA's first GPU, the one that results name, or on none. The default spreads over all."""
+    options = llama.llama_model_default_params()
+    options.split_mode = llama.LLAMA_SPLIT_MODE_NONE
+    options.n_gpu_layers, options.main_gpu = (-1, 0) if gpu else (0, -1)
+    return options
 
 
 def logged_error() -> str:
@@ -64,9 +80,7 @@ class Session:
             )
         with ExitStack() as handles:
             self._handles = handles
-            options = llama.llama_model_default_params()
-            options.n_gpu_layers = -1 if gpu else 0
-            loaded = llama.llama_model_load_from_file(os.fsencode(model), options)
+            loaded = llama.llama_model_load_from_file(os.fsencode(model), model_options(gpu))
             self._model = self._own(
                 loaded, llama.llama_model_free, f"{model} is cut off or not a model it can run"
             )
@@ -164,6 +178,19 @@ class Session:
 
     def encode_image(self, chunk: Any) -> None:
         _check(mtmd.mtmd_encode_chunk(self._vision, chunk), "encode the image")
+
+    def check_projector(self, size: int) -> list[str]:
+        """The light operators that the GPU leaves to the CPU, which libmtmd tells with its first image."""
+        with self.chunks(self.marker, np.zeros((size, size, 3), np.uint8)) as chunks:
+            self.encode_image(next(chunk for chunk in chunks if self.text_tokens(chunk) is None))
+        operators = sorted(_operators_on_cpu)
+        if heavy := [name for name in operators if name.startswith(_HEAVY_OPERATORS)]:
+            raise InputError(
+                f"llama.cpp leaves layers of the projector on the CPU ({', '.join(heavy)}), so its latency "
+                "would not be what you asked for. Choose another --build or --projector, upgrade "
+                "llama-cpp-python, or pass --device cpu."
+            )
+        return operators
 
     def image_features(self, chunk: Any) -> Floats:
         """A copy of those of the view that was encoded last."""

@@ -87,11 +87,15 @@ class LlamaRuntime(VlmRuntime):
             "name": "llama.cpp",
             "version": f"llama-cpp-python {llama_cpp.__version__}",
             "gpu_offload": self._target.profile.gpu_offload,
-            **({"gpu": gpu_name()} if self._target.profile.gpu_offload else {}),
+            **(self._gpu_facts if self._target.profile.gpu_offload else {}),
             "threads": self._target.threads,
             "context": self._model.context,
             "decoding": "greedy, no cache",
         }
+
+    @cached_property
+    def _gpu_facts(self) -> dict[str, Any]:
+        return {"gpu": gpu_name(), "projector_on_cpu": self._session.check_projector(self._model.size)}
 
     def close(self) -> None:
         self._session.close()

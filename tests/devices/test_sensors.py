@@ -67,6 +67,7 @@ def test_tegrastats_serves_where_sysfs_has_no_rails(root):
             6.4,
             0.4,
         )
+        assert sensors.read().ram_used_mb == 1500, "the kernel's figure, as before the build is loaded"
     assert not psutil.pid_exists(int((root / "pid").read_text()))
 
 

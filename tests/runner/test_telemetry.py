@@ -1,4 +1,5 @@
 import json
+import mmap
 import os
 import subprocess
 import sys
@@ -7,9 +8,11 @@ import psutil
 import pytest
 
 from edge_devices.cpu_load import CpuLoad
-from edge_devices.monitor import Observation
+from edge_devices.monitor import Observation, Sensors
 from edge_runner import InputError, measure, rescore
-from edge_runner.telemetry import Sitting, energy_figures, latency_conditions, telemetry_figures
+from edge_runner.onnx_session import CUDA_PROVIDER, TENSORRT_PROVIDER
+from edge_runner.runtimes.shortfalls import emulates_int8
+from edge_runner.telemetry import Meter, Sitting, energy_figures, latency_conditions, telemetry_figures
 from tests.support import boards
 
 
@@ -142,3 +145,50 @@ def test_a_run_keeps_the_load_of_all_but_its_own_processes(toy, figures, tmp_pat
     assert len(ours) == 2
     assert (run["telemetry"]["contended"], run["latency_ms"]["verdict"]) == (True, "contended")
     assert rescore(tmp_path / "run")["runs"][0]["telemetry"] == run["telemetry"]
+
+
+def pool_of(megabytes, is_readable):
+    pages, counters = 2**20 // mmap.PAGESIZE, "sys/kernel/debug/nvmap/pagepool/page_pool_"
+    files = {
+        "sys/module/nvmap/parameters/enable_page_pools": "Y\n",
+        "sys/module/nvmap/parameters/pool_size": 950 * pages,
+    }
+    held = {f"{counters}available_pages": (megabytes - 10) * pages, f"{counters}pages_to_zero": 10 * pages}
+    return files | (held if is_readable else {})
+
+
+@pytest.mark.parametrize(
+    ("is_readable", "other_files", "growth", "error"),
+    [
+        (True, {}, 1000, 0),
+        (False, {}, 120, 950),
+        (False, {"sys/module/nvmap/parameters/enable_page_pools": "N\n"}, 120, 0),
+        (False, {"etc/nv_tegra_release": "# R38 (release), REVISION: 2.0"}, 120, 0),
+    ],
+)
+def test_pages_that_the_gpu_takes_from_nvmaps_pool_count_or_bound_the_error(
+    tmp_path, monkeypatch, is_readable, other_files, growth, error
+):
+    monkeypatch.setenv("EDGEPATCH_SYSROOT", str(boards.orin_nano(tmp_path, rails={})))
+    boards.write_tree(tmp_path, pool_of(900, is_readable) | other_files)
+    meter = Meter(Sensors(), 1)
+    boards.write_tree(tmp_path, pool_of(20, is_readable) | boards.memory_in_use(1620) | other_files)
+    with meter.watching():
+        found = telemetry_figures([meter.sitting()])
+    assert (found["shared_memory_growth_mb"], found["shared_memory_error_mb"]) == (growth, error)
+    assert any("off by up to 950 MiB" in text for text in found["advice"]) == bool(error)
+
+
+def test_int8_on_the_cuda_provider_is_said_to_run_in_float(toy, figures, tmp_path, monkeypatch):
+    from edge_runner.runtimes.isolated import IsolatedRuntime
+
+    monkeypatch.setattr(
+        IsolatedRuntime, "describe", lambda _: {"name": "onnxruntime", "provider": CUDA_PROVIDER}
+    )
+    runs = measure(toy, build=["fp32", "int8"], data=figures, limit=2)["runs"]
+    assert [any("no integer convolution" in text for text in run["warnings"]) for run in runs] == [
+        False,
+        True,
+    ]
+    assert not emulates_int8("int8", {"provider": TENSORRT_PROVIDER})
+    assert latency_conditions(64, {}, runs[1]["telemetry"], is_emulated=True)["verdict"] == "emulated"
