@@ -63,6 +63,7 @@ def run(
     serve: Annotated[bool, typer.Option("--serve", hidden=True)] = False,
     overwrite: shell.OverwriteOption = False,
     as_json: shell.JsonOption = False,
+    version: shell.VersionOption = False,
 ) -> None:
     """Measure whom a patch hides from a build of a model, and how fast the build is.
 

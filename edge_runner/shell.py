@@ -106,6 +106,20 @@ OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace what
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result alone on stdout, as JSON.")]
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from edge_runner.versions import own_version
+
+        typer.echo(f"EdgePatch {own_version()}")
+        raise typer.Exit
+
+
+VersionOption = Annotated[
+    bool,
+    typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit."),
+]
+
+
 def new_app() -> typer.Typer:
     return typer.Typer(
         add_completion=False,

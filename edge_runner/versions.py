@@ -10,3 +10,7 @@ def tool_versions(*distributions: str) -> dict[str, str]:
         with suppress(PackageNotFoundError):
             found[name] = version(name)
     return found
+
+
+def own_version() -> str:
+    return tool_versions().get("edgepatch", "(not installed)")

@@ -73,6 +73,7 @@ def train(
     compile: Annotated[bool, typer.Option("--compile", help="Run a detector through torch.compile.")] = False,
     overwrite: shell.OverwriteOption = False,
     as_json: shell.JsonOption = False,
+    version: shell.VersionOption = False,
 ) -> None:
     """Train an adversarial patch against models or their builds, on the train split of a dataset.
 

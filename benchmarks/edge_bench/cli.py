@@ -18,7 +18,7 @@ app = shell.new_app()
 
 
 @app.callback(no_args_is_help=True)
-def bench() -> None:
+def bench(version: shell.VersionOption = False) -> None:
     """Everything around edge-train, edge-export and edge-run."""
 
 

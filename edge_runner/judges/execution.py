@@ -50,6 +50,7 @@ def run_judges(
 ) -> dict[str, Any]:
     if isinstance(place, RemoteBoard):
         place.require("judges", "judges")
+        place.require_builds(judge for judge in judges.values() if isinstance(judge, Build))
     device = place.device if isinstance(place, RemoteBoard) else place.target.describe()
     with filled_folder(plan.model_copy(update={"device": device}), fill, out, overwrite) as (folder, plan):
         if isinstance(place, RemoteBoard):

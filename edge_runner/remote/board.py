@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from edge_devices.profile import Profile
+from edge_runner.builds import Build
 from edge_runner.bundles.index import BundleIndex
 from edge_runner.bundles.packing import Shipment, shipment_of
 from edge_runner.console import log, progress
@@ -20,6 +21,7 @@ from edge_runner.execution import results_folder, write_results
 from edge_runner.files import MIB, PathLike, sole_writer, write_atomically
 from edge_runner.job import Job
 from edge_runner.remote.link import Link, LinkLostError, SshSettings
+from edge_runner.remote.releases import beyond_its_release
 from edge_runner.remote.wire import CHUNK_BYTES, OTHER_RECORDS_CURE, Message, Order, TargetChoice
 from edge_runner.run_folder import (
     PLAN,
@@ -59,13 +61,22 @@ class RemoteBoard:
 
     def require(self, ability: str, purpose: str) -> None:
         if not self._greeting.get(f"takes_{ability}"):
-            raise InputError(
-                f"EdgePatch on {self._settings.destination} is too old for {purpose}. Upgrade it there."
-            )
+            raise self._too_old(purpose)
+
+    def require_builds(self, builds: Iterable[Build]) -> None:
+        for build in builds:
+            for purpose in beyond_its_release(build, self._greeting):
+                raise self._too_old(purpose)
+
+    def _too_old(self, purpose: str) -> InputError:
+        return InputError(
+            f"EdgePatch on {self._settings.destination} is too old for {purpose}. Upgrade it there."
+        )
 
     def run(self, job: Job, out: PathLike | None, overwrite: bool) -> dict[str, Any]:
         if job.defences:
             self.require("defences", "--defence")
+        self.require_builds(job.builds.values())
         shipment = shipment_of(job)
         plan = self._plan(job, shipment)
         folder = results_folder(job, plan, out)

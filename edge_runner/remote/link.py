@@ -99,10 +99,12 @@ class Link:
         # A board's start-up files may print first.
         for line in self._from_board:
             if GREETING in line:
-                if (protocol := line.partition(GREETING)[2].strip()) != str(PROTOCOL).encode():
+                protocol = line.partition(GREETING)[2].strip().decode(errors="replace")
+                if protocol != str(PROTOCOL):
+                    is_older = protocol.isdecimal() and int(protocol) < PROTOCOL
                     raise InputError(
-                        f"EdgePatch on {self._board} speaks protocol {protocol.decode(errors='replace')}, "
-                        f"and this one {PROTOCOL}. Install the same version on both."
+                        f"EdgePatch on {self._board} speaks protocol {protocol}, and this one {PROTOCOL}. "
+                        f"Upgrade it {'there' if is_older else 'on this machine'}."
                     )
                 return
         lost = self._lost()

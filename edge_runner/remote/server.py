@@ -6,7 +6,10 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
+from inspect import signature
 from typing import Any
+
+from pydantic import ValidationError
 
 from edge_devices.clocks import clocks_are_pinned
 from edge_runner.bundles import objects
@@ -14,6 +17,7 @@ from edge_runner.doctor.examination import examine
 from edge_runner.errors import EdgePatchError, InputError
 from edge_runner.files import file_sha256
 from edge_runner.processes import take_stdout
+from edge_runner.remote.releases import abilities, too_old
 from edge_runner.remote.wire import (
     GREETING,
     OTHER_RECORDS_CURE,
@@ -26,6 +30,7 @@ from edge_runner.remote.wire import (
 )
 from edge_runner.remote.worker import Worker, parse_order, run_folder_of
 from edge_runner.run_folder import JUDGE_PLAN, PLAN, RECORDS, REPORT, SUMMARY
+from edge_runner.stored import describe_invalid
 from edge_runner.targets import resolve_target, this_machine
 
 Answer = tuple[Message, bytes]
@@ -40,7 +45,7 @@ def serve() -> None:
         while True:
             request, payload = receive(sys.stdin.buffer)
             verb = request.pop("verb")
-            answer, content = _answer(_VERBS[verb], payload, request)
+            answer, content = _answer(verb, payload, request)
             if verb == "put":
                 # The host does not wait for these, so a failure is told with the next answer.
                 unreported = unreported or answer or None
@@ -49,11 +54,16 @@ def serve() -> None:
                 unreported = None
 
 
-def _answer(handle: Callable[..., Answer], payload: bytes, request: Message) -> Answer:
+def _answer(verb: str, payload: bytes, request: Message) -> Answer:
     try:
-        return handle(payload, **request)
+        if verb not in _VERBS or request.keys() - signature(_VERBS[verb]).parameters.keys():
+            raise too_old(f"the request '{verb}'")
+        answer: Answer = _VERBS[verb](payload, **request)
+    except ValidationError as error:
+        return error_message(too_old(describe_invalid(error))), b""
     except (EdgePatchError, OSError) as error:
         return error_message(error), b""
+    return answer
 
 
 def _target(payload: bytes) -> Answer:
@@ -64,8 +74,7 @@ def _target(payload: bytes) -> Answer:
         "device": target.describe(),
         "clocks_pinned": clocks_are_pinned(),
         "machine": this_machine(),
-        "takes_defences": True,
-        "takes_judges": True,
+        **abilities(),
     }, b""
 
 
@@ -99,7 +108,8 @@ def _put(payload: bytes, sha256: str, offset: int) -> Answer:
 
 
 def _start(payload: bytes, attempt: str, goes_on: bool) -> Answer:
-    if goes_on and not run_folder_of(parse_order(payload)).is_dir():
+    order = parse_order(payload)
+    if goes_on and not run_folder_of(order).is_dir():
         raise InputError(f"The host's folder holds records that were not taken here. {OTHER_RECORDS_CURE}")
     worker = Worker(hashlib.sha256(payload).hexdigest()[:16])
     worker.start(payload, attempt)
@@ -118,7 +128,7 @@ def _stop(_: bytes, job: str) -> Answer:
 
 def _fetch(_: bytes, job: str, name: str) -> Answer:
     if name not in (PLAN, JUDGE_PLAN, RECORDS, REPORT, SUMMARY):
-        raise InputError(f"{name} is no file of a run. Install the same version of EdgePatch on both.")
+        raise too_old(f"the file {name}")
     content = (Worker(job).results() / name).read_bytes()
     return {"sha256": hashlib.sha256(content).hexdigest()}, content
 

@@ -30,6 +30,7 @@ def export(
     ] = None,
     overwrite: shell.OverwriteOption = False,
     as_json: shell.JsonOption = False,
+    version: shell.VersionOption = False,
 ) -> None:
     """Make a build of a model and check it against its source.
 

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import onnxruntime
 import pytest
@@ -59,3 +60,9 @@ def test_the_runner_never_loads_a_host_library(toy, figures):
         "print(*{'torch', 'onnx', 'transformers', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, toy, figures], text=True) == "\n"
+
+
+@pytest.mark.parametrize("command", ["edge-run", "edge-train", "edge-export", "edge-bench"])
+def test_every_command_tells_its_version(command):
+    done = run_command(command, "--version")
+    assert (done.returncode, done.stdout) == (0, f"EdgePatch {version('edgepatch')}\n")

@@ -1,0 +1,132 @@
+"""A host and a board with different releases work together, or say which to upgrade."""
+
+import io
+import json
+import os
+import shlex
+import subprocess
+import tarfile
+from types import SimpleNamespace
+
+import pytest
+
+from edge_runner import InputError, measure, rescore
+from edge_runner.catalogue import Model
+from edge_runner.remote import link, server
+from edge_runner.remote.releases import abilities, beyond_its_release
+from edge_runner.sources import resolve_source
+from tests.runner.test_yolo_layouts import in_layout
+from tests.support.boards import board_variables, write_tree
+from tests.support.commands import assert_refused, command_line, run_command
+from tests.support.shared import CHECKOUT
+from tests.support.sshd import needs_sshd, serving_ssh
+
+FIRST_RELEASE = "e565471"
+COUNTS = ("images", "clean_hits", "gray_hits", "misses", "noise_misses")
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """The first release's edge-run, on today's dependencies."""
+    archive = subprocess.run(
+        ["git", "archive", FIRST_RELEASE, "edge_runner", "devices"], cwd=CHECKOUT, capture_output=True
+    )
+    if archive.returncode and not os.environ.get("EDGEPATCH_REQUIRE_SHARED"):
+        pytest.skip("needs the repository's history")
+    assert archive.returncode == 0, archive.stderr
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder)
+    path = shlex.quote(f"{folder}:{folder / 'devices'}")
+    (program := folder / "edge-run").write_text(
+        f'#!/bin/sh\nPYTHONPATH={path}:$PYTHONPATH exec {shlex.join(command_line("edge-run"))} "$@"\n'
+    )
+    program.chmod(0o755)
+    assert subprocess.run([program, "--version"], capture_output=True).returncode, "it is today's code"
+    return program
+
+
+@pytest.fixture
+def ssh(tmp_path):
+    with serving_ssh(tmp_path / "sshd", board_variables(tmp_path / "board")) as (_, arguments):
+        yield arguments
+
+
+@pytest.mark.slow
+@needs_sshd
+@pytest.mark.parametrize("older", ["board", "host"])
+def test_the_first_release_and_this_one_measure_together(
+    released, ssh, toy, figures, blue_patch, tmp_path, older
+):
+    (today,) = command_line("edge-run")
+    host, board = (today, released) if older == "board" else (released, today)
+    task = ["--model", toy, "--data", figures, "--patch", blue_patch, "--out", tmp_path / "run", "--json"]
+    done = subprocess.run([host, *task, *ssh, "--remote-command", board], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    (run,), (here,) = json.loads(done.stdout)["runs"], measure(toy, data=figures, patch=blue_patch)["runs"]
+    assert (run["runtime"]["name"], [run[key] for key in COUNTS]) == (
+        "tensorrt",
+        [here[key] for key in COUNTS],
+    )
+    assert rescore(tmp_path / "run")["runs"][0]["hidden"] == here["hidden"]
+
+
+@pytest.mark.slow
+@needs_sshd
+def test_the_first_release_on_a_board_is_sent_nothing_that_it_would_misread(
+    released, ssh, toy, figures, tmp_path
+):
+    task = ["--data", figures, *ssh, "--remote-command", released]
+    done = run_command("edge-run", "--model", in_layout(toy, tmp_path, "yolov8-transposed"), *task)
+    assert_refused(done, "too old for models with the yolov8-transposed", "Upgrade it there")
+    assert "Sending" not in done.stderr
+
+
+def greeting(l4t="36.4.3", **said):
+    return {"device": {"l4t": l4t}, "profile": {"onnx_provider": "CUDAExecutionProvider"}, **said}
+
+
+def test_a_setting_that_a_board_would_drop_is_refused_only_where_it_is_set(toy):
+    class Later(Model):
+        new_setting: str | None = None
+
+    build = resolve_source(toy).as_given
+    for value, expected in ((None, []), ("set", [f"the new setting of {toy.stem}"])):
+        manifest = SimpleNamespace(head=build.head, calibration=None)
+        manifest.model = Later(**build.manifest.model.model_dump(), new_setting=value)
+        for said in (greeting(), greeting(**abilities())):
+            assert list(beyond_its_release(SimpleNamespace(manifest=manifest), said)) == expected
+
+
+def test_the_first_release_on_tensorrt_8_cannot_build_int8_with_fp16_layers(toy, figures, tmp_path):
+    from edge_export import export_build
+
+    export_build(toy, "int8", data=figures, device="jetson-orin", out=tmp_path / "int8")
+    build = resolve_source(tmp_path / "int8").as_given
+    boards = (greeting("36.3.0"), greeting(), greeting("36.3.0", **abilities()))
+    assert [list(beyond_its_release(build, said)) for said in boards] == [
+        ["INT8 builds with FP16 layers"],
+        [],
+        [],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("verb", "payload", "arguments"),
+    [
+        ("new verb", b"", {}),
+        ("stop", b"", {"job": "a", "new_argument": 1}),
+        ("fetch", b"", {"job": "a", "name": "new.json"}),
+        ("start", b'{"index": {"kind": "new"}}', {"attempt": "a", "goes_on": False}),
+    ],
+)
+def test_a_board_tells_a_later_host_that_it_needs_an_upgrade(verb, payload, arguments):
+    answer, _ = server._answer(verb, payload, arguments)
+    assert (answer["exit_code"], answer["error"].endswith("Upgrade it on the board.")) == (2, True)
+
+
+@pytest.mark.parametrize(("change", "where"), [(-1, "there"), (1, "on this machine")])
+def test_another_protocol_names_the_older_side(tmp_path, change, where):
+    write_tree(tmp_path, {"said": f"{link.GREETING.decode()}{link.PROTOCOL + change}\n"})
+    with pytest.raises(InputError, match=f"Upgrade it {where}"):
+        link.Link(SimpleNamespace(destination="orin", command=lambda: ["cat", tmp_path / "said"]))
