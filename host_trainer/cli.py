@@ -51,7 +51,7 @@ def train(
     seed: Annotated[int, typer.Option(help="Seeds the order of images, rotation and lighting.")] = 0,
     device: Annotated[str, typer.Option(help="PyTorch's device: cpu, cuda or cuda:N.")] = "cpu",
     batch_size: Annotated[
-        int | None, typer.Option(help="Images a step.  [default: 8; decoy: 4; fast: 1]")
+        int | None, typer.Option(help="Images a step.  [default: 8; decoy: 4; fast: 1, on a GPU 8]")
     ] = None,
     learning_rate: Annotated[
         float | None, typer.Option(help="Adam's.  [default: 0.01; decoy: 0.03; fast: 0.1]")

@@ -15,6 +15,9 @@ from edge_runner.images import Pixels
 
 Window = tuple[slice, slice]
 
+# CUDA's antialiasing kernel keeps its filter in 48 KiB of shared memory, and raises beyond a reduction of 94.
+_LARGEST_REDUCTION_BY_KERNEL = 32
+
 
 def to_device(values: NDArray[Any], device: torch.device) -> Tensor:
     """A copy from pinned memory does not make the host wait for a GPU."""
@@ -76,7 +79,7 @@ class _Overwrite(torch.autograd.Function):
 def _layer(patch: Tensor, placement: Placement, rows: slice, columns: slice) -> Tensor:
     """The lit and turned patch, with its opacity as a fourth channel. `rows` count from its margin."""
     side = placement.side
-    resized = functional.interpolate(patch[None], (side, side), mode="bilinear", antialias=True)
+    resized = _resized(patch[None], side)
     layer = functional.pad((resized * placement.brightness).clamp(max=1), [0, 0, 0, 0, 0, 1], value=1)
     if not placement.degrees:
         return layer[0, :, rows, columns]
@@ -87,3 +90,18 @@ def _layer(patch: Tensor, placement: Placement, rows: slice, columns: slice) -> 
     grid = np.empty((1, len(y), len(x), 2), np.float32)
     grid[..., 0], grid[..., 1] = cos * x - sin * y[:, None], sin * x + cos * y[:, None]
     return functional.grid_sample(layer, to_device(grid, patch.device), align_corners=False)[0]
+
+
+def _resized(patch: Tensor, side: int) -> Tensor:
+    if patch.is_cpu or patch.shape[-1] <= side * _LARGEST_REDUCTION_BY_KERNEL:
+        return functional.interpolate(patch, (side, side), mode="bilinear", antialias=True)
+    return _reduced_by_products(patch, side)
+
+
+def _reduced_by_products(patch: Tensor, side: int) -> Tensor:
+    """The same triangle filter, as a matrix of each old pixel's share in each new one."""
+    size = patch.shape[-1]
+    distances = (np.arange(size) + 0.5) * side / size - (np.arange(side)[:, None] + 0.5)
+    triangles = (1 - np.abs(distances)).clip(min=0)
+    shares = to_device((triangles / triangles.sum(axis=1, keepdims=True)).astype(np.float32), patch.device)
+    return shares @ patch @ shares.T

@@ -76,6 +76,8 @@ class Diffusion(Defence):
     def _purified(self, clean: Values, random: np.random.Generator) -> Values:
         import torch
 
+        from host_trainer.tf32 import without_tf32
+
         unet, betas = self._denoiser.unet, self._denoiser.betas[: self.time]
         signal = np.cumprod(1 - np.array(betas)).tolist()
 
@@ -84,7 +86,7 @@ class Diffusion(Defence):
 
         x = math.sqrt(signal[-1]) * torch.from_numpy(clean).to(unet.device)
         x += math.sqrt(1 - signal[-1]) * noise()
-        with torch.no_grad():
+        with torch.no_grad(), without_tf32():
             for time, beta in reversed(list(enumerate(betas))):
                 # A model that also learns variances gives them after the three channels of noise.
                 score = -unet(x, time).sample[:, :3] / math.sqrt(1 - signal[time])

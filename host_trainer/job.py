@@ -35,6 +35,7 @@ from host_trainer.optimiser import PatchOptimiser
 from host_trainer.ranks import Ranks
 from host_trainer.recipe import Budget, Recipe, describe_recipe
 from host_trainer.runtime import runtime_of
+from host_trainer.tf32 import without_tf32
 from host_trainer.tuning import Tuning
 from host_trainer.victims.loading import Victim, load_attacked, torch_device
 from host_trainer.victims.vlm import Vlm
@@ -52,6 +53,15 @@ class Job:
     overwrite: bool
     tuning: Tuning
     frame_memory_mib: int
+    recipe_elsewhere: Recipe | None = None
+    """What the same options give on the other kind of device."""
+
+    def as_begun(self, checkpoint: Checkpoint | None) -> "Job":
+        """A training that moves between a CPU and a GPU keeps the batch that it began with."""
+        other = self.recipe_elsewhere
+        if checkpoint and other and checkpoint.header.inputs.get("batch_size") == other.batch_size:
+            return replace(self, recipe=other)
+        return self
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -93,13 +103,17 @@ def run_job(job: Job, device_name: str, ranks: Ranks) -> Provenance:
     for attacked in job.attacked:
         job.tuning.check(attacked)
     with ranks.joined(device), ExitStack() as opened:
+        if any(attacked.record.build_sha256 for attacked in job.attacked):
+            # Its own rounding would move values across the build's.
+            opened.enter_context(without_tf32())
 
         def claim() -> Checkpoint | None:
             opened.enter_context(sole_writer(job.path.with_name(f".{job.path.name}.lock"), job.path))
             return None if job.overwrite else _earlier_checkpoint(job)
 
         try:
-            return _train(job, ranks.on_first(claim), device, ranks, opened)
+            checkpoint = ranks.on_first(claim)
+            return _train(job.as_begun(checkpoint), checkpoint, device, ranks, opened)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -209,7 +223,7 @@ def _earlier_checkpoint(job: Job) -> Checkpoint | None:
     earlier = checkpoint.header.inputs
     if earlier.get("model") == job.model_as_if_fp32:
         earlier = earlier | {"model": job.inputs["model"]}
-    if changed := differing_keys(earlier, job.inputs):
+    if changed := differing_keys(earlier, job.as_begun(checkpoint).inputs):
         raise InputError(
             f"{patch_file} was trained with other inputs (what differs: {', '.join(changed)}). {cure}"
         )

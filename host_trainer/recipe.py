@@ -50,19 +50,24 @@ class Recipe(Data):
 
 
 _FAST = {"learning_rate": 0.1, "batch_size": 1, "start_noise": 0.1, "unit_gradients": True}
+# One image a step leaves a GPU waiting for the host. The same rate suits both batches.
+_FAST_ON_GPU = {**_FAST, "batch_size": 8}
 _CHANGES: dict[str, dict[str, Any]] = {
     "suppress": {},
     "decoy": {"learning_rate": 0.03, "batch_size": 4, "start_noise": 0.1, "unit_gradients": True},
 }
 
 
-def make_recipe(objective: str, name: str = PAPER, defences: Sequence[str] = (), **options: Any) -> Recipe:
+def make_recipe(
+    objective: str, name: str = PAPER, defences: Sequence[str] = (), *, on_gpu: bool = False, **options: Any
+) -> Recipe:
     if objective not in _CHANGES:
         raise unknown_name("objective", objective, _CHANGES)
     if name not in RECIPES:
         raise unknown_name("recipe", name, RECIPES)
     chosen = {key: value for key, value in options.items() if value is not None}
-    settings = {**(_FAST if name == FAST else _CHANGES[objective]), **chosen}
+    fast = _FAST_ON_GPU if on_gpu else _FAST
+    settings = {**(fast if name == FAST else _CHANGES[objective]), **chosen}
     spelled_out = sorted({open_defence(defence).name for defence in defences})
     return from_options(Recipe, name=name, objective=objective, defences=spelled_out, **settings)
 

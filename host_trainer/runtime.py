@@ -11,6 +11,7 @@ from edge_runner.images import Pixels
 from edge_runner.runtimes.base import DetectorRuntime, Runtime
 from edge_runner.targets import Target
 from host_trainer.compositor import to_tensor
+from host_trainer.tf32 import without_tf32
 from host_trainer.victims.base import Detector
 from host_trainer.victims.loading import Victim, describe_torch, load_victim, torch_device
 from host_trainer.vlm_runtime import TorchVlm
@@ -26,7 +27,7 @@ class TorchDetector(DetectorRuntime):
         return to_tensor(frame[None], self._device)
 
     def infer(self, batch: Any) -> Sequence[Floats]:
-        with torch.no_grad():
+        with torch.no_grad(), without_tf32():
             return [output.cpu().numpy() for output in self._victim(batch)]
 
     def describe(self) -> dict[str, Any]:

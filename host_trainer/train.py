@@ -1,6 +1,7 @@
 """`train_patch`: from a user's options to a patch file. It loads torch only once they are checked."""
 
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,8 @@ def train_patch(
     Under torchrun every rank calls it, and they share each batch.
     Returns the provenance that the PNG carries, plus `path`. Bad input raises `InputError`.
     """
-    settings = make_recipe(
+    recipe_for = partial(
+        make_recipe,
         objective,
         recipe,
         as_list(defence),
@@ -67,6 +69,8 @@ def train_patch(
         scale=scale,
         resize=resize,
     )
+    on_gpu = device.startswith("cuda")
+    settings, elsewhere = recipe_for(on_gpu=on_gpu), recipe_for(on_gpu=not on_gpu)
     models = as_list(model)
     if not models:
         raise InputError("Training needs a model. Pass --model.")
@@ -97,7 +101,9 @@ def train_patch(
     from host_trainer.tuning import Tuning
 
     tuning = Tuning(autocast, compile)
-    job = Job(attacked, settings, training, held_out, budget, path, overwrite, tuning, frame_memory)
+    job = Job(
+        attacked, settings, training, held_out, budget, path, overwrite, tuning, frame_memory, elsewhere
+    )
     provenance = run_job(job, device, ranks)
     return {**provenance.model_dump(mode="json"), "path": str(path)}
 

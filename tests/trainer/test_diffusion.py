@@ -76,3 +76,13 @@ def test_a_real_model_takes_the_noise_out_again():
         pytest.skip(str(error))
     # At step 50 the noise that was added has a deviation of 22 levels.
     assert (result.astype(float) - clean).std() < 16
+
+
+@pytest.mark.slow
+def test_the_unet_computes_without_tf32(tmp_path):
+    defence, seen = open_defence(f"diffusion:1:{save_pipeline(tmp_path)}"), set()
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda *_: seen.add(torch.backends.cudnn.allow_tf32)
+    ):
+        defence.apply(np.zeros((16, 16, 3), np.uint8), np.random.default_rng(0))
+    assert seen == {False}

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from edge_bench.study import reporting
 from edge_bench.study.grid import lay_out
@@ -59,3 +60,15 @@ def test_the_papers_recipe_keeps_the_keys_that_stored_cells_are_hashed_by():
         *("batch_size", "learning_rate", "nps_weight", "objective", "patch_size", "resize", "scale", "seed"),
         *("start_noise", "tv_weight", "unit_gradients"),
     ]
+
+
+def test_a_cell_on_a_gpu_trains_with_the_batch_that_it_is_hashed_by(desk, monkeypatch):
+    for module in ("job", "victims.loading"):
+        monkeypatch.setattr(f"host_trainer.{module}.torch_device", lambda name: torch.device("cpu"))
+    on_cpu, on_gpu = (
+        next(cell for cell in lay_out(load_study(write_study(desk, text))) if cell.kind == "train")
+        for text in (STUDY, STUDY.replace("passes = 20", 'passes = 20, device = "cuda"'))
+    )
+    assert on_gpu.folder({}) == on_cpu.folder({})
+    on_gpu.run({})
+    assert load_patch(on_gpu.patch_file({})).provenance.recipe["batch_size"] == 1

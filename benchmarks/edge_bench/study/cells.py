@@ -183,7 +183,8 @@ class Train(Cell):
             scale=self.scale,
             resize=self.resize,
             exclude=self.attack.images[0].options["exclude"],
-            **self.attack.settings,
+            # The batch is part of the cell's hash and the device is not, so the device must not choose it.
+            **self.attack.settings | {"batch_size": self.recipe.batch_size},
             **self.subject.options,
         )
 

@@ -1,0 +1,71 @@
+"""Hidden, lost and cASR of the fast recipe at several batches and rates, after equal image passes.
+
+python benchmarks/speed/fast_recipe_batches.py --model MODEL --data DATA --work FOLDER --choose 1:0.1 8:0.1
+python benchmarks/speed/fast_recipe_batches.py --model MODEL --data DATA --work FOLDER 1:0.1 8:0.1
+
+With --choose, patches train on two thirds of `train` and are scored on the rest, so `val` stays unseen.
+Finished patches in FOLDER are used again, so give each model and dataset a folder of its own.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from trained_patches import fast_patch, held_out
+
+from edge_runner.datasets import load_datasets
+from edge_runner.sources import resolve_source
+from host_trainer.attacked import attacked_builds
+from host_trainer.frames import DEFAULT_FRAME_MEMORY_MIB
+from host_trainer.held_out import describe_held_out
+from host_trainer.job import Job, run_job
+from host_trainer.ranks import Ranks
+from host_trainer.recipe import FAST, FAST_PASSES, Budget, Recipe, make_recipe
+from host_trainer.tuning import Tuning
+
+
+def batch_and_rate(text: str) -> tuple[int, float]:
+    batch_size, rate = text.split(":")
+    return int(batch_size), float(rate)
+
+
+def trial_patch(options: argparse.Namespace, name: str, recipe: Recipe, passes: int) -> Path:
+    path: Path = options.work / f"trial-{name}-{passes}.png"
+    if not path.is_file():
+        (train,) = load_datasets(options.data, "train")
+        cut = len(train.samples) * 2 // 3
+        taught, unseen = (replace(train, samples=part) for part in (train.samples[:cut], train.samples[cut:]))
+        attacked, budget = attacked_builds([resolve_source(options.model)]), Budget("passes", passes)
+        job = Job(
+            attacked, recipe, [taught], [unseen], budget, path, False, Tuning(), DEFAULT_FRAME_MEMORY_MIB
+        )
+        run_job(job, options.device, Ranks())
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("settings", type=batch_and_rate, nargs="+", metavar="BATCH:RATE")
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--choose", action="store_true")
+    parser.add_argument("--objective", default="suppress")
+    parser.add_argument("--passes", type=int, default=FAST_PASSES)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    for batch_size, rate in options.settings:
+        name = f"{options.objective}-batch{batch_size}-rate{rate}-seed{options.seed}"
+        chosen = {"batch_size": batch_size, "learning_rate": rate, "seed": options.seed}
+        if options.choose:
+            path = trial_patch(options, name, make_recipe(options.objective, FAST, **chosen), options.passes)
+        else:
+            given = options.passes, options.model, options.data
+            chosen |= {"objective": options.objective, "device": options.device}
+            path = fast_patch(options.work, name, *given, **chosen)
+        print(f"{name}, {options.passes} passes: {describe_held_out(held_out(path))}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
