@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # Most tests' time goes to starting processes, which threads do not speed up.
 PYTEST_TWO_AT_A_TIME := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-all lint setup
+.PHONY: demo test test-all lint setup gpu-kit gpu-check
 
 demo: .venv/demo.installed
 	$(BIN)/edge-bench demo
@@ -20,6 +20,13 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# These two take the Python that is there, and install nothing into it.
+gpu-kit:
+	PYTHONPATH=benchmarks $(PYTHON) -m gpu_check.kit $(ARGS)
+
+gpu-check:
+	PYTHONPATH=benchmarks$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m gpu_check $(ARGS)
 
 setup: .venv/all.installed
 

@@ -42,6 +42,11 @@ class AsClassifier(nn.Module):
         return torch.stack([best, torch.zeros_like(best)], dim=1)
 
 
+def converted(model: str) -> nn.Module:
+    graph: nn.Module = onnx2torch.convert(load_with_plain_weights(Path(model)))
+    return graph.eval()
+
+
 def art_step(graph: nn.Module, training: Training, batch_size: int) -> Callable[[], object]:
     try:
         attacks, estimators = map(import_module, ("art.attacks.evasion", "art.estimators.classification"))
@@ -56,7 +61,7 @@ def art_step(graph: nn.Module, training: Training, batch_size: int) -> Callable[
         images.shape[1:],
         2,
         clip_values=(0, 1),
-        device_type="cpu",
+        device_type="gpu" if training.device.type == "cuda" else "cpu",
     )
     attack = attacks.AdversarialPatchPyTorch(
         classifier,
@@ -69,10 +74,10 @@ def art_step(graph: nn.Module, training: Training, batch_size: int) -> Callable[
         patch_type="square",
         verbose=False,
     )
-    nobody = torch.tensor([[0.0, 1.0]] * batch_size)
+    nobody = torch.tensor([[0.0, 1.0]] * batch_size, device=training.device)
     # Its step alone: `generate` would add a prediction and a data loader to every call.
     attack.use_logits = True
-    return lambda: attack._train_step(torch.from_numpy(images), nobody)
+    return lambda: attack._train_step(torch.from_numpy(images).to(training.device), nobody)
 
 
 def main() -> None:
@@ -80,10 +85,9 @@ def main() -> None:
     training = start_training(options, whole_batches(options, 128))
     if training.victim.head.layout not in ("yolov5", "yolov8") or not options.model.endswith(".onnx"):
         raise SystemExit("Give a YOLOv5, v8 or 11 ONNX file with a dynamic batch as --model.")
-    plain = onnx2torch.convert(load_with_plain_weights(Path(options.model))).eval()
     steps = {
         "edge-train": training.step,
-        "ART": art_step(plain, training, options.batch_size),
+        "ART": art_step(converted(options.model), training, options.batch_size),
         "ART with our network": art_step(
             getattr(training.victim, "person_graph", None) or training.victim.get_submodule("graph"),
             training,

@@ -18,9 +18,8 @@ from host_trainer.ranks import Ranks
 from host_trainer.recipe import make_recipe
 from host_trainer.tuning import Tuning, use_channels_last
 from host_trainer.victims.base import Detector
-from host_trainer.victims.loading import load_attacked
+from host_trainer.victims.loading import load_attacked, torch_device
 
-CPU = torch.device("cpu")
 _DEFAULT_TUNING = Tuning()
 
 
@@ -29,6 +28,10 @@ class Training:
     victim: Detector
     frames: FrameBank
     optimiser: PatchOptimiser
+
+    @property
+    def device(self) -> torch.device:
+        return self.optimiser.patch.device
 
     def step(self) -> None:
         self.optimiser.step()
@@ -39,6 +42,7 @@ def new_parser(description: str | None, rounds: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--model", required=True)
     parser.add_argument("--data", required=True)
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=rounds)
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with OMP_NUM_THREADS=1")
@@ -61,15 +65,16 @@ def start_training(
     """As edge-train sets up the paper's recipe. Without a tuning, the gradient reaches the whole frame."""
     recipe = make_recipe("suppress", batch_size=options.batch_size)
     (attacked,) = attacked_builds([resolve_source(options.model)])
-    victim = load_attacked(attacked, CPU)
+    device = torch_device(options.device)
+    victim = load_attacked(attacked, device)
     if not isinstance(victim, Detector):
         raise SystemExit("Give a detector as --model.")
     if tuning:
-        tuning.apply(victim, CPU)
+        tuning.apply(victim, device)
     else:
         use_channels_last(victim)
     frames = FrameBank(samples, victim.model.size, recipe.resize, storage)
-    optimiser = PatchOptimiser([VictimGradient(victim, frames, recipe)], recipe, CPU, Ranks())
+    optimiser = PatchOptimiser([VictimGradient(victim, frames, recipe)], recipe, device, Ranks())
     return Training(victim, frames, optimiser)
 
 
@@ -81,6 +86,8 @@ def time_in_turn(options: argparse.Namespace, steps: Mapping[str, Callable[[], o
         for name, step in steps.items():
             started = clock()
             step()
+            if options.device.startswith("cuda"):
+                torch.cuda.synchronize(options.device)
             seconds[name].append(clock() - started)
     for name, times in seconds.items():
         print(f"{name}: {options.batch_size / statistics.median(times[1:]):.1f} images a second")
