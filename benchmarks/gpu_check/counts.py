@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+import torch
+
 from edge_bench.demo import PATCH as READY_PATCH
 from edge_export import export_build
 from edge_runner import EdgePatchError, measure
@@ -84,6 +86,8 @@ def _check_build(runtime: str, precision: str, settings: Settings) -> Findings:
             data=settings.data,
             split="all",
             limit=settings.images,
+            # This heeds OMP_NUM_THREADS. On a busy machine, a thread for each core takes many times as long.
+            threads=torch.get_num_threads(),
             out=work / f"run-{name}-{precision}",
         )
         return dict(summary["runs"][0])

@@ -184,7 +184,7 @@ class Train(Cell):
             resize=self.resize,
             exclude=self.attack.images[0].options["exclude"],
             # The batch is part of the cell's hash and the device is not, so the device must not choose it.
-            **self.attack.settings | {"batch_size": self.recipe.batch_size},
+            **dict(self.attack.settings, batch_size=self.recipe.batch_size),
             **self.subject.options,
         )
 
