@@ -21,6 +21,7 @@ _FEWEST_IMAGES = 20
 _COME_WITH_PYTORCH_OR_ONNX_RUNTIME = ("numpy", "onnxruntime", "pillow")
 # What these need in turn is PyTorch, or too large to bring.
 _ALONE = ("onnx2torch", "ultralytics", "adversarial-robustness-toolbox")
+_FOR_TESTS_AND_ART = ("hypothesis", "pytest", "six")
 # pip fits compiled wheels to another Python, but not environment markers.
 _FOR_PYTHON_310 = ["exceptiongroup", "tomli"]
 _TWINS_TOKENIZER = "models--HuggingFaceTB--SmolVLM-256M-Instruct"
@@ -32,7 +33,7 @@ def download_wheels(folder: Path, pythons: list[str], architecture: str) -> None
     runners = [
         each for each in project["dependencies"] if _name(each) not in _COME_WITH_PYTORCH_OR_ONNX_RUNTIME
     ]
-    lists = [*runners, "pytest", "hypothesis"], sorted(each for each in optional if _name(each) in _ALONE)
+    lists = [*runners, *_FOR_TESTS_AND_ART], sorted(each for each in optional if _name(each) in _ALONE)
     tags = ("manylinux2014", "manylinux_2_17", "manylinux_2_28")
     folder.mkdir()
     for (file, options), requirements in zip(REQUIREMENTS.items(), lists, strict=True):
