@@ -175,6 +175,8 @@ class Train(Cell):
         path, earlier = self.patch_file(inputs), self.furthest_checkpoint(inputs)
         if earlier and earlier != checkpoint_path(path):
             shutil.copyfile(earlier, path.with_name(".partial")).replace(checkpoint_path(path))
+        # The batch is part of the cell's hash and the device is not, so the device must not choose it.
+        settings: dict[str, Any] = {**self.attack.settings, "batch_size": self.recipe.batch_size}
         train_patch(
             **self.model_options(inputs),
             data=[images.path for images in self.attack.images],
@@ -183,8 +185,7 @@ class Train(Cell):
             scale=self.scale,
             resize=self.resize,
             exclude=self.attack.images[0].options["exclude"],
-            # The batch is part of the cell's hash and the device is not, so the device must not choose it.
-            **dict(self.attack.settings, batch_size=self.recipe.batch_size),
+            **settings,
             **self.subject.options,
         )
 
