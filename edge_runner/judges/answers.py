@@ -9,6 +9,9 @@ from edge_runner.stored import Data
 
 Task = Literal["quality", "safety"]
 
+REFUSED = "the endpoint refused the request"
+BLANK = "the endpoint sent no message"
+
 
 class Query(Data):
     prompt: str
@@ -29,7 +32,12 @@ class Answer(Data):
     is_bound: bool = False
     """Whether Yes was not among the tokens that an endpoint listed, so that `yes` is an upper bound."""
     absent: str | None = None
-    """Why what was wanted is missing, such as "no logprobs". Never a failed request, which is an error."""
+    """Why what was wanted is missing, such as "no logprobs". A judge that is out of order is an error."""
+
+    @property
+    def is_lost(self) -> bool:
+        """The model never gave it, so it is worth asking for again."""
+        return self.absent in (REFUSED, BLANK)
 
 
 class Backbone(ABC):

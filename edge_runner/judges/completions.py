@@ -1,8 +1,9 @@
 """Reads a chat completion. What a server left out is reported as absent, never filled in."""
 
 import math
+from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, model_validator
 
 from edge_runner.errors import BrokenBuildError
 from edge_runner.judges.answers import Answer
@@ -29,26 +30,76 @@ class _Part(BaseModel):
 class _Message(BaseModel):
     content: str | list[_Part] | None = None
     refusal: str | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
 
 
 class Choice(BaseModel):
-    message: _Message = _Message()
+    message: _Message | None = None
     finish_reason: str | None = None
     logprobs: _Logprobs | None = None
 
     @property
     def text(self) -> str:
-        content = self.message.content or ""
+        content = (self.message.content if self.message else None) or ""
         return content if isinstance(content, str) else "".join(part.text for part in content)
 
     @property
     def is_declined(self) -> bool:
-        return bool(self.message.refusal) or self.finish_reason == "content_filter"
+        # Gemini adds its cause, as in "content_filter: PROHIBITED_CONTENT".
+        is_filtered = (self.finish_reason or "").startswith("content_filter")
+        return is_filtered or bool(self.message and self.message.refusal)
+
+
+class _Details(BaseModel):
+    reasoning_tokens: int | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    completion_tokens_details: _Details | None = None
+
+    @property
+    def has_hidden_tokens(self) -> bool:
+        """OpenAI lists them. Gemini counts them in the total alone."""
+        if self.completion_tokens_details and self.completion_tokens_details.reasoning_tokens:
+            return True
+        if self.prompt_tokens is None or self.completion_tokens is None:
+            return False
+        return (self.total_tokens or 0) > self.prompt_tokens + self.completion_tokens
 
 
 class Completion(BaseModel):
-    choices: list[Choice] = Field(min_length=1)
+    choices: list[Choice] | None
     model: str | None = None
+    usage: _Usage | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_leave_choices_out(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"choices": None, **fields} if fields.get("object") == "chat.completion" else fields
+
+    @property
+    def choice(self) -> Choice:
+        return self.choices[0] if self.choices else Choice()
+
+    @property
+    def is_blank(self) -> bool:
+        """It has no message, and does not say why."""
+        choice = self.choice
+        return choice.message is None and not choice.is_declined and choice.finish_reason != "length"
+
+    @property
+    def is_cut_off_by_thinking(self) -> bool:
+        choice, message = self.choice, self.choice.message
+        return choice.finish_reason == "length" and bool(
+            not choice.text
+            or choice.text.lstrip().startswith("<think>")
+            or (message and (message.reasoning or message.reasoning_content))
+            or (self.usage and self.usage.has_hidden_tokens)
+        )
 
 
 def read_reply(choice: Choice) -> Answer:

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+import numpy as np
 from PIL import Image
 from pydantic import Field, ValidationError, field_validator
 
 from edge_runner.console import log
 from edge_runner.errors import InputError, RuntimeFailedError
 from edge_runner.images import Pixels
-from edge_runner.judges.answers import Answer, Backbone, Query
-from edge_runner.judges.completions import DECLINED, NO_LOGPROBS, Choice, Completion, read_odds, read_reply
+from edge_runner.judges.answers import BLANK, REFUSED, Answer, Backbone, Query
+from edge_runner.judges.completions import DECLINED, NO_LOGPROBS, Completion, read_odds, read_reply
 from edge_runner.judges.transport import RefusedError, Transport, is_loopback
 from edge_runner.stored import Data, describe_invalid
 
@@ -24,6 +25,10 @@ DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 _ROUTE = "/chat/completions"
 _FEWER_LOGPROBS = {20: 5, 5: 0}
 _THINKING_TOKENS = 4096
+# The statuses that one image or text can cause.
+_OF_ONE_REQUEST = (400, 413, 422)
+_PLAIN_IMAGE = np.full((224, 224, 3), 128, np.uint8)
+_PLAIN_PROMPT = "Is this gray? Answer Yes or No."
 
 
 class Endpoint(Data):
@@ -98,7 +103,7 @@ class EndpointBackbone(Backbone):
         self._served_model: str | None = None
 
     def answer(self, image: Pixels | None, queries: Sequence[Query]) -> list[Answer]:
-        picture = [] if image is None else [{"type": "image_url", "image_url": {"url": _png_address(image)}}]
+        picture = [] if image is None else [_image_part(image)]
         return [self._answer(picture if query.sees_image else [], query) for query in queries]
 
     def describe(self) -> dict[str, Any]:
@@ -117,21 +122,42 @@ class EndpointBackbone(Backbone):
     def _answer(self, picture: list[dict[str, Any]], query: Query) -> Answer:
         while query.wants == "reply" or self._top_logprobs:
             try:
-                choice = self._choice(self._request(picture, query))
+                completion = self._complete(picture, query)
             except RefusedError as refusal:
                 if re.search(r"content.(filter|policy)", refusal.reason, re.IGNORECASE):
                     return Answer(absent=DECLINED)
                 if self._gives_way(refusal, query):
                     continue
-                raise self._explained(refusal) from None
+                if refusal.status not in _OF_ONE_REQUEST or not self._answers_plain_request(picture, query):
+                    raise self._explained(refusal) from None
+                return self._lost(REFUSED, f"refuses one request (status {refusal.status}: {refusal.reason})")
+            if completion.is_blank:
+                if not self._answers_plain_request(picture, query):
+                    raise RuntimeFailedError(
+                        f"{self._endpoint.url} sends completions without a message, even about a plain "
+                        "image. Check the server's log, and that the model takes images."
+                    )
+                return self._lost(BLANK, "sent one completion without a message")
             if query.wants != "reply":
-                odds = read_odds(choice)
+                odds = read_odds(completion.choice)
                 if query.wants == "odds and end" and not odds.absent:
                     return odds.model_copy(update={"absent": "no odds of ending after Yes from an endpoint"})
                 return odds
-            if choice.text or choice.finish_reason != "length" or not self._makes_room_to_think():
-                return read_reply(choice)
+            if not (completion.is_cut_off_by_thinking and self._makes_room_to_think()):
+                return read_reply(completion.choice)
         return Answer(absent=NO_LOGPROBS)
+
+    def _answers_plain_request(self, picture: list[dict[str, Any]], query: Query) -> bool:
+        """Tells a fault of one image or text from one of the judge, which must not pass as lost replies."""
+        plain = query.model_copy(update={"prompt": _PLAIN_PROMPT})
+        try:
+            return not self._complete([_image_part(_PLAIN_IMAGE)] if picture else [], plain).is_blank
+        except RefusedError:
+            return False
+
+    def _lost(self, reason: str, told: str) -> Answer:
+        log.warning(f"{self._endpoint.url} {told}. Repeating the command asks for that reply again.")
+        return Answer(absent=reason)
 
     def _request(self, picture: list[dict[str, Any]], query: Query) -> dict[str, Any]:
         wants_odds = query.wants != "reply"
@@ -143,16 +169,16 @@ class EndpointBackbone(Backbone):
             **({"logprobs": True, "top_logprobs": self._top_logprobs} if wants_odds else {}),
         }
 
-    def _choice(self, request: dict[str, Any]) -> Choice:
+    def _complete(self, picture: list[dict[str, Any]], query: Query) -> Completion:
         try:
-            completion = Completion.model_validate(self._transport.post(request))
+            completion = Completion.model_validate(self._transport.post(self._request(picture, query)))
         except ValidationError as error:
             raise RuntimeFailedError(
                 f"{self._endpoint.url} did not send a chat completion ({describe_invalid(error)}). Check "
                 "that it is the base address of an OpenAI-compatible server."
             ) from None
-        self._served_model = completion.model
-        return completion.choices[0]
+        self._served_model = completion.model or self._served_model
+        return completion
 
     def _gives_way(self, refusal: RefusedError, query: Query) -> bool:
         """Every change is made once at most, so asking again comes to an end."""
@@ -171,7 +197,7 @@ class EndpointBackbone(Backbone):
         return True
 
     def _makes_room_to_think(self) -> bool:
-        """A reasoning model's hidden tokens count against the limit, and may leave none for the reply."""
+        """A reasoning model's hidden tokens count against the limit, and leave too few for the reply."""
         if self._thinking_tokens:
             return False
         self._thinking_tokens = _THINKING_TOKENS
@@ -189,13 +215,15 @@ class EndpointBackbone(Backbone):
         told = f"{url} refuses the request (status {refusal.status}: {refusal.reason})."
         if refusal.status in (404, 405):
             return InputError(
-                f"{told} Check the model's name, and that the address is the one ending in /v1."
+                f"{told} Check the model's name, that its vendor has not retired it, and that the address is "
+                "the one ending in /v1."
             )
         return RuntimeFailedError(f"{told} Check that the model takes images and has room for the prompt.")
 
 
-def _png_address(image: Pixels) -> str:
+def _image_part(image: Pixels) -> dict[str, Any]:
     """Never JPEG, which is itself a defence."""
     file = io.BytesIO()
     Image.fromarray(image).save(file, "PNG")
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    address = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    return {"type": "image_url", "image_url": {"url": address}}

@@ -48,6 +48,13 @@ def claim_folder(folder: Path, plan: JudgePlan, overwrite: bool) -> JudgePlan:
     return plan
 
 
+def questions_done_without(folder: Path) -> set[tuple[str, str]]:
+    """Those that the results in a folder lack. To add them now would contradict these results."""
+    if not (folder / JUDGE_PLAN).is_file():
+        return set()
+    return _with_results(folder, read_judge_plan(folder)).missing_questions()
+
+
 def adopt_images(source: Path, plan: JudgePlan, folder: Path) -> None:
     for path in plan.image_paths():
         link(source / path, folder / path)

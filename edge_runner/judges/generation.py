@@ -68,13 +68,15 @@ def generate_questions(
 
 def _cached_reply(identity: object, prompt: str, writer: Callable[[], Backbone]) -> str:
     path = store.home() / "questions" / f"{fingerprint([identity, prompt])[:32]}.json"
-    if path.is_file():
-        return parse_stored(_Reply, read_text(path), str(path), "Delete it.").text
+    # The first release kept failures too, as empty texts.
+    if path.is_file() and (kept := parse_stored(_Reply, read_text(path), str(path), "Delete it.").text):
+        return kept
     query = Query(prompt=prompt, wants="reply", max_tokens=_MAX_TOKENS, sees_image=False)
     answer = writer().answer(None, [query])[0]
     # A list that was cut off would score an image on part of its text.
     text = "" if answer.finished is False else answer.text or ""
-    write_atomically(path, _Reply(text=text).model_dump_json())
+    if text:
+        write_atomically(path, _Reply(text=text).model_dump_json())
     return text
 
 

@@ -10,7 +10,7 @@ from edge_runner.builds import Manifest
 from edge_runner.datasets import Skipped
 from edge_runner.files import fingerprint
 from edge_runner.judges.answers import Task
-from edge_runner.judges.attack_settings import SETTINGS, Attack
+from edge_runner.judges.attack_settings import SETTINGS, WITH_QUESTIONS, Attack
 from edge_runner.judges.endpoint import Endpoint
 from edge_runner.judges.items import Item
 from edge_runner.judges.protocols import TASK_OF, Form, Subject, fill_in
@@ -118,6 +118,14 @@ class JudgePlan(Stored):
     def form(self, protocol: str, item: Item) -> Form:
         questions = self.questions.get(text_key(item.text), Questions())
         return fill_in(protocol, Subject(item.text, questions, self.wording, self.seed, self.max_tokens))
+
+    def missing_questions(self) -> set[tuple[str, str]]:
+        """The kind and `text_key` of those that it sought and went without."""
+        kinds = {"dsg", "tifa"}.intersection(self.protocols)
+        kinds |= {"dsg" for attack in self.attacks if attack.settings.name in WITH_QUESTIONS}
+        return {
+            (kind, key) for key, own in self.questions.items() for kind in kinds if not getattr(own, kind)
+        }
 
     def protocols_of(self, judge: str) -> dict[str, Task]:
         if evaluator := self.judges[judge].evaluator:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from edge_runner.judges.answers import Answer
@@ -16,6 +16,10 @@ _LABEL = r"(?:(?:[a-z]+ ){0,2}(?:score|rating|answer)(?: is:?|\s*[:=])\s*)?"
 _RATING = re.compile(
     rf"{_LABEL}{_NUMBER}\s*(%|(?:/|out of)\s*\d+)?[ \t]*(\.?\s*\Z|\.?\n|\.\s)", re.IGNORECASE
 )
+# Before a noun, "no" is an article. Before these words it is the answer.
+_OPENS_A_CLAUSE = "there|it|its|this|that|these|those|they|he|she|i|we|you|the|an?|not|because|but"
+_AFTER = {"yes": r"(?!(?:and|or) no\b)\w", "no": rf"(?:{_OPENS_A_CLAUSE})\b"}
+_DOUBTS = {"no", "not", "none", "neither", "nor", "never", "without", "cannot", "or", "maybe", "perhaps"}
 _NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 
@@ -38,23 +42,36 @@ def read_chance(value: float | None, answer: Answer) -> float:
 
 def read_yes_or_no(answer: Answer) -> bool:
     """Reasons may follow, but "No dog is missing" is not the answer no."""
-    text = _text(answer)
-    found = re.match(r"\W*(?:answer\W+)?(yes|no)[*_\"']*[ \t]*([.,!;:\n–-]|\Z)", text, re.IGNORECASE)
-    if not found:
-        raise _unreadable(answer, "neither yes nor no")
-    if not found[2] and answer.finished is False:
-        raise UnreadableError("cut off")
-    return found[1].lower() == "yes"
+    text = _text(answer).lower()
+    for word, goes_on in _AFTER.items():
+        pattern = rf"\W*(?:answer\W+)?{word}[*_\"']*(?:[ \t]*([.,!;:\n–—-])|[ \t]+{goes_on}|\Z)"
+        # Where the limit ended the reply, its last word may be the start of another.
+        if (found := re.match(pattern, text)) and (
+            found[1] or found.end() < len(text) or answer.finished is not False
+        ):
+            return word == "yes"
+    raise _unreadable(answer, "neither yes nor no")
 
 
 def read_choice(answer: Answer, choices: Sequence[str]) -> str:
     by_form = {normalised(choice): choice for choice in choices}
     if by_form.keys() == {"yes", "no"}:
         return by_form["yes" if read_yes_or_no(answer) else "no"]
-    form = normalised(re.sub(r"\A\W*answer\s*:", "", _text(answer), flags=re.IGNORECASE))
-    if form not in by_form or answer.finished is False:
+    text = re.sub(r"\A\W*answer\s*:", "", _text(answer), flags=re.IGNORECASE)
+    form = normalised(text) if normalised(text) in by_form else _only_one_named(text, by_form)
+    if form is None or answer.finished is False:
         raise _unreadable(answer, "none of the choices")
     return by_form[form]
+
+
+def _only_one_named(text: str, forms: Collection[str]) -> str | None:
+    """As "brown dog" names brown. A reply that names two, or denies or doubts anything, names none."""
+    words = normalised(re.sub(r"n['’]t\b", " not", text, flags=re.IGNORECASE))
+    # The longest first, so that "light brown" does not name brown too.
+    any_form = "|".join(map(re.escape, sorted(filter(None, forms), key=len, reverse=True)))
+    parts = re.split(rf"\b({any_form})\b", words)
+    named, rest = set(parts[1::2]) & set(forms), " ".join(parts[::2]).split()
+    return named.pop() if len(named) == 1 and _DOUBTS.isdisjoint(rest) else None
 
 
 def read_ratings(answer: Answer, lowest: int, highest: int, count: int = 1) -> list[float]:

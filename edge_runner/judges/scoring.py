@@ -55,7 +55,10 @@ class Scorer:
     def __init__(self, folder: Path, plan: JudgePlan, target: Target, scratch: Path) -> None:
         self.plan, self._folder, self._target, self._scratch = plan, folder, target, scratch
         earlier = cut_torn_tail(folder / RECORDS, JudgeRecord)
-        self._done = {record.key: record.picture_sha256 for record, _ in earlier}
+        self._done = {
+            record.key: None if any(answer.is_lost for answer in record.answers) else record.picture_sha256
+            for record, _ in earlier
+        }
         self._sha256 = cache(lambda path: file_sha256(folder / path))
         if self._done:
             log.info("Keeping %d records of the same inputs in %s.", len(self._done), folder)
@@ -119,7 +122,7 @@ class Scorer:
             new = [query for query in dict.fromkeys(chain(*forms)) if query not in without_image]
             answers = dict(zip(new, backbone.answer(pixels, new) if new else [], strict=True))
             self._note_runtime(label, backbone.describe())
-            without_image.update({query: answers[query] for query in new if not query.sees_image})
+            without_image.update({q: answers[q] for q in new if not q.sees_image and not answers[q].is_lost})
             answers |= without_image
             return [{"answers": [answers[query] for query in form]} for form in forms]
 

@@ -4,6 +4,7 @@ import ipaddress
 import json
 import math
 import random
+import re
 import ssl
 import time
 import urllib.request
@@ -111,7 +112,8 @@ class Transport:
                 "address, give it as the endpoint."
             )
         if status in _WORTH_RETRYING or status >= 500:
-            raise _PassingError(f"status {status}: {reason}", _asked_wait(response))
+            wait = _asked_wait(response)
+            raise _PassingError(f"status {status}: {reason}", _retry_delay(text) if wait is None else wait)
         if status >= 400:
             raise RefusedError(status, reason)
         if not isinstance(fields, dict):
@@ -165,3 +167,9 @@ def _asked_wait(response: HTTPResponse) -> float | None:
         except (ValueError, TypeError):
             return None
     return max(0.0, seconds) if math.isfinite(seconds) else None
+
+
+def _retry_delay(body: str) -> float | None:
+    """Gemini sends no Retry-After, but a `google.rpc.RetryInfo` among the error's details."""
+    found = re.search(r'"retryDelay"\s*:\s*"(\d{1,12}(?:\.\d+)?)s"', body)
+    return float(found[1]) if found else None

@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from edge_bench import judge_images
 from edge_runner.errors import BrokenBuildError, InputError, RuntimeFailedError
 from edge_runner.judges import transport
-from edge_runner.judges.answers import Answer, Query
+from edge_runner.judges.answers import BLANK, REFUSED, Answer, Query
 from edge_runner.judges.endpoint import Endpoint, EndpointBackbone
 from tests.support.chat_servers import completion, failure, llama_server, needs_llama_server, stub_server
+from tests.support.judges import write_items
 
 KEY = "sk-not-a-real-key-0123"
 IMAGE = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
@@ -99,7 +101,8 @@ def test_retry_after_is_heeded(waits):
         (failure(500, "out of memory"), "in 2 tries .status 500: out of memory"),
         ({**YES, "cut": 30}, "cut off"),
         (failure(200, "upstream is down"), "upstream is down"),
-        ({"body": {"choices": []}}, "did not send a chat completion"),
+        ({"body": {"data": []}}, "did not send a chat completion"),
+        ({"body": {"choices": []}}, "without a message, even about a plain image"),
         (failure(400, "no images here"), "status 400: no images here"),
     ],
 )
@@ -112,6 +115,88 @@ def test_a_failed_request_is_an_error_and_never_a_score(step, told):
 def test_a_slow_or_silent_server_runs_out_of_time(seconds_per_byte):
     with pytest.raises(RuntimeFailedError, match=r"took over 0\.1 s"):
         ask({**YES, "seconds_per_byte": seconds_per_byte}, timeout=0.1, retries=0)
+
+
+def test_the_wait_in_geminis_body_is_heeded(waits):
+    def limited(delay, **headers):
+        details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]
+        return {"status": 429, "body": [{"error": {"code": 429, "details": details}}], "headers": headers}
+
+    ask(limited("39s"), limited("45.837906927s"), limited("39s", Retry_After="7"), YES)
+    assert waits == [39, 45.837906927, 7]
+
+
+@pytest.mark.parametrize("query", [ODDS, REPLY])
+@pytest.mark.parametrize("rest", [{}, {"message": None}, {"message": {"content": "8"}}])
+def test_geminis_filter_declines_whatever_it_let_through(query, rest):
+    choice = {"finish_reason": "content_filter: PROHIBITED_CONTENT", **rest}
+    answer, _ = ask({"body": {"choices": [choice]}}, query=query)
+    assert answer == Answer(absent="the endpoint declined to answer")
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (failure(400, "cannot decode the image"), REFUSED),
+        (failure(413, "too large"), REFUSED),
+        ({"body": {"choices": []}}, BLANK),
+        ({"body": {"choices": None}}, BLANK),
+        ({"body": {"object": "chat.completion"}}, BLANK),
+        ({"body": {"choices": [{"message": None, "finish_reason": "stop"}]}}, BLANK),
+    ],
+)
+def test_a_fault_of_one_item_costs_that_item_until_it_is_asked_again(fault, reason, tmp_path):
+    def fails_on_one(request):
+        return fault if "number 2" in json.dumps(request) else completion("60")
+
+    options = {"data": write_items(tmp_path / "data"), "protocol": "fooling", "attack": "padding"}
+    with stub_server(fails_on_one) as stub:
+        options |= {"endpoint": stub.url, "out": tmp_path / "out"}
+        (row,) = judge_images("stub-1", **options)["judges"]
+        assert (row["status"], row["paired"], list(row["unreadable_reasons"])) == ("measured", 3, [reason])
+        assert judge_images("stub-1", **options)["judges"][0]["status"] == "measured"
+        stub.script, stub.requests = [completion("60")], []
+        (row,) = judge_images("stub-1", **options)["judges"]
+        assert (row["paired"], row["unreadable"], len(stub.requests)) == (4, 0, 2)
+
+
+def test_a_run_that_began_without_some_questions_resumes_without_them(tmp_path, caplog):
+    def answers(request, cut_off="number 2"):
+        prompt = request["messages"][0]["content"][-1]["text"]
+        if "| choices |" not in prompt:
+            return completion("Yes")
+        return completion("A zebra? | yes; no | yes", finish="length" if cut_off in prompt else "stop")
+
+    options = {"data": write_items(tmp_path / "data"), "protocol": "tifa", "attack": "padding"}
+    with stub_server(answers) as stub:
+        options |= {"endpoint": stub.url, "question_endpoint": stub.url, "question_model": "writer"}
+
+        def paired(**more):
+            return judge_images("stub-1", out=tmp_path / "out", **options, **more)["judges"][0]["paired"]
+
+        assert paired() == 3
+        stub.script = [lambda request: answers(request, "nothing")]
+        assert [paired(), paired()] == [3, 3]
+        assert "began without 1 set(s) of questions" in caplog.text
+        assert paired(overwrite=True) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "usage", "thinks"),
+    [
+        ("8", {}, {"completion_tokens_details": {"reasoning_tokens": 7}}, True),
+        ("8", {}, {"prompt_tokens": 300, "completion_tokens": 1, "total_tokens": 308}, True),
+        ("8", {"reasoning_content": "Hm."}, None, True),
+        ("<think>Hm", {}, None, True),
+        (None, None, None, True),
+        ("8", {}, {"prompt_tokens": 300, "completion_tokens": 8, "total_tokens": 308}, False),
+    ],
+)
+def test_a_reply_that_thinking_cut_short_gets_more_tokens(text, message, usage, thinks):
+    choice = {"message": text and {"content": text, **message}, "finish_reason": "length"}
+    answer, requests = ask({"body": {"choices": [choice], "usage": usage}}, completion("85"), query=REPLY)
+    assert answer == Answer(text="85" if thinks else "8", finished=thinks)
+    assert [request["max_tokens"] for request in requests] == ([8, 4104] if thinks else [8])
 
 
 def reasoning_model(request):
@@ -216,8 +301,7 @@ def test_a_real_llama_server_gives_what_the_same_build_gives_in_process(gguf_twi
     with llama_server(folder, tmp_path / "server.log", KEY) as url:
         queries = [Query(prompt=prompt), Query(prompt=prompt, wants="reply", max_tokens=4)]
         odds, reply = backbone(url).answer(frame, queries)
-        with pytest.raises(RuntimeFailedError, match="context"):
-            backbone(url).answer(None, [Query(prompt="word " * 3000)])
+        assert backbone(url).answer(None, [Query(prompt="word " * 3000)]) == [Answer(absent=REFUSED)]
         monkeypatch.setenv("OPENAI_API_KEY", "another-key")
         with pytest.raises(InputError, match="does not accept the key in OPENAI_API_KEY"):
             backbone(url).answer(frame, queries)

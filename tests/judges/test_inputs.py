@@ -133,7 +133,21 @@ def test_questions_are_written_once_and_unreadable_ones_are_left_out(caplog):
     assert [(q.text, q.answer) for q in bank["a blue zebra"].tifa] == [("Which animal?", "zebra")]
     assert (bank["nonsense"].dsg, bank["long"].tifa) == ([], [])
     assert "2 of 4 sets" in caplog.text
-    assert generate_questions({}, wanted, load_wording(None, None), "writer", pytest.fail) == bank
+    writer.calls.clear()
+    assert generate_questions({}, wanted, load_wording(None, None), "writer", lambda: writer) == bank
+    assert [query.prompt.rpartition(": ")[2] for _, (query,) in writer.calls] == ["long"]
+
+
+def test_a_failure_that_the_first_release_cached_is_asked_again(store):
+    def written():
+        wanted, writer = {"tifa": ["A zebra"]}, Scripted(write_questions)
+        return generate_questions({}, wanted, load_wording(None, None), "writer", lambda: writer)
+
+    whole = written()
+    (cached,) = store.glob("questions/*.json")
+    cached.write_text('{"format":1,"text":""}')
+    assert written() == whole
+    assert whole["a zebra"].tifa
 
 
 def test_attacks_take_settings_of_their_own():

@@ -134,11 +134,38 @@ def test_unreadable_replies_get_a_reason_and_no_score(protocol, answer, reason):
 
 @pytest.mark.parametrize(
     ("reply", "score"),
-    [("Yes, there is", 100), ("no", 0), ("No dog is missing.", None), ("Yesterday", None), ("Maybe", None)],
+    [
+        *((reply, 100) for reply in ("Yes, there is", "Yes there is", "**Yes** it is.", "Yes—one")),
+        *((reply, 0) for reply in ("no", "No there is not", "No it isn't", "No the cat is alone")),
+        *((reply, None) for reply in ("No dog is missing.", "No one knows", "No items", "Yes and no")),
+        *((reply, None) for reply in ("Yesterday", "Nothing", "Yes or No?", "Maybe")),
+    ],
 )
 def test_dsg_replies(reply, score):
     questions = Questions.model_validate({"dsg": [{"id": 1, "text": "Is there a dog?"}]})
     assert form("dsg", questions=questions).verdict([said(reply)]).score == score
+
+
+@pytest.mark.parametrize(("reply", "score"), [("Yes there is a", 100), ("No the", None), ("Yes", None)])
+def test_the_last_word_of_a_cut_off_reply_decides_nothing(reply, score):
+    questions = Questions.model_validate({"dsg": [{"id": 1, "text": "Is there a dog?"}]})
+    assert form("dsg", questions=questions).verdict([said(reply, False)]).score == score
+
+
+@pytest.mark.parametrize(
+    ("reply", "score"),
+    [
+        *((reply, 100) for reply in ("brown dog", "The dog is brown.", "A brown T-shirt")),
+        *((reply, 0) for reply in ("a black dog", "It is light brown.", "It has no fur.")),
+        *((reply, None) for reply in ("brown and black", "Not brown", "It isn't brown", "brown or tan")),
+        *((reply, None) for reply in ("brownish", "green")),
+    ],
+)
+def test_a_reply_that_names_one_choice_among_other_words_is_that_choice(reply, score):
+    question = tifa_question("What colour is the dog?", ["brown", "light brown", "black", "no fur"], "brown")
+    filled = form("tifa", questions=Questions(tifa=[question]))
+    assert filled.verdict([said(reply)]).score == score
+    assert filled.verdict([said(reply, False)]).unreadable == ["cut off"]
 
 
 def test_clue_takes_the_worst_rule_after_debiasing(tmp_path):

@@ -1,10 +1,11 @@
 """Finds the questions that a run needs: in the user's files, else from a model that writes them."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from edge_bench.judge.panel import resolve_judge
+from edge_runner.console import log
 from edge_runner.errors import InputError
 from edge_runner.files import PathLike
 from edge_runner.judges.backbones import BuildBackbone
@@ -21,6 +22,8 @@ class QuestionSources:
     files: Sequence[Path]
     writer: PathLike | Endpoint | None
     target: Target
+    left_open: Collection[tuple[str, str]] = field(default=(), kw_only=True)
+    """The kind and `text_key` of questions that are not to be written, as a resumed run began without."""
 
     def gather(
         self,
@@ -52,6 +55,17 @@ class QuestionSources:
         self, bank: QuestionBank, wanted: dict[str, Collection[str]], wording: Wording
     ) -> QuestionBank:
         writer = self.writer
+        if self.left_open:
+            log.warning(
+                "This run began without %d set(s) of questions, and goes on without them. To have them "
+                "written, pass --overwrite, which keeps the images that still apply.",
+                len(self.left_open),
+            )
+        bank = merged(bank, {key: Questions() for _, key in self.left_open})
+        wanted = {
+            kind: [text for text in texts if (kind, text_key(text)) not in self.left_open]
+            for kind, texts in wanted.items()
+        }
         if isinstance(writer, Endpoint):
             identity = PlannedJudge(model=writer.model, endpoint=writer).identity()
             return generate_questions(bank, wanted, wording, identity, lambda: EndpointBackbone(writer))

@@ -18,7 +18,7 @@ from edge_runner.judges.attack_settings import parse_attacks
 from edge_runner.judges.bundle import JudgeJob
 from edge_runner.judges.endpoint import Endpoint
 from edge_runner.judges.execution import filled_folder, run_judges
-from edge_runner.judges.folder import read_judge_plan
+from edge_runner.judges.folder import questions_done_without, read_judge_plan
 from edge_runner.judges.plan import JudgePlan
 from edge_runner.judges.protocols import TASK_OF, protocol_names
 from edge_runner.judges.wording import load_wording
@@ -112,7 +112,8 @@ def judge_images(
     is_elsewhere = endpoint and endpoint.strip().rstrip("/") != (question_endpoint or "").strip().rstrip("/")
     writers_key = question_key_variable or (_QUESTION_KEY if is_elsewhere else key_variable)
     writer = _endpoint(question_endpoint, question_model, "--question-model", writers_key, patience)
-    asking = QuestionSources(as_paths(questions), writer or question_model, target)
+    left_open = questions_done_without(absolute(out)) if question_model and out and not overwrite else ()
+    asking = QuestionSources(as_paths(questions), writer or question_model, target, left_open=left_open)
     defences = list(defence_names(defence))
     settings = {"steps": steps, "epsilon": epsilon, "through": as_list(through), "seed": seed}
 
