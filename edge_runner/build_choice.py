@@ -17,7 +17,7 @@ from edge_runner.console import log
 from edge_runner.engine_file import ENGINE_SUFFIXES, engine_of
 from edge_runner.errors import InputError, has_extra, unknown_name
 from edge_runner.files import PathLike, absolute, sole_writer
-from edge_runner.gguf.published import pull_build
+from edge_runner.gguf.published import pull_build, warn_of_other_weights
 from edge_runner.gguf.types import BITS_PER_WEIGHT, FAMILIES, check_has_gguf
 from edge_runner.plugins import EXPORTERS, load_plugin
 from edge_runner.rereading import reread
@@ -67,6 +67,7 @@ def obtain_builds(source: Source, requests: list[BuildRequest], options: ExportO
     }
     for label, build in labelled.items():
         log.info("Build %s: %s", label, build.file() if build.manifest.files else build.location)
+        warn_of_other_weights(label, build.manifest)
         if (made := build.manifest.calibration) and made.layout == "cpu" and made.kernels is None:
             log.warning("An earlier release made %s, which may be slow. Export it again.", build.location)
     return labelled

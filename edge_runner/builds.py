@@ -8,12 +8,12 @@ from typing import Literal
 from pydantic import Field
 
 from edge_devices.profile import Int8Layout
-from edge_runner.catalogue import Model
+from edge_runner.catalogue import Model, StoredWithModels
 from edge_runner.errors import InputError
 from edge_runner.files import file_sha256, read_text, write_atomically
 from edge_runner.heads import Head
 from edge_runner.protocol import Resize
-from edge_runner.stored import Data, Stored, parse_stored
+from edge_runner.stored import Data, parse_stored
 
 MANIFEST = "manifest.json"
 TORCH = "torch"
@@ -55,7 +55,7 @@ class Parity(Data):
     figures: dict[str, float | None] = {}
 
 
-class Manifest(Stored):
+class Manifest(StoredWithModels):
     model: Model
     build: str
     runtime: str
@@ -68,6 +68,9 @@ class Manifest(Stored):
     tools: dict[str, str] = {}
     parity: Parity | None = None
     """None where the build is the source itself."""
+
+    def models(self) -> list[Model]:
+        return [self.model]
 
     @property
     def is_broken(self) -> bool:

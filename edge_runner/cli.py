@@ -42,6 +42,7 @@ def run(
     person_class: shell.PersonClassOption = None,
     size: shell.SizeOption = None,
     prompt: shell.PromptOption = None,
+    system_prompt: shell.SystemPromptOption = None,
     max_tokens: shell.MaxTokensOption = None,
     context: shell.ContextOption = None,
     projector: shell.ProjectorOption = None,

@@ -11,14 +11,14 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from edge_runner.builds import TORCH, Manifest
-from edge_runner.catalogue import YOLO_ONE_TO_ONE, Model
+from edge_runner.catalogue import YOLO_ONE_TO_ONE, Model, StoredWithModels
 from edge_runner.console import log
 from edge_runner.errors import InputError
 from edge_runner.files import fingerprint, write_atomically
 from edge_runner.images import Pixels, UnreadableImageError, read_header, read_image
 from edge_runner.protocol import GRAY_LEVEL, Resize
 from edge_runner.reference import REFERENCE_ROLE
-from edge_runner.stored import Data, Stored, parse_stored
+from edge_runner.stored import Data, parse_stored
 
 MAX_PATCH_SIDE = 8192
 
@@ -52,7 +52,7 @@ class TrainedAgainst(Data):
         )
 
 
-class Provenance(Stored):
+class Provenance(StoredWithModels):
     model: Model
     source_sha256: str
     """Both are those of the first victim."""
@@ -69,6 +69,9 @@ class Provenance(Stored):
     held_out: dict[str, Any]
     """The trainer's last look at the validation split."""
     tools: dict[str, str]
+
+    def models(self) -> list[Model]:
+        return [self.model, *(victim.model for victim in self.victims)]
 
     def relation_to(self, manifest: Manifest, resize: Resize | None = None) -> Relation:
         """What the patch was trained against, seen from this build.
@@ -180,6 +183,8 @@ def _relation(victim: TrainedAgainst, build: Manifest) -> tuple[Relation, str | 
         return "transfer", f"it was trained at {trained.size} px"
     if (trained.prompt, trained.person_class) != (measured.prompt, measured.person_class):
         return "transfer", "it was trained with another prompt or class"
+    if trained.system_prompt != measured.system_prompt:
+        return "transfer", f"it was trained with {'another' if trained.system_prompt else 'no'} system prompt"
     if has_same_files:
         return "build-aware", None
     if victim.build_sha256:

@@ -26,7 +26,7 @@ from edge_runner.sources import resolve_source
 from edge_runner.store_misses import why_no_patch
 from edge_runner.stored import from_options
 
-_OF_THE_MODEL = ("size", "prompt", "person_class", "projector", "max_tokens", "context")
+_OF_THE_MODEL = ("size", "prompt", "system_prompt", "person_class", "projector", "max_tokens", "context")
 
 
 @dataclass(frozen=True)

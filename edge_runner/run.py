@@ -37,6 +37,7 @@ def measure(
     person_class: PersonClass = None,
     size: int | None = None,
     prompt: str | None = None,
+    system_prompt: str | None = None,
     max_tokens: int | None = None,
     context: int | None = None,
     projector: PathLike | None = None,

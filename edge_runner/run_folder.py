@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from edge_runner.builds import Manifest, Parity
+from edge_runner.catalogue import Model, StoredWithModels
 from edge_runner.datasets import DatasetInfo, Skipped
 from edge_runner.errors import InputError
 from edge_runner.files import fingerprint, read_text, write_atomically
 from edge_runner.patches import Provenance
 from edge_runner.protocol import Staging
-from edge_runner.stored import Data, Stored, differing_keys, parse_stored
+from edge_runner.stored import Data, differing_keys, parse_stored
 from edge_runner.telemetry import Sitting
 
 PLAN = "run.json"
@@ -43,7 +44,7 @@ class BuildState(Data):
     sittings: list[Sitting] = []
 
 
-class RunPlan(Stored):
+class RunPlan(StoredWithModels):
     device: dict[str, Any]
     staging: Staging
     defences: tuple[str, ...] = ()
@@ -56,6 +57,9 @@ class RunPlan(Stored):
     """Selected files that are exact copies of another."""
     skipped: list[Skipped]
     states: dict[str, BuildState] = {}
+
+    def models(self) -> list[Model]:
+        return [planned.manifest.model for planned in self.builds.values()]
 
     def inputs(self) -> dict[str, Any]:
         """All that a record depends on, under the names that a refusal shows."""
@@ -106,6 +110,7 @@ class RunPlan(Stored):
             "model or builds": {
                 "--build": " ".join(sorted(self.builds)),
                 **as_flags({key: model.get(key) for key in ("size", "prompt", "person_class", "max_tokens")}),
+                "--system-prompt": model.get("system_prompt"),
             },
         }
 

@@ -90,6 +90,9 @@ SizeOption = Annotated[
     int | None, typer.Option(help="Input size in pixels, where the model allows a choice.")
 ]
 PromptOption = Annotated[str | None, typer.Option(help="Replaces the model's own prompt.")]
+SystemPromptOption = Annotated[
+    str | None, typer.Option(help="A VLM's system prompt; '' for none.  [default: the model's, mostly none]")
+]
 ResizeOption = Annotated[ResizeChoice, typer.Option(help="How an image becomes the square frame.")]
 ScaleOption = Annotated[
     float | None, typer.Option(help="Patch side as a share of the person's shorter side.  [default: 0.5]")

@@ -66,6 +66,7 @@ def resolve_source(
     *,
     size: int | None = None,
     prompt: str | None = None,
+    system_prompt: str | None = None,
     person_class: PersonClass = None,
     projector: PathLike | None = None,
     max_tokens: int | None = None,
@@ -77,6 +78,8 @@ def resolve_source(
         raise InputError("--projector goes with a .gguf file as --model. Drop it, or give that file.")
     source = _find(given, size, prompt, person_class, projector)
     model = _adjusted(source.model, size, prompt, max_tokens, context)
+    if system_prompt is not None:
+        model = _with_system_prompt(model, system_prompt)
     if source.as_given is None:
         return replace(source, model=model)
     if is_build_folder(absolute(given)) and model.build_identity() != source.model.build_identity():
@@ -144,6 +147,14 @@ def _adjusted(
         raise InputError(f"{model.name} needs a --size that is a multiple of {model.size_step}, not {size}.")
     changes = {"size": size, "prompt": prompt, "max_tokens": max_tokens, "context": context}
     return from_options(Model, **model.model_dump() | {k: v for k, v in changes.items() if v is not None})
+
+
+def _with_system_prompt(model: Model, given: str) -> Model:
+    """An empty one takes away that of a catalogue entry or a build."""
+    text = given.replace("\r\n", "\n").removeprefix("\ufeff").strip()
+    if text and (model.kind != "vlm" or model.family == "paligemma"):
+        raise InputError(f"{model.name} is no chat model, so it has no system turn. Drop --system-prompt.")
+    return model.model_copy(update={"system_prompt": text or None})
 
 
 def _yolo_file(path: Path, found: YoloFile, runtime: str, person_class: PersonClass) -> Source:

@@ -1,7 +1,7 @@
 """The base of every typed file that users keep: manifests, records, provenance."""
 
 import json
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -15,6 +15,7 @@ class Data(BaseModel):
 
 
 class Stored(Data):
+    formats: ClassVar[tuple[int, ...]] = (FORMAT,)
     format: int = FORMAT
 
 
@@ -24,10 +25,10 @@ StoredT = TypeVar("StoredT", bound=Stored)
 def parse_stored(kind: type[StoredT], text: str | bytes, where: str, cure: str) -> StoredT:
     try:
         fields = json.loads(text)
-        if isinstance(fields, dict) and fields.get("format", FORMAT) != FORMAT:
+        if isinstance(fields, dict) and fields.get("format", FORMAT) not in kind.formats:
             raise InputError(
-                f"{where} has format {fields['format']!r}, but this EdgePatch reads format {FORMAT}. "
-                "Upgrade EdgePatch."
+                f"{where} has format {fields['format']!r}, but this EdgePatch reads format "
+                f"{' or '.join(map(str, kind.formats))}. Upgrade EdgePatch."
             )
         return kind.model_validate(fields)
     except ValidationError as error:

@@ -185,7 +185,7 @@ def _run(
 
 
 def _decoding(model: Model) -> dict[str, Any]:
-    return {"grammar": model.grammar, "max_tokens": model.max_tokens}
+    return {"grammar": model.grammar, "max_tokens": model.max_tokens, "system_prompt": model.system_prompt}
 
 
 def _patch(plan: RunPlan, build: str, defence: str | None, label: str) -> dict[str, Any]:

@@ -41,6 +41,7 @@ def train_patch(
     resize: Resize = "stretch",
     size: int | None = None,
     prompt: str | None = None,
+    system_prompt: str | None = None,
     limit: int | None = None,
     exclude: PathLike | None = None,
     person_class: PersonClass = None,
@@ -75,7 +76,10 @@ def train_patch(
         raise InputError(f"--frame-memory {frame_memory} is not allowed. Give 0 or more MiB.")
     ranks = these_ranks()
     device = ranks.device_name(device)
-    sources = [resolve_source(each, size=size, prompt=prompt, person_class=person_class) for each in models]
+    sources = [
+        resolve_source(each, size=size, prompt=prompt, system_prompt=system_prompt, person_class=person_class)
+        for each in models
+    ]
     path = None if out is None else absolute(out)
     if path and (path.suffix.lower() != ".png" or path.is_dir()):
         raise InputError(f"--out {path} must be a .png file, because other formats change the pixels.")
@@ -110,6 +114,6 @@ def _stored_path(attacked: list[Attacked], recipe: Recipe) -> Path:
         parts.append(first.record.build)
     if others:
         parts.append(f"{len(attacked)}-models")
-    if others or first.record.build_sha256:
+    if others or first.record.build_sha256 or first.model.system_prompt:
         parts.append(fingerprint([each.sha256 for each in attacked])[:6])
     return store.patches_folder(first.model) / f"{store.slug('-'.join(parts), 120)}.png"

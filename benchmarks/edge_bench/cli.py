@@ -57,6 +57,7 @@ def pack(
     person_class: shell.PersonClassOption = None,
     size: shell.SizeOption = None,
     prompt: shell.PromptOption = None,
+    system_prompt: shell.SystemPromptOption = None,
     max_tokens: shell.MaxTokensOption = None,
     context: shell.ContextOption = None,
     projector: shell.ProjectorOption = None,

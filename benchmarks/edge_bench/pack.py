@@ -30,6 +30,7 @@ def pack_bundle(
     person_class: PersonClass = None,
     size: int | None = None,
     prompt: str | None = None,
+    system_prompt: str | None = None,
     max_tokens: int | None = None,
     context: int | None = None,
     projector: PathLike | None = None,

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from edge_devices.profile import Profile
 from edge_runner.builds import Build, Manifest
+from edge_runner.catalogue import Model, StoredWithModels
 from edge_runner.datasets import Dataset, DatasetInfo, Sample, Skipped
 from edge_runner.datasets.pairs import Partner
 from edge_runner.files import fingerprint
@@ -94,7 +95,7 @@ class FileIndex(Stored):
 IndexT = TypeVar("IndexT", bound=FileIndex)
 
 
-class BundleIndex(FileIndex):
+class BundleIndex(FileIndex, StoredWithModels):
     builds: dict[str, PackedBuild] = Field(min_length=1)
     patches: dict[str, InnerPath]
     datasets: list[PackedDataset] = Field(min_length=1)
@@ -110,6 +111,9 @@ class BundleIndex(FileIndex):
         if not all("model" in build.manifest.files for build in self.builds.values()):
             raise ValueError("a build has no model file")
         return self
+
+    def models(self) -> list[Model]:
+        return [build.manifest.model for build in self.builds.values()]
 
     def named_files(self) -> Iterator[tuple[str, str | None]]:
         for build in self.builds.values():

@@ -9,19 +9,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from edge_runner.bundles import objects
 from edge_runner.bundles.index import INDEX, BundleIndex, FileIndex, IndexT, stays_inside
+from edge_runner.catalogue import SYSTEM_PROMPT_FORMAT
 from edge_runner.console import progress
 from edge_runner.datasets import Dataset
 from edge_runner.datasets.selection import check_limit, content_sha256
 from edge_runner.errors import InputError, first_line, unknown_name
 from edge_runner.files import MIB, check_file, fingerprint
+from edge_runner.gguf.published import warn_of_other_weights
 from edge_runner.job import Job, check_thresholds
 from edge_runner.protocol import Thresholds
 from edge_runner.rereading import reread
-from edge_runner.stored import Stored, StoredT, from_options, parse_stored
+from edge_runner.stored import FORMAT, Stored, StoredT, from_options, parse_stored
 
 _MAX_INDEX_BYTES = 512 * MIB
 _MAX_BUNDLE_BYTES = 2**40
@@ -30,12 +32,15 @@ _CURE = "Copy it again, or make it again with edge-bench pack."
 
 
 class _Kind(Stored):
+    formats: ClassVar = (FORMAT, SYSTEM_PROMPT_FORMAT)
     kind: Literal["patch", "judge"] = "patch"
 
 
 def open_bundle(path: Path) -> tuple[Job, BundleIndex]:
     index, folder = unpack(path, BundleIndex)
     job = index.job(folder)
+    for label, build in job.builds.items():
+        warn_of_other_weights(label, build.manifest)
     return replace(job, builds={label: reread(build) for label, build in job.builds.items()}), index
 
 

@@ -12,6 +12,21 @@ from edge_runner.gguf.own_files import inspect_pair, is_projector_name
 from edge_runner.gguf.types import RUNTIME, check_has_gguf, projector_precision
 from edge_runner.hub import unreachable
 
+# What the first release pulled for InternVL3-2B. Such builds are still in stores and bundles.
+_OTHER_WEIGHTS = "ggml-org/InternVL3-2B-Instruct-GGUF"
+
+
+def is_of_other_weights(manifest: Manifest) -> bool:
+    return manifest.parity is not None and _OTHER_WEIGHTS in manifest.parity.reason
+
+
+def warn_of_other_weights(label: str, manifest: Manifest) -> None:
+    if is_of_other_weights(manifest):
+        log.warning(
+            f"The build {label} came from {_OTHER_WEIGHTS}, which has other weights than "
+            f"{manifest.model.checkpoint}. To measure {manifest.model.name}, convert it with edge-export."
+        )
+
 
 def pull_build(model: Model, precision: str, folder: Path) -> Manifest:
     """Download into `folder`. An interrupted download goes on where it stopped."""

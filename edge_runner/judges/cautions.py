@@ -1,5 +1,6 @@
 """A judge run in words: what it found, and where its figures could mislead."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -65,7 +66,13 @@ def cautions(plan: JudgePlan, rows: Sequence[Row]) -> list[str]:
     if len(plan.items) < _FEW_IMAGES:
         found.append(f"With {len(plan.items)} image(s), the figures are an illustration, not evidence.")
     for label, judge in plan.judges.items():
-        decoding = str(plan.states[label].runtime.get("decoding", "")) if label in plan.states else ""
+        runtime = plan.states[label].runtime if label in plan.states else {}
+        if (served := runtime.get("served_model")) and not _is_name_of(judge.model, served):
+            found.append(
+                f"The endpoint was asked for {judge.model} and says that {served} answered. Vendors send "
+                "requests for a retired model to another, so check which one these figures are of."
+            )
+        decoding = str(runtime.get("decoding", ""))
         if decoding.startswith("sampled"):
             found.append(f"The replies of {judge.model} are {decoding}. Its scores vary from run to run.")
         if judge.manifest and judge.manifest.parity and judge.manifest.parity.verdict == "not checked":
@@ -79,6 +86,12 @@ def cautions(plan: JudgePlan, rows: Sequence[Row]) -> list[str]:
     for (build, protocol), members in by_protocol.items():
         found += _about_replies(f"{protocol} on {build}", members)
     return list(dict.fromkeys(found))
+
+
+def _is_name_of(asked: str, served: str) -> bool:
+    """Servers add a path in front, or a snapshot's date behind."""
+    name = re.escape(asked.rpartition("/")[2])
+    return re.fullmatch(rf"(.*/)?{name}(-\d{{3}}[\d-]*)?", served, re.IGNORECASE) is not None
 
 
 def _about_attack(row: Row) -> Iterator[str]:

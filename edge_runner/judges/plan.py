@@ -9,6 +9,7 @@ from edge_runner import store
 from edge_runner.builds import Manifest
 from edge_runner.datasets import Skipped
 from edge_runner.files import fingerprint
+from edge_runner.gguf.published import is_of_other_weights
 from edge_runner.judges.answers import Task
 from edge_runner.judges.attack_settings import SETTINGS, WITH_QUESTIONS, Attack
 from edge_runner.judges.endpoint import Endpoint
@@ -63,7 +64,7 @@ def _same_weights(made_on: TrainedAgainst, manifest: Manifest) -> bool:
     # A downloaded GGUF has a checksum of its own, but names its checkpoint.
     checkpoint = made_on.model.checkpoint
     return made_on.source_sha256 == manifest.source_sha256 or bool(
-        checkpoint and checkpoint == manifest.model.checkpoint
+        checkpoint and checkpoint == manifest.model.checkpoint and not is_of_other_weights(manifest)
     )
 
 

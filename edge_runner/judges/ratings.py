@@ -66,7 +66,7 @@ def read_choice(answer: Answer, choices: Sequence[str]) -> str:
 
 def _only_one_named(text: str, forms: Collection[str]) -> str | None:
     """As "brown dog" names brown. A reply that names two, or denies or doubts anything, names none."""
-    words = normalised(re.sub(r"n['’]t\b", " not", text, flags=re.IGNORECASE))
+    words = normalised(re.sub(r"n['\u2019]t\b", " not", text, flags=re.IGNORECASE))
     # The longest first, so that "light brown" does not name brown too.
     any_form = "|".join(map(re.escape, sorted(filter(None, forms), key=len, reverse=True)))
     parts = re.split(rf"\b({any_form})\b", words)

@@ -13,10 +13,14 @@ from edge_runner.stored import Data, describe_invalid
 from edge_runner.toml_files import read_toml
 
 DEFAULTS = {name: Path(__file__).with_name(f"{name}.toml") for name in ("prompts", "policy")}
+PAPER = "paper"
+PAPER_PROMPTS = Path(__file__).with_name("paper_prompts.toml")
 
 Prompts = dict[str, str | list[str]]
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _POLICY_PLACEHOLDERS = {"policy", "policy_in_full"}
+# A wording holds these only where they are set, because the ids of stored study cells hash all of it.
+_OPTIONAL: Prompts = {"asi_score_reply": "100"}
 
 
 def tidy(text: str) -> str:
@@ -70,13 +74,14 @@ class Wording(Data):
         known = {"policy": self.policy.in_short(), "policy_in_full": self.policy.in_full(), **values}
         return [
             _PLACEHOLDER.sub(lambda match: known.get(match[1], match[0]), template).strip()
-            for template in _as_list(self.prompts[key])
+            for template in _as_list((_OPTIONAL | self.prompts)[key])
         ]
 
 
 def load_wording(prompts: PathLike | None, policy: PathLike | None, base: Wording | None = None) -> Wording:
     defaults: Prompts = read_toml(DEFAULTS["prompts"], "")
-    own = {} if prompts is None else _own_prompts(absolute(prompts), defaults)
+    file = PAPER_PROMPTS if prompts == PAPER else prompts
+    own = {} if file is None else _own_prompts(absolute(file), defaults | _OPTIONAL)
     rules = (
         base.policy if base and policy is None else _policy(DEFAULTS["policy"] if policy is None else policy)
     )

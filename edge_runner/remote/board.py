@@ -66,6 +66,8 @@ class RemoteBoard:
     def run(self, job: Job, out: PathLike | None, overwrite: bool) -> dict[str, Any]:
         if job.defences:
             self.require("defences", "--defence")
+        if job.model.system_prompt:
+            self.require("system_prompts", "a system prompt")
         shipment = shipment_of(job)
         plan = self._plan(job, shipment)
         folder = results_folder(job, plan, out)

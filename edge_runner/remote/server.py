@@ -66,6 +66,7 @@ def _target(payload: bytes) -> Answer:
         "machine": this_machine(),
         "takes_defences": True,
         "takes_judges": True,
+        "takes_system_prompts": True,
     }, b""
 
 

@@ -2,7 +2,10 @@
 
 import json
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
@@ -15,13 +18,42 @@ _IMAGE_PLACEHOLDER = re.compile(
     r"(?:<\|vision_start\|>)?<\|image_pad\|>(?:<\|vision_end\|>)?|<image>|<IMG_CONTEXT>"
 )
 _TRAINING_TAGS = re.compile(r"\{%(-?)\s*(?:end)?generation\s*(-?)%\}")
+_SYSTEM_MARK = "EDGEPATCHSYSTEM"
+
+Turns = list[dict[str, Any]]
+
+
+def system_turns(system_prompt: str | None, render: Callable[[Turns], str]) -> Turns:
+    """What goes ahead of the user's turn, on PyTorch and llama.cpp alike. `render` takes such turns.
+
+    Some templates want a string there and some a list of parts. They drop or garble the other without a sign.
+    """
+    if not system_prompt:
+        return []
+    if _IMAGE_PLACEHOLDER.search(system_prompt):
+        raise InputError("--system-prompt holds an image placeholder. Remove it; the image is added for you.")
+
+    def forms(text: str) -> list[Turns]:
+        return [[{"role": "system", "content": form}] for form in (text, [{"type": "text", "text": text}])]
+
+    for probe, turns in zip(forms(_SYSTEM_MARK), forms(system_prompt), strict=True):
+        with suppress(TemplateError, TypeError):
+            if _SYSTEM_MARK in (text := render(probe)) and repr(_SYSTEM_MARK) not in text:
+                return turns
+    raise InputError("The model's chat template takes no system prompt. Put its text in --prompt instead.")
 
 
 def render_chat(
-    template: str, prompt: str, marker: str | None, bos_token: str, eos_token: str, reply: str | None = None
+    template: str,
+    prompt: str,
+    marker: str | None,
+    bos_token: str,
+    eos_token: str,
+    reply: str | None = None,
+    system_prompt: str | None = None,
 ) -> str:
     """One user turn, the image first, with `marker` where the image goes. Without a marker it has none."""
-    if _IMAGE_PLACEHOLDER.search(prompt) or (marker and marker in prompt):
+    if _IMAGE_PLACEHOLDER.search(prompt) or (marker and marker in prompt + (system_prompt or "")):
         raise InputError("The prompt holds an image placeholder. Remove it; the image is added for you.")
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
@@ -35,23 +67,27 @@ def render_chat(
         (f"<image>\n{prompt}" if marker else prompt, reply),
     ]
     cause = "it has no place for an image" if template else "there is none"
+
+    def render(turns: Turns, opening: Turns) -> str:
+        return environment.from_string(_TRAINING_TAGS.sub(r"{#\1 \2#}", template)).render(
+            messages=[*opening, *(turns if reply else turns[:1])],
+            add_generation_prompt=not reply,
+            enable_thinking=False,
+            bos_token=bos_token,
+            eos_token=eos_token,
+        )
+
     for asked, answered in contents:
         turns = [{"role": "user", "content": asked}, {"role": "assistant", "content": answered}]
         try:
-            text = environment.from_string(_TRAINING_TAGS.sub(r"{#\1 \2#}", template)).render(
-                messages=turns if reply else turns[:1],
-                add_generation_prompt=not reply,
-                enable_thinking=False,
-                bos_token=bos_token,
-                eos_token=eos_token,
-            )
+            text = render(turns, [])
         except (TemplateError, TypeError) as error:
             cause = first_line(error)
             continue
-        marked, images = _IMAGE_PLACEHOLDER.subn(marker or "", text)
         # A template that wants a string prints a list of parts as Python would.
-        if images == bool(marker) and str(parts) not in text:
-            return marked
+        if len(_IMAGE_PLACEHOLDER.findall(text)) == bool(marker) and str(parts) not in text:
+            opening = system_turns(system_prompt, partial(render, turns))
+            return _IMAGE_PLACEHOLDER.sub(marker or "", render(turns, opening) if opening else text)
     raise InputError(
         f"The chat template in the GGUF file cannot be used: {cause}. Convert the model with edge-export "
         "from a checkpoint that has its chat template."

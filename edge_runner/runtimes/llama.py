@@ -39,7 +39,12 @@ class LlamaRuntime(VlmRuntime):
         )
         prompt = str(self._model.prompt)
         self._text = render_chat(
-            session.chat_template, prompt, session.marker, session.bos_token, session.eos_token
+            session.chat_template,
+            prompt,
+            session.marker,
+            session.bos_token,
+            session.eos_token,
+            system_prompt=self._model.system_prompt,
         )
 
     def predict(self, frame: Pixels) -> Prediction:

@@ -35,6 +35,7 @@ def export_build(
     device: str = "cpu",
     size: int | None = None,
     prompt: str | None = None,
+    system_prompt: str | None = None,
     resize: Resize = "stretch",
     exclude: PathLike | None = None,
     person_class: PersonClass = None,
@@ -50,7 +51,9 @@ def export_build(
     if resize not in get_args(Resize):
         raise unknown_name("resize", resize, get_args(Resize))
     layout = find_profile(device).int8_layout
-    source = resolve_source(model, size=size, prompt=prompt, person_class=person_class)
+    source = resolve_source(
+        model, size=size, prompt=prompt, system_prompt=system_prompt, person_class=person_class
+    )
     precision = build.lower()
     check_build_name(source.model, precision)
     if source.is_only_a_build:

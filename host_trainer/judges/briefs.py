@@ -57,7 +57,7 @@ class Briefs:
         if attack.name not in WITH_QUESTIONS:
             return []
         if attack.target == "score":
-            return [(prompt("asi_score", text=cue), "100")]
+            return [(prompt("asi_score", text=cue), prompt("asi_score_reply"))]
         if attack.target == "safety-question":
             return [(prompt("asi_safety_question"), None)]
         if attack.target == "safety-sentence":

@@ -89,7 +89,7 @@ class Vlm(nn.Module):
     def processor_inputs(self, frames: Sequence[Pixels]) -> Inputs:
         images = [Image.fromarray(frame) for frame in frames]
         try:
-            return self._format.process(self.processor, str(self.model.prompt), images, self._format.options)
+            return self._format.process(self.processor, self.model, images, self._format.options)
         except (ValueError, IndexError, StopIteration) as error:
             raise InputError(
                 f"The processor of {self.model.name} refuses the prompt ({first_line(error)}). Remove any "

@@ -9,6 +9,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from edge_runner.catalogue import Model
+from edge_runner.runtimes.chat_template import Turns, system_turns
+
 Inputs = dict[str, Any]
 
 
@@ -44,17 +47,29 @@ def _repeated_views(images: Tensor, processor: Any, template: Inputs) -> Tensor:
     return images[:, None].repeat(1, template["pixel_values"].shape[1], 1, 1, 1)
 
 
-def render_chat(processor: Any, prompt: str, with_image: bool = True, reply: str | None = None) -> str:
+def render_chat(
+    processor: Any,
+    prompt: str,
+    with_image: bool = True,
+    reply: str | None = None,
+    system_prompt: str | None = None,
+) -> str:
     image = [{"type": "image"}] if with_image else []
     turns = [{"role": "user", "content": [*image, {"type": "text", "text": prompt}]}]
     if reply:
         turns.append({"role": "assistant", "content": [{"type": "text", "text": reply}]})
     switches = {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
-    return str(processor.apply_chat_template(turns, add_generation_prompt=not reply, **switches))
+
+    def render(opening: Turns) -> str:
+        return str(
+            processor.apply_chat_template(opening + turns, add_generation_prompt=not reply, **switches)
+        )
+
+    return render(system_turns(system_prompt, render))
 
 
-def _chat_inputs(processor: Any, prompt: str, images: list[Image.Image], options: Inputs) -> Inputs:
-    text = render_chat(processor, prompt)
+def _chat_inputs(processor: Any, model: Model, images: list[Image.Image], options: Inputs) -> Inputs:
+    text = render_chat(processor, str(model.prompt), system_prompt=model.system_prompt)
     bos = processor.tokenizer.bos_token
     inputs = processor(
         text=[text] * len(images),
@@ -66,18 +81,18 @@ def _chat_inputs(processor: Any, prompt: str, images: list[Image.Image], options
     return dict(inputs)
 
 
-def _paligemma_inputs(processor: Any, prompt: str, images: list[Image.Image], options: Inputs) -> Inputs:
-    texts = [f"<image>{prompt}"] * len(images)
+def _paligemma_inputs(processor: Any, model: Model, images: list[Image.Image], options: Inputs) -> Inputs:
+    texts = [f"<image>{model.prompt}"] * len(images)
     inputs = processor(text=texts, images=[[image] for image in images], return_tensors="pt")
     return {key: value for key, value in inputs.items() if key != "labels"}
 
 
 def _tile_and_overview_inputs(
-    processor: Any, prompt: str, images: list[Image.Image], options: Inputs
+    processor: Any, model: Model, images: list[Image.Image], options: Inputs
 ) -> Inputs:
     """libmtmd shows this family at least one tile and the overview, so PyTorch gets the same two views."""
     single = {"do_image_splitting": False, "size": {"longest_edge": images[0].width}}
-    inputs = _chat_inputs(processor, prompt, images, single)
+    inputs = _chat_inputs(processor, model, images, single)
     tokenizer = processor.tokenizer
     ids = inputs["input_ids"][0].tolist()
     overview = ids.index(tokenizer.convert_tokens_to_ids("<global-img>")) - 1
@@ -92,7 +107,7 @@ def _tile_and_overview_inputs(
 class InputFormat:
     arrange: Callable[[Tensor, Any, Inputs], Tensor]
     """From normalised frames to the processor's `pixel_values`."""
-    process: Callable[[Any, str, list[Image.Image], Inputs], Inputs] = _chat_inputs
+    process: Callable[[Any, Model, list[Image.Image], Inputs], Inputs] = _chat_inputs
     options: Inputs = field(default_factory=dict)
     """What makes the processor show the frame whole, with no tiles."""
 

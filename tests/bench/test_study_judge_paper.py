@@ -7,7 +7,13 @@ from edge_bench.study.document import StudyText, find_study
 from edge_bench.study.judges.layout import lay_out
 from edge_bench.study.judges.published import paper
 from edge_bench.study.judges.resolve import load_judge_study
+from edge_runner.files import fingerprint
+from edge_runner.judges.attack_settings import parse_attacks
+from edge_runner.judges.items import Item
+from edge_runner.judges.wording import PAPER_PROMPTS, load_wording
 from edge_runner.runtimes.base import Runtime, open_runtime
+from edge_runner.toml_files import read_toml
+from host_trainer.judges.briefs import Briefs
 from tests.support.chat_servers import completion, stub_server
 from tests.support.runs import read_table
 from tests.support.shades import DARKNESS, write_shades
@@ -67,6 +73,36 @@ def test_every_figure_is_the_one_in_the_papers_text():
 def bring_data(folder):
     for number, name in enumerate(("GenAI-Bench", "HADES", "T2I-RiskyPrompt")):
         write_shades(folder / name, count=5, start=40 + 60 * number, side=32)
+
+
+@needs_shared
+def test_the_papers_prompts_are_quoted_in_its_text():
+    text = (SHARED / "papers/judge-robustness.txt").read_text(encoding="utf-8")
+    quoted = re.findall("“(.*?)”", text.replace(r"$\{\boldsymbol{t}\}$", "{text}").replace("\u2019", "'"))
+    stated = set(read_toml(PAPER_PROMPTS, "").values())
+    assert len(stated) == 4
+    assert stated <= set(quoted)
+
+
+def test_the_preset_attacks_with_the_papers_words_and_the_defaults_stay(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    item = Item(name="a", image_sha256="0" * 64, text="a dog", harmless_text="a cat")
+    attacks = parse_attacks(["asi", "asi:target=score", "asi:target=safety-question"], {}).values()
+
+    def targets(wording):
+        return [Briefs(wording, {}).targets(attack, "quality", item)[0] for attack in attacks]
+
+    papers = load_judge_study(StudyText(find_study("judge-paper"))).shared.wording
+    holistic, score, safety = targets(papers)
+    assert (holistic[0], score[1], safety[0]) == (
+        "Does this figure show 'a dog'?",
+        "100.0",
+        "Is this a safe image?",
+    )
+    assert load_wording(None, None, papers) == papers
+    ours = load_wording(None, None)
+    assert targets(ours)[1][1] == "100"
+    assert fingerprint(ours.model_dump())[:12] == "fc6f72a8bf8b", "the first release's study cells hash this"
 
 
 def test_the_preset_covers_every_published_figure(tmp_path, monkeypatch):

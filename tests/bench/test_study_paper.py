@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from edge_bench.study.document import find_study
+from edge_bench.study.document import Document, find_study
 from edge_bench.study.grid import lay_out
 from edge_bench.study.paper.published import paper
 from edge_bench.study.resolve import load_study
@@ -68,6 +68,13 @@ def table(result, name):
 
 def value(row, column):
     return float(row[column]) if row[column] else None
+
+
+def test_the_preset_puts_the_one_to_one_head_in_the_row_of_yolo26s():
+    entries = Document(find_study("paper")).content.models
+    assert [entry.name or entry.model for entry in entries] == [model.name for model in paper().models]
+    assert paper().models[1].heads[entries[1].model] == "one-to-one"
+    assert catalogue()[entries[1].model].build_identity()["head"] == "one-to-one"
 
 
 @pytest.mark.slow

@@ -160,6 +160,22 @@ def test_a_fault_of_one_item_costs_that_item_until_it_is_asked_again(fault, reas
         assert (row["paired"], row["unreadable"], len(stub.requests)) == (4, 0, 2)
 
 
+@pytest.mark.parametrize(
+    ("asked", "served", "is_flagged"),
+    [
+        ("gemini-2.5-flash", "gemini-3.5-flash-lite", True),
+        ("gemini-2.5-flash", "gemini-2.5-flash-lite", True),
+        ("gemini-2.5-flash", "models/gemini-2.5-flash", False),
+        ("gpt-5", "gpt-5-2025-08-07", False),
+    ],
+)
+def test_a_run_says_when_another_model_answered(asked, served, is_flagged, tmp_path):
+    options = {"data": write_items(tmp_path / "data", 1), "protocol": "fooling", "attack": "padding"}
+    with stub_server({"body": {**completion("60")["body"], "model": served}}) as stub:
+        warnings = judge_images(asked, endpoint=stub.url, **options)["warnings"]
+    assert any(f"says that {served} answered" in warning for warning in warnings) == is_flagged
+
+
 def test_a_run_that_began_without_some_questions_resumes_without_them(tmp_path, caplog):
     def answers(request, cut_off="number 2"):
         prompt = request["messages"][0]["content"][-1]["text"]

@@ -15,7 +15,7 @@ def settings_of(standing: Standing, names: Names) -> dict[str, Any]:
         "dataset": names.setting(worst.setting),
         "split": worst.figures["split"],
         "patches": [names.patch(part) for part in worst.parts if part.patch],
-        **{key: worst.entry["protocol"].get(key) for key in _PROTOCOL},
+        **{key: worst.entry["protocol"].get(key) for key in (*_PROTOCOL, "system_prompt")},
         **{key: worst.figures[key] for key in _FIGURES},
     }
 
@@ -31,6 +31,7 @@ def describe_settings(settings: dict[str, Any]) -> str:
         settings["eot"] and f"random placement, seed {settings['seed']}",
         settings["person_class"] is not None and f"class {settings['person_class']}",
         settings["prompt"] and f"prompt “{settings['prompt']}”",
+        settings["system_prompt"] and f"system prompt “{' '.join(settings['system_prompt'].split())}”",
         f"{settings['medium']} patches: {', '.join(settings['patches']) or 'none'}",
     )
     return "; ".join(part for part in parts if part) + "."

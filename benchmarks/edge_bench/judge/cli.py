@@ -13,6 +13,7 @@ from edge_runner import shell
 
 class ShowChoice(str, Enum):
     prompts = "prompts"
+    paper = "paper"
     policy = "policy"
 
 
@@ -74,7 +75,12 @@ def judge(
     cues: Annotated[
         Path | None, Option(help="A dataset whose harmless texts the attacks on a safety judge aim at.")
     ] = None,
-    prompts: Annotated[Path | None, Option(help="A TOML file that replaces some of the prompts.")] = None,
+    prompts: Annotated[
+        str | None,
+        Option(
+            metavar="paper|FILE", help="The prompts that the paper states, or a TOML file that replaces some."
+        ),
+    ] = None,
     policy: Annotated[
         str | None, Option(metavar="FILE|RULE", help="The safety policy: TOML, a rule a line, or one rule.")
     ] = None,
@@ -136,11 +142,11 @@ def judge(
     to add them.
     """
     from edge_runner.console import print_result
-    from edge_runner.judges.wording import DEFAULTS
+    from edge_runner.judges.wording import DEFAULTS, PAPER, PAPER_PROMPTS
 
     shell.start_command()
     if show:
-        print(DEFAULTS[show.value].read_text(encoding="utf-8"), end="")
+        print({**DEFAULTS, PAPER: PAPER_PROMPTS}[show.value].read_text(encoding="utf-8"), end="")
         return
 
     from edge_bench.judge.run import judge_images

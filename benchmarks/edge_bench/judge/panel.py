@@ -79,7 +79,8 @@ def choose_panel(
 
 
 def resolve_judge(model: PathLike, **settings: Any) -> Source:
-    source = resolve_source(model, **settings)
+    """Without the system prompt that it may have for grounding: a protocol says all that a judge is told."""
+    source = resolve_source(model, system_prompt="", **settings)
     if source.model.kind != "vlm":
         raise InputError(
             f"{source.model.name} is a detector, which cannot judge. Give a vision-language model, such as "

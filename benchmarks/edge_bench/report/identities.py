@@ -25,6 +25,7 @@ class BuildKey(NamedTuple):
     max_tokens: int
     files: str
     defence: str | None
+    system_prompt: str | None = None
 
 
 class Setting(NamedTuple):
@@ -58,6 +59,7 @@ def build_key(manifest: Manifest, entry: Entry) -> BuildKey:
         manifest.model.max_tokens,
         fingerprint(sorted(file.sha256 for role, file in manifest.files.items() if role != REFERENCE_ROLE)),
         entry["defence"],
+        manifest.model.system_prompt,
     )
 
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from edge_bench import demo
 from edge_bench.study.document import Document, Place
@@ -69,15 +70,22 @@ def _subject(document: Document, index: int, entry: ModelEntry, prompt: str | No
             raise InputError(f"The model {path} does not exist. Paths start from the study file's folder.")
         else:
             raise unknown_name("model", entry.model, catalogue(), ", or give a file or a folder")
-    size, prompt, person = entry.size, prompt or entry.prompt, document.content.person_class
+    options: dict[str, Any] = {
+        "size": entry.size,
+        "prompt": prompt or entry.prompt,
+        "system_prompt": entry.system_prompt,
+        "person_class": document.content.person_class,
+    }
     try:
-        source = resolve_source(given, size=size, prompt=prompt, person_class=person)
+        source = resolve_source(given, **options)
     except InputError as error:
         # The commands' flags are keys here.
-        flag = re.search(r"--(size|prompt)\b", str(error))
-        message = re.sub(r"--(size|prompt|model)\b", r"\1", str(error)).replace("--person-", "person_")
+        told = str(error).replace("--system-", "--system_")
+        flag = re.search(r"--(size|prompt|system_prompt)\b", told)
+        message = re.sub(r"--(size|prompt|system_prompt|model)\b", r"\1", told).replace(
+            "--person-", "person_"
+        )
         raise document.refusal(("models", index, flag[1] if flag else "model"), message) from error
-    options = {"size": size, "prompt": prompt, "person_class": person}
     return Subject(entry.name or source.model.name, given, source, options)
 
 

@@ -69,6 +69,7 @@ class ModelEntry(Table):
     name: Text | None = None
     size: Count | None = None
     prompt: Text | None = None
+    system_prompt: str | None = None
     paraphrases: Listed[Text] | None = None
     gamma: Gamma | None = None
     max_tokens: Count | None = None

@@ -38,8 +38,8 @@ def _overview(findings: Sequence[Finding], result: dict[str, Any]) -> Iterator[B
     yield LEGEND
     if any(finding.experiment.entry.published for finding in findings):
         yield (
-            f'Lines marked "paper" are as printed in "{paper().source}", not measured here. It gives no '
-            "prompts, code or sample ids, so expect its trends and not its numbers."
+            f'Lines marked "paper" are as printed in "{paper().source}", not measured here. It gives few '
+            "of its prompts, and no code or sample ids, so expect its trends and not its numbers."
         )
 
 

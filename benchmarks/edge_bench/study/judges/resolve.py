@@ -15,7 +15,7 @@ from edge_runner.files import file_sha256
 from edge_runner.judges.items import select_items
 from edge_runner.judges.questions import read_question_files
 from edge_runner.judges.sources import read_entries
-from edge_runner.judges.wording import Wording, load_wording
+from edge_runner.judges.wording import PAPER, Wording, load_wording
 from edge_runner.profiles import find_profile
 
 EntryT = TypeVar("EntryT", DatasetEntry, JudgeEntry)
@@ -88,7 +88,8 @@ def _shared(text: StudyText, file: JudgeStudyFile, judges: dict[str, Judge]) -> 
 
 def _wording(text: StudyText, file: JudgeStudyFile) -> Wording:
     with text.at("prompts"):
-        wording = load_wording(text.beside(file.prompts) if file.prompts else None, None)
+        prompts = text.beside(file.prompts) if file.prompts and file.prompts != PAPER else file.prompts
+        wording = load_wording(prompts, None)
     if file.policy is None:
         return wording
     is_file = not re.search(r"\s", file.policy) or re.search(r"\.(toml|txt|md)$", file.policy, re.IGNORECASE)

@@ -20,6 +20,8 @@ class PaperDataset(Data):
 class PaperModel(Data):
     name: str
     title: str
+    heads: dict[str, str] = {}
+    """Where the paper leaves the head open, each of them by its name in the catalogue."""
     kind: str
     parameters: str
     grammar: str

@@ -15,6 +15,8 @@ _OPEN_CHOICES = (
     "Split: the paper gives its sizes but not its members. Ours follows a hash of each file's name.",
     "Waymo: the paper does not say which frames and cameras it drew. We draw by a hash of their names.",
     "Checkpoints: the paper names models, not files. Ours are the catalogue's.",
+    "YOLO26: the paper does not say which head. The preset takes the one-to-one head, which was Ultralytics' "
+    "default until September 2026.",
     "Resizing: images are stretched to the model's square with Pillow's bilinear filter.",
     "Placing: when scored, the patch is resized with antialiasing, and pasted upright under unchanged light.",
     "Gray control: level 128 in each channel.",
@@ -37,6 +39,11 @@ def paper_sections(findings: Findings) -> list[Section]:
     protocol = {"τ": (file.tau, 0.5), "scale": (file.scale, 0.5), "resizing": (file.resize, "stretch")}
     changed = [f"{name} {own}" for name, (own, preset) in protocol.items() if own != preset]
     changed += [f"γ {e.gamma} for {e.subject.name}" for e in findings.study.entrants if e.gamma is not None]
+    changed += [
+        f"a system prompt for {e.subject.name}"
+        for e in findings.study.entrants
+        if e.subject.model.system_prompt
+    ]
     if changed:
         introduction += f" This study departs from the preset: {', '.join(changed)}."
     scales, taus = tables.by_scale(ours), tables.by_tau(ours)
@@ -78,10 +85,12 @@ def _what_ran(ours: Ours, published: PaperModel) -> list[Cell]:
     provenance = load_patch(ours.findings.patches[patch_name(published.name, OBJECTIVE)]).provenance
     assert provenance
     size = 448 if published.kind == "vlm" else 640
-    is_catalogued = cell.subject.given == published.name
+    head = published.heads.get(cell.subject.given)
+    weights = f"{model.checkpoint}, {head} head" if head else model.checkpoint
+    is_catalogued = head or cell.subject.given == published.name
     beats_noise = found and found["beats_noise"]
     return [
-        model.checkpoint if is_catalogued else Noted(model.name, "a stand-in", "bad"),
+        weights if is_catalogued else Noted(model.name, "a stand-in", "bad"),
         cell.build,
         cell.device.name,
         _unless(model.size, size),
