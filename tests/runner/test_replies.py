@@ -101,7 +101,7 @@ def test_an_unknown_model_gets_a_suggestion():
 
 def test_every_vlm_has_a_grammar_a_prompt_and_three_paraphrases():
     vlms = [model for model in catalogue().values() if model.kind == "vlm"]
-    assert len(vlms) == 12
+    assert len(vlms) == 13
     assert all(m.grammar in GRAMMARS and len({m.prompt, *m.paraphrases}) == 4 for m in vlms)
 
 
