@@ -17,6 +17,7 @@ from edge_runner.outcomes import gamma_of
 from edge_runner.patches import transfer_reason
 from edge_runner.protocol import GRAY_LEVEL, Thresholds
 from edge_runner.run_folder import RECORDS, BuildState, RunPlan, read_plan
+from edge_runner.runtimes.shortfalls import emulates_int8
 from edge_runner.scenes import CLEAN, GRAY, NOISE
 from edge_runner.stored import FORMAT, from_options
 from edge_runner.telemetry import energy_figures, latency_conditions, telemetry_figures, why_not_measured
@@ -132,7 +133,9 @@ def _run(
     telemetry = telemetry_figures(state.sittings)
     latency = latency_figures({key[0]: graded.timings[key] for key in treatments if key in graded.timings})
     for part in (latency, *latency["by_condition"].values()):
-        part |= latency_conditions(part["samples"], plan.device, telemetry)
+        part |= latency_conditions(
+            part["samples"], plan.device, telemetry, emulates_int8(manifest.build, state.runtime)
+        )
         if part["untimed"]:
             part["verdict"] = "untimed"
     control = GRAY if plan.medium == "physical" else CLEAN
@@ -185,7 +188,7 @@ def _run(
 
 
 def _decoding(model: Model) -> dict[str, Any]:
-    return {"grammar": model.grammar, "max_tokens": model.max_tokens}
+    return {"grammar": model.grammar, "max_tokens": model.max_tokens, "system_prompt": model.system_prompt}
 
 
 def _patch(plan: RunPlan, build: str, defence: str | None, label: str) -> dict[str, Any]:

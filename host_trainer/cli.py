@@ -38,7 +38,9 @@ def train(
     ] = None,
     passes: Annotated[
         int | None,
-        typer.Option(help="Image passes in all, instead of --epochs.  [default with fast: 2000 a model]"),
+        typer.Option(
+            help="Image passes in all, instead of --epochs.  [default with fast: 2000 a model; on a GPU 4000]"
+        ),
     ] = None,
     defence: Annotated[
         list[str] | None,
@@ -63,6 +65,7 @@ def train(
     resize: shell.ResizeOption = shell.ResizeChoice.stretch,
     size: shell.SizeOption = None,
     prompt: shell.PromptOption = None,
+    system_prompt: shell.SystemPromptOption = None,
     limit: shell.LimitOption = None,
     exclude: shell.ExcludeOption = None,
     person_class: shell.PersonClassOption = None,
@@ -111,6 +114,7 @@ def train(
         resize=resize.value,
         size=size,
         prompt=prompt,
+        system_prompt=system_prompt,
         limit=limit,
         exclude=exclude,
         person_class=person_class,

@@ -98,13 +98,17 @@ class Budget:
         return steps
 
 
-def make_budget(recipe: Recipe, epochs: int | None, passes: int | None, victims: int = 1) -> Budget:
+def make_budget(
+    recipe: Recipe, epochs: int | None, passes: int | None, victims: int = 1, *, has_gpu_batch: bool = False
+) -> Budget:
     if epochs is not None and passes is not None:
         raise InputError("--epochs and --passes both set the length of training. Give one of them.")
     if epochs is not None:
         budget = Budget("epochs", epochs)
     elif passes is not None or recipe.is_fast:
-        budget = Budget("passes", FAST_PASSES * victims if passes is None else passes)
+        # The larger batch makes less of each pass, and a weaker attack would look like a sturdier model.
+        usual = FAST_PASSES * victims * (2 if has_gpu_batch else 1)
+        budget = Budget("passes", usual if passes is None else passes)
     else:
         budget = Budget("epochs", DEFAULT_EPOCHS[recipe.objective])
     if budget.amount < 1:

@@ -200,3 +200,15 @@ def test_ghosts_that_a_record_had_no_room_for_do_not_pass(run):
         "no room"
         in check_of(gate_runs(edit_records(run(Build()), crowded), max_ghosts=1), "max-ghosts")["reason"]
     )
+
+
+def test_int8_that_ran_in_float_passes_no_latency_limit(run):
+    on_cuda = Build(provider="CUDAExecutionProvider")
+    fp32, int8 = gate_runs(run({"fp32": on_cuda, "int8": on_cuda}), max_p90_ms=99)["builds"]
+    assert (fp32["verdict"], int8["verdict"]) == ("pass", "undecided")
+
+
+def test_memory_within_reach_of_a_jetsons_page_pool_is_undecided(run):
+    folder = run(Build(sensors={"peak_ram_mb": 4000}, unseen_pool_mb=900), 10, device=ORIN)
+    found = [gate_runs(folder, max_memory_mb=limit)["verdict"] for limit in (2000, 3500, 4000)]
+    assert found == ["fail", "undecided", "pass"]

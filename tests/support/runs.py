@@ -43,6 +43,8 @@ class Build:
     images: int | None = None
     memory: float = 500.0
     sensors: dict | None = None
+    unseen_pool_mb: float | None = None
+    provider: str = "CPUExecutionProvider"
     files: str = ""
     defended: dict = field(default_factory=dict)
     """How it does behind each defence, as a Build."""
@@ -172,9 +174,9 @@ def _state(build):
         seen = {"rails": ("VDD_IN",), "clocks_pinned": True, "joules": 100.0, "throttle_signs": []}
         times = {"seconds": 10.0, "powered_seconds": 10.0}
         observation = Observation(source="sysfs", why_no_power=None, **times, **seen | build.sensors)
-        rest = {"idle_w": 4, "ram_before_mb": 1000, "advice": []}
+        rest = {"idle_w": 4, "ram_before_mb": 1000, "advice": [], "unseen_pool_mb": build.unseen_pool_mb}
         sittings = [Sitting(observation=observation, frames=400, busy_seconds=8, **rest)]
-    runtime = {"name": "onnxruntime"}
+    runtime = {"name": "onnxruntime", "provider": build.provider}
     return BuildState(status=build.status, runtime=runtime, peak_memory_mb=build.memory, sittings=sittings)
 
 

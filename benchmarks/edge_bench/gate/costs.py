@@ -19,6 +19,7 @@ _SIMULATED = "Not measured: the sensors or the runtime were simulated. Measure o
 _CURES = {
     "throttled": "Cool it, and measure again.",
     "contended": "Stop them, and measure again with edge-run --overwrite.",
+    "emulated": "Measure with --runtime tensorrt.",
     "untimed": "Measure again with edge-run --overwrite.",
 }
 
@@ -45,8 +46,12 @@ def cost_checks(build: Standing, limits: Limits, names: Names) -> Iterator[Check
             has_own_gpu = device.get("profile") != "cpu" and not device.get("board")
             scope = ", without the GPU's own" if has_own_gpu else ""
             scope += ", without the defence's" * bool(build.top.build.defence)
+            error = max(r.entry["telemetry"]["shared_memory_error_mb"] or 0 for r in build.results)
+            scope += f", give or take the {error:,.0f} MiB of nvmap's pool" * bool(error)
             reason = f"Peak memory {peak:,.1f} MiB{scope}; at most {limit:,g} MiB is asked."
-            yield Check("max-memory-mb", at_most(peak, peak, limit), reason, value=peak, limit=limit)
+            yield Check(
+                "max-memory-mb", at_most(peak - error, peak + error, limit), reason, value=peak, limit=limit
+            )
 
 
 def timed_frames(results: Sequence[Result]) -> list[float]:

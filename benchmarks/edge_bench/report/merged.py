@@ -88,8 +88,8 @@ class Merged:
             for other in self.measured
             if (build := other.results[0].build).model == own.build.model
             and precision_rank(build.precision) < precision_rank(own.build.precision)
-            and (build.gamma, build.prompt, build.defence)
-            == (own.build.gamma, own.build.prompt, own.build.defence)
+            and (build.gamma, build.prompt, build.system_prompt, build.defence)
+            == (own.build.gamma, own.build.prompt, own.build.system_prompt, own.build.defence)
             and can_be_paired(other.top, own)
         ]
         return min(

@@ -71,6 +71,7 @@ class Names:
             build.runtime,
             "" if build.gamma is None else f"γ {build.gamma:g}",
             "" if build.prompt is None else f"“{build.prompt}”",
+            "" if build.system_prompt is None else f"system prompt “{build.system_prompt}”",
             f"{build.max_tokens} tokens",
         ]
 

@@ -35,6 +35,7 @@ REPEATED_IMAGES = "Some images are copies of others, so the intervals are too na
 INVALID_TIMINGS = {
     "throttled": "The board throttled, so those timings are not used",
     "contended": "Other processes took the CPU, so those timings are not used",
+    "emulated": "INT8 ran in float, so those timings are not used",
     "untimed": "Some records hold no time, so that run's timings are not used",
 }
 """By a latency's verdict."""
