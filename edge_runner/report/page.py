@@ -81,7 +81,7 @@ def render_report(
         modes=FAILURE_MODES,
         warnings=list(dict.fromkeys(text for run in runs for text in run["warnings"])),
         builds=list({run["build"]: run for run in runs}.values()),
-        worst_cases=telling_worst_cases(summary),
+        worst_cases=[case for case in telling_worst_cases(summary) if case["verdict"] != summary["verdict"]],
         timed=timed,
         stages=list(max((run["latency_ms"]["stages"] for run in timed), key=len, default=())),
         axis=LatencyAxis([run["latency_ms"] for run in timed]),

@@ -104,8 +104,10 @@ def test_markup_stays_text_in_html(text):
 
 
 def test_markup_stays_text_in_svg():
-    svg = plots.trade_off([Estimate(text, 0.5, (0.4, 0.6), 1 + n) for n, text in enumerate(AWKWARD)], "ms")
-    svg_of_lines = plots.lines({"_hidden $x$": [Estimate("", 0.5, (0.4, 0.6), 1)]}, "τ")
+    svg = plots.trade_off(
+        [Estimate(text, 0.5, (0.4, 0.6), 1 + n) for n, text in enumerate(AWKWARD)], "ms", "Hidden"
+    )
+    svg_of_lines = plots.lines({"_hidden $x$": [Estimate("", 0.5, (0.4, 0.6), 1)]}, "τ", "Hidden")
     texts = [element.text for element in ElementTree.fromstring(svg).findall(".//{*}text")]
     for number, text in enumerate(AWKWARD, start=1):
         assert f"{number}  {printable(text)}" in texts

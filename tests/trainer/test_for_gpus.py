@@ -12,7 +12,7 @@ from edge_runner import InputError
 from edge_runner.compositor import Placement
 from edge_runner.sources import resolve_source
 from host_trainer import compositor, gradients, job, train_patch
-from host_trainer.recipe import make_recipe
+from host_trainer.recipe import make_budget, make_recipe
 from host_trainer.runtime import TorchDetector
 from host_trainer.victims import loading
 
@@ -108,6 +108,11 @@ def test_the_fast_recipe_suits_the_device_that_it_began_on(toy, figures, tmp_pat
     assert resumed.read_bytes() == straight.read_bytes()
     with pytest.raises(InputError, match="what differs: batch_size"):
         train_patch(toy, figures, passes=24, device=moved, out=resumed, batch_size=9 - expected[0], **FAST)
+
+
+def test_a_gpus_batch_doubles_only_the_default_length():
+    fast = make_recipe("suppress", "fast", on_gpu=True)
+    assert [make_budget(fast, None, given, has_gpu_batch=True).amount for given in (None, 64)] == [4000, 64]
 
 
 def test_a_given_batch_and_the_papers_recipe_are_the_same_on_every_device():
