@@ -150,7 +150,9 @@ def _recorded(ranks: Iterable[int], confident: int) -> list[int]:
     """Those that a record keeps, where the ranks below `confident` reach `CROWDED_SCORE`."""
     kept: list[int] = []
     for rank in ranks:
-        if len(kept) >= (MAX_CROWDED_BOXES if rank < confident else MAX_BOXES):
+        # Exactly 20 confident boxes would look like a record that had no room for more.
+        room = MAX_BOXES + (len(kept) == MAX_BOXES and kept[-1] < confident)
+        if len(kept) >= (MAX_CROWDED_BOXES if rank < confident else room):
             break
         kept.append(rank)
     return kept

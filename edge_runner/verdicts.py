@@ -184,8 +184,8 @@ def _differences(tests: Figures, names: Mapping[str, str], word: str) -> str:
 
 def _disagreement(test: Figures) -> str:
     return (
-        f"{test['only_first']} only with the first, {test['only_second']} only with the second, of "
-        f"{test['images']}; p = {test['p_value']:.2g}"
+        f"of {test['images']}, {test['only_first']} fail only with the first and {test['only_second']} only "
+        f"with the second; p = {test['p_value']:.2g}"
     )
 
 

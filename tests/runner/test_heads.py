@@ -15,7 +15,8 @@ def apart(layout, scores):
 
 @pytest.mark.parametrize("layout", ["yolov8", "end-to-end"])
 @pytest.mark.parametrize(
-    ("confident", "weak", "kept"), [(0, 0, 0), (3, 2, 5), (3, 40, 20), (35, 40, 35), (400, 5, 300)]
+    ("confident", "weak", "kept"),
+    [(0, 0, 0), (3, 2, 5), (3, 40, 20), (20, 40, 21), (35, 40, 35), (400, 5, 300)],
 )
 def test_a_record_keeps_the_best_twenty_and_every_confident_box(layout, confident, weak, kept):
     scores = [*np.linspace(0.1, 0.9, confident), *np.linspace(0.01, 0.099, weak)]

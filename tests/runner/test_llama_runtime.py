@@ -111,6 +111,7 @@ def with_hub(address, tmp_path):
     return {**os.environ, "HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "hub")}
 
 
+@pytest.mark.slow
 def test_published_files_are_pulled_once(gguf_twin, figures, tmp_path):
     repository, build = "LiquidAI/LFM2.5-VL-3B-GGUF", gguf_twin("lfm2_vl", "q4_0")
     files = {"LFM-Q4_0.gguf": build / "model.gguf", "mmproj-LFM-Q8_0.gguf": build / "mmproj.gguf"}
