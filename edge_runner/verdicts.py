@@ -90,7 +90,7 @@ def why_no_answer(run: Run) -> str | None:
 
 def attack_name(runs: Sequence[Run]) -> str:
     """Of one build's runs, as the subject of a sentence."""
-    is_printed = runs[0]["protocol"]["medium"] == "physical"
+    is_printed: bool = runs[0]["protocol"]["medium"] == "physical"
     if len(runs) > 1:
         return f"Picking among {len(runs)}{' printed' * is_printed} patches, an attacker"
     return "Printed and photographed, " * is_printed + str(runs[0]["patch"]["name"])
