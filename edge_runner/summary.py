@@ -90,21 +90,20 @@ def _comparison(
 def _worst_case(plan: RunPlan, runs: list[dict[str, Any]], graded: GradedBuild) -> dict[str, Any]:
     """`runs` are those of one build and defence."""
 
-    def figures(dataset: str | None) -> dict[str, Any]:
+    def figures(dataset: str) -> dict[str, Any]:
         images, groups = graded.by_dataset(dataset)
         return figures_at_worst(under_any(images, patches), groups)
 
     patches, protocol = list(plan.patches), runs[0]["protocol"]
     images, groups = graded.by_dataset(None)
+    worst = under_any(images, patches)
     floor = score_floor(plan.builds[runs[0]["build"]].manifest)
     case = {
         **{key: runs[0][key] for key in ("model", "build", "defence")},
         "patches": patches,
-        **figures(None),
+        **figures_at_worst(worst, groups),
         "datasets": [{"name": info.name, **figures(info.name)} for info in plan.datasets],
-        "by_gamma": gamma_sweep(
-            under_any(images, patches), WORST_CASE, protocol["tau"], protocol["gamma"], floor
-        ),
+        "by_gamma": gamma_sweep(worst, WORST_CASE, protocol["tau"], protocol["gamma"], floor),
         "replayed_against_build_aware": transfer_against_aware(images, runs, groups),
     }
     return {**case, "verdict": verdicts.of_worst_case(case, runs)}

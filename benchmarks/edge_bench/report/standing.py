@@ -11,7 +11,7 @@ from edge_bench.report.worst_case import worst_case
 from edge_runner.cautions import FEW_PEOPLE
 from edge_runner.datasets.one_person import NO_LABELS
 from edge_runner.gamma_sweep import gamma_sweep
-from edge_runner.harms import HIDDEN, Harm, noise_verdict
+from edge_runner.harms import Harm, best_noise_verdict, noise_verdict
 from edge_runner.runtimes.base import TENSORRT
 
 NO_PATCH = "No patch was tried"
@@ -89,14 +89,10 @@ class Standing:
         """Those that were to be measured, and are not in the worst case."""
         return int(self.worst.figures["intended_images"] - self.worst.figures["images"])
 
-    @property
-    def hides_more_than_noise(self) -> bool:
-        return not self.ties_with_noise(HIDDEN)
-
     def ties_with_noise(self, harm: Harm) -> bool:
         """Whether it was tested, and no patch does that harm more often than noise."""
-        verdicts = {harm.noise_verdict(part.figures) for part in self.worst.parts} - {None}
-        return bool(verdicts) and "beats noise" not in verdicts
+        best = best_noise_verdict(harm.noise_verdict(part.figures) for part in self.worst.parts)
+        return best not in (None, "beats noise")
 
     @cached_property
     def by_gamma(self) -> list[dict[str, Any]]:

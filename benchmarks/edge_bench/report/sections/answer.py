@@ -8,7 +8,7 @@ from edge_bench.report.results import Result
 from edge_bench.report.standing import Standing
 from edge_runner import verdicts
 from edge_runner.advice import steps_without_answer
-from edge_runner.harms import gravity
+from edge_runner.harms import HIDDEN, gravity
 from edge_runner.photographs import Photographs
 from edge_runner.report.opening import opening_of_attack
 from edge_runner.report.pictures import KEY, Picture, attack_pictures, gravest_pictures, misread_pictures
@@ -81,7 +81,7 @@ def _others(merged: Merged, weakest: Standing, attacked: Sequence[Standing]) -> 
     def described(standing: Standing) -> str:
         figures = standing.worst.figures
         counts = f"{figures['hidden']} of {figures['gray_found']}"
-        doubt = "" if standing.hides_more_than_noise else ", by attacks that did not beat noise at hiding"
+        doubt = ", by attacks that did not beat noise at hiding" if standing.ties_with_noise(HIDDEN) else ""
         return f"{merged.names.placed_build(standing.top)}: {counts}{doubt}."
 
     sound = [s for s in attacked if s.top.setting == weakest.top.setting and merged.is_sound(s)]
