@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from edge_devices.machine import describe_machine
-from edge_runner.core.classes import PersonClass
 from edge_runner.core.files import MIB, PathLike
+from edge_runner.core.person_class import PersonClass
 from edge_runner.core.protocol import Resize
 from edge_runner.core.store import stored_datasets
 from edge_runner.datasets.selection import as_paths

@@ -7,9 +7,9 @@ from edge_runner.api.places import open_place
 from edge_runner.bundles.opening import bundle_kind, narrowed, open_bundle, unpack
 from edge_runner.bundles.storing import add_to_store
 from edge_runner.core.arguments import as_list
-from edge_runner.core.classes import PersonClass
 from edge_runner.core.errors import InputError
 from edge_runner.core.files import PathLike, absolute
+from edge_runner.core.person_class import PersonClass
 from edge_runner.core.protocol import Resize, Split, Thresholds
 from edge_runner.core.stored import from_options
 from edge_runner.pipeline.defending import defence_names

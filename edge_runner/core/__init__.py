@@ -6,7 +6,16 @@ from edge_runner.startup import lazy_exports
 
 if TYPE_CHECKING:
     from .arguments import as_list
-    from .classes import PersonClass, check_has_class
+    from .classes import (
+        PERSON,
+        ClassChoice,
+        TargetClass,
+        check_has_class,
+        choice_for_labels,
+        class_choice,
+        model_class,
+    )
+    from .coco_classes import COCO_CLASSES
     from .console import log, print_result, progress, show_notices, silenced
     from .downloads import DownloadError, NotServedError, download, size_of, without_secrets
     from .errors import (
@@ -39,10 +48,12 @@ if TYPE_CHECKING:
     from .geometry import Box, Size, clip, rounded, scaled
     from .identity import Data, Settings, differing_keys, label_of
     from .images import IMAGE_SUFFIXES, Pixels, encode_image, read_image
+    from .person_class import PersonClass
     from .processes import ChildProcess, ResultT
     from .protocol import (
         BRIGHTNESS_RANGE,
         GRAY_LEVEL,
+        LETTERBOX_PAD,
         MAX_ROTATION_DEGREES,
         PATCH_SIDE,
         SCORE_FLOOR,
@@ -50,6 +61,7 @@ if TYPE_CHECKING:
         Resize,
         Split,
         Staging,
+        Targets,
         Thresholds,
     )
     from .store import slug, store_home, stored_datasets

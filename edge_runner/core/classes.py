@@ -1,89 +1,112 @@
-"""Finds the person among the classes of a dataset or a model."""
+"""Finds the class that is measured among those of a model or a dataset."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import TypedDict
 
+from edge_runner.core.coco_classes import COCO_CLASSES
 from edge_runner.core.console import log
 from edge_runner.core.errors import InputError
-
-PersonClass = str | int | None
-"""A user's choice: a class name, a number for files that name no person, or both, as in `guard=0`."""
-
-_SYNONYMS = frozenset({"persons", "people", "pedestrian", "pedestrians", "human", "humans"})
-_WORDS_FOR_PEOPLE = re.compile(
-    r"(person|people|pedestrian|ped|human|worker|operator|employee|staff|visitor|customer|passenger|player"
-    r"|walker|man|men|woman|women|child|children|adult|persona|personne|personen|pessoa|mensch)s?"
+from edge_runner.core.person_class import (
+    PLACEHOLDER,
+    PersonClass,
+    listed_classes,
+    may_be_a_person,
+    name_and_number,
+    person_ids,
+    plain_name,
 )
-_WORDS_FOR_THINGS = re.compile(
-    r"(car|truck|bus|van|vehicle|bicycle|bike|motorcycle|motorbike|train|boat|airplane|forklift|pallet|robot"
-    r"|traffic light|stop sign|cone|helmet|vest|chair|bottle|dog|cat|bird|horse|cow|sheep|animal)s?"
-)
-_PLACEHOLDER = re.compile(r"(class|label)?[ _-]?\d*")
+
+PERSON = "person"
 
 
-def person_ids(
-    names: Mapping[int, str], choice: PersonClass, owner: str, annotated: Collection[int] | None = None
+@dataclass(frozen=True)
+class TargetClass:
+    """What `--class` says: a name, the model's number, or both."""
+
+    name: str
+    number: int | None
+
+    def __str__(self) -> str:
+        return "=".join(str(part) for part in (self.name, self.number) if part not in ("", None))
+
+
+ClassChoice = PersonClass | TargetClass
+
+
+class ModelClass(TypedDict):
+    """As `Model` stores it."""
+
+    person_class: int
+    class_name: str
+
+
+def class_choice(person_class: PersonClass, target_class: str | int | None) -> ClassChoice:
+    """From `--person-class` and `--class`."""
+    if target_class is None:
+        return person_class
+    if person_class is not None:
+        remedy = "Keep --class, which also takes a name with the model's number, as in guard=0."
+        raise InputError("--class and --person-class do not go together.", remedy, option="--class")
+    name, number = name_and_number(target_class)
+    if not name and number is None:
+        raise InputError("--class is empty.", "Give a name or a number.", option="--class")
+    return None if (name, number) == (PERSON, None) else TargetClass(name, number)
+
+
+def choice_for_labels(choice: ClassChoice, class_name: str, model_number: int) -> ClassChoice:
+    """Labels number their classes in their own way, so they are asked for the model's name."""
+    if class_name != PERSON:
+        return TargetClass(class_name, model_number)
+    return None if isinstance(choice, TargetClass) else choice
+
+
+def chosen_name(choice: ClassChoice) -> str:
+    return choice.name or f"class {choice.number}" if isinstance(choice, TargetClass) else PERSON
+
+
+def model_class(names: Mapping[int, str], count: int | None, choice: ClassChoice, owner: str) -> ModelClass:
+    """In a model that has `count` classes, if that is known."""
+    if not isinstance(choice, TargetClass):
+        check_has_class(number := min(person_ids(names, choice, owner)), count, owner)
+        return {"person_class": number, "class_name": PERSON}
+    names = {} if _are_placeholders(names) else names
+    if not names and count == len(COCO_CLASSES) and (not choice.name or choice.number is None):
+        log.warning(
+            "%s has no class names: taking its 80 classes as COCO's (--class NAME=N overrides).", owner
+        )
+        names = dict(enumerate(COCO_CLASSES))
+    named = _named(names, choice.name)
+    if choice.number is None and not named:
+        known = f"Its classes are {listed_classes(names, names)}." if names else "It has no class names."
+        remedy = f"Correct --class, or add the model's number for it: --class '{choice.name}=0' for class 0."
+        raise InputError(f"{owner} has no class '{choice.name}'. {known}", remedy, option="--class")
+    number = min(named) if choice.number is None else choice.number
+    if named and number not in named:
+        cause = f"In {owner}, '{choice.name}' is class {min(named)}, not {number}."
+        raise InputError(cause, "Correct --class.", option="--class")
+    check_has_class(number, count or (max(names) + 1 if names else None), owner, "--class")
+    name = names[number] if named else choice.name or names.get(number, f"class {number}")
+    return {"person_class": number, "class_name": plain_name(name)}
+
+
+def check_has_class(number: int, count: int | None, owner: str, flag: str = "--person-class") -> None:
+    if count is not None and number >= count:
+        raise InputError(f"{owner} has classes 0 to {count - 1} only.", f"Correct {flag}.", option=flag)
+
+
+def labelled_ids(
+    names: Mapping[int, str], annotated: Collection[int], choice: ClassChoice, owner: str
 ) -> set[int]:
-    """The ids that mean a person. Several ids may share a name, as in Roboflow's exports.
-
-    Labels give `annotated`, the ids that have a box: tools also list classes that nobody drew.
-    """
-    declared = {index: _plain(name) for index, name in names.items()}
-    folded = {index: name for index, name in declared.items() if annotated is None or index in annotated}
-    name, number = _parsed(choice)
-
-    def named(*wanted: str) -> set[int]:
-        return {index for index, each in folded.items() if each in wanted}
-
-    if name and name in declared.values():
-        return named(name)
-    # One flag serves the model and the labels, so it must not disturb the one that names its person.
-    if ids := named("person"):
-        check_means_a_person(choice, owner)
-        if (name or number is not None) and number not in ids:
-            log.warning("%s has a class named person, so --person-class is not applied to it.", owner)
-        return ids
-    if number is not None:
-        if ids := named(str(number)):
-            return ids
-        if not names or number in names:
-            return {number}
-    elif ids := named(*_SYNONYMS):
-        check_means_a_person(choice, owner)
-        log.warning("%s: taking class '%s' as the person.", owner, "', '".join(names[i] for i in sorted(ids)))
-        return ids
-    elif all(map(_PLACEHOLDER.fullmatch, (folded or declared).values())):
-        return _without_names(folded, name, owner, annotated)
-    if not _SYNONYMS.union(["person"]).isdisjoint(declared.values()) and number is None:
+    """The ids of the class in labels, where `annotated` are those that have a box."""
+    if not annotated:
         return set()
-    raise InputError(
-        f"{owner} has no class '{choice or 'person'}'. Its classes are "
-        f"{listed_classes(names, annotated or names)}. Name the person's class with --person-class.",
-        option="--person-class",
-    )
-
-
-def model_class_id(names: Mapping[int, str], count: int | None, choice: PersonClass, owner: str) -> int:
-    """The person's column in a model that has `count` classes, if that is known."""
-    person = min(person_ids(names, choice, owner))
-    check_has_class(person, count, owner)
-    return person
-
-
-def check_has_class(person: int, count: int | None, owner: str) -> None:
-    if count is not None and person >= count:
-        cause = f"{owner} has classes 0 to {count - 1} only."
-        raise InputError(cause, "Correct --person-class.", option="--person-class")
-
-
-def labelled_person_ids(
-    names: Mapping[int, str], annotated: Collection[int], choice: PersonClass, owner: str
-) -> set[int]:
-    """The same for labels, with a notice of other boxes that may be people."""
-    people = person_ids(names, choice, owner, annotated) if annotated else set()
+    if isinstance(choice, TargetClass):
+        return _labelled_target_ids(names, annotated, choice, owner)
+    people = person_ids(names, choice, owner, annotated)
     others = set(annotated) - people if names else set()
-    if doubtful := [index for index in others if index not in names or _may_be_a_person(names[index])]:
+    if doubtful := [index for index in others if index not in names or may_be_a_person(names[index])]:
         log.warning(
             "%s: these classes do not count as people: %s. If they are, give them the person's class.",
             owner,
@@ -92,60 +115,36 @@ def labelled_person_ids(
     return people
 
 
-def person_names(names: set[str], choice: PersonClass, owner: str) -> set[str]:
+def labelled_names(names: set[str], choice: ClassChoice, owner: str) -> set[str]:
     """The same, for formats whose labels carry a name and no id."""
     numbered = {-position: name for position, name in enumerate(sorted(names), start=1)}
-    people = labelled_person_ids(numbered, numbered, choice, owner)
-    return {numbered[index] for index in people if index in numbered}
+    chosen = labelled_ids(numbered, numbered, choice, owner)
+    return {numbered[index] for index in chosen if index in numbered}
 
 
-def check_means_a_person(choice: PersonClass, owner: str) -> None:
-    """For an owner that will stand by its people, whatever the other side makes of the choice."""
-    name, _ = _parsed(choice)
-    if _WORDS_FOR_THINGS.fullmatch(name):
-        raise InputError(
-            f"{owner} has people but no class '{name}' to choose, so people would be scored against "
-            f"'{name}'. Drop --person-class, or give the name of the person's class.",
-            option="--person-class",
-        )
-
-
-def _may_be_a_person(name: str) -> bool:
-    """Such as `Pedestrian`, or `person-sitting` from a tool that joins attributes to the name."""
-    return any(map(_WORDS_FOR_PEOPLE.fullmatch, re.split(r"[\W\d_]+", _plain(name))))
-
-
-def listed_classes(names: Mapping[int, str], ids: Collection[int]) -> str:
-    def shown(index: int) -> str:
-        return names[index] if index < 0 and index in names else f"{index}: {names.get(index, 'no name')}"
-
-    return ", ".join(map(shown, sorted(ids, key=abs)[:20]))
-
-
-def _plain(name: str) -> str:
-    """Names are typed by hand, so `Person.` and one in full-width letters are the same class."""
-    return unicodedata.normalize("NFKC", name).strip().casefold().removesuffix(".")
-
-
-def _parsed(choice: PersonClass) -> tuple[str, int | None]:
-    text = "" if choice is None else _plain(str(choice))
-    name, _, number = (part.strip() for part in text.rpartition("="))
-    return (name, int(number)) if number.isdecimal() else (text, None)
-
-
-def _without_names(
-    folded: Mapping[int, str], name: str, owner: str, annotated: Collection[int] | None
+def _labelled_target_ids(
+    names: Mapping[int, str], annotated: Collection[int], choice: TargetClass, owner: str
 ) -> set[int]:
-    if name and not _WORDS_FOR_PEOPLE.fullmatch(name):
-        raise InputError(
-            f"{owner} has no class names, so nothing says which of its classes is '{name}'. Add the number "
-            f"that it has there: --person-class '{name}=0' if it is class 0.",
-            option="--person-class",
-        )
-    numbers = {index: folded.get(index, str(index)) for index in annotated or folded}
-    # Some tools count from 1.
-    first = "1" if annotated and set(numbers.values()) == {"1"} else "0"
-    log.warning(
-        "%s has no class names: taking class %s as the person (--person-class overrides).", owner, first
+    if named := _named(names, choice.name):
+        return named
+    if choice.number is not None and _are_placeholders(names):
+        log.warning("%s has no class names: taking its class %d, as in the model.", owner, choice.number)
+        return _named(names, str(choice.number)) or {choice.number}
+    raise InputError(
+        f"{owner} has no class '{chosen_name(choice)}'. Its classes are {listed_classes(names, annotated)}.",
+        f"Give the labels' name for it with the model's number, as in --class NAME={choice.number or 0}.",
+        option="--class",
     )
-    return {index for index, text in numbers.items() if text == first} or {0}
+
+
+def _named(names: Mapping[int, str], wanted: str) -> set[int]:
+    """`stop_sign` is `stop sign`."""
+
+    def joined(name: str) -> str:
+        return re.sub(r"[\s_-]+", "", plain_name(name))
+
+    return {index for index, name in names.items() if wanted and joined(name) == joined(wanted)}
+
+
+def _are_placeholders(names: Mapping[int, str]) -> bool:
+    return all(PLACEHOLDER.fullmatch(plain_name(name)) for name in names.values())

@@ -7,11 +7,13 @@ from pydantic import Field
 from edge_runner.core.identity import Data, Settings
 
 Condition = Literal["clean", "gray", "noise", "patch"]
-Resize = Literal["stretch", "letterbox"]
+Resize = Literal["stretch", "letterbox", "letterbox-top-left"]
 Split = Literal["val", "train", "all"]
+Targets = Literal["single", "largest", "all"]
 
 PATCH_SIDE = 160
 GRAY_LEVEL = 128
+LETTERBOX_PAD = 114
 MAX_ROTATION_DEGREES = 20.0
 BRIGHTNESS_RANGE = (0.9, 1.1)
 SUBSTITUTION_IOU = 0.5

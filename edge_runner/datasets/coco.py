@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from edge_runner.core.classes import PersonClass, labelled_person_ids, listed_classes
+from edge_runner.core.classes import ClassChoice, labelled_ids
 from edge_runner.core.console import log
 from edge_runner.core.errors import InputError, first_line
 from edge_runner.core.files import MAX_LABEL_BYTES, read_text
+from edge_runner.core.person_class import listed_classes
 from edge_runner.datasets.coordinates import around_turned, check_corners, parse_pixels, parse_size
 from edge_runner.datasets.finder import FileFinder
 from edge_runner.datasets.labels import LabelledImage, Labels
@@ -47,7 +48,7 @@ def coco_files(candidates: Sequence[Path]) -> list[Path]:
     return with_images or official
 
 
-def read_coco(files: Sequence[Path], person_class: PersonClass) -> Labels:
+def read_coco(files: Sequence[Path], choice: ClassChoice) -> Labels:
     documents = {path: _parse(path) for path in files}
     # The splits of one export share their classes, and so their person, whichever of them a split uses.
     names: dict[Path, _Names] = {}
@@ -62,7 +63,7 @@ def read_coco(files: Sequence[Path], person_class: PersonClass) -> Labels:
     images = []
     for path, own in names.items():
         if own not in people:
-            people[own] = labelled_person_ids(dict(own), annotated[own], person_class, str(path))
+            people[own] = labelled_ids(dict(own), annotated[own], choice, str(path))
         with _as_coco(path):
             images += _labelled_images(documents[path], path, people[own])
     return Labels("COCO", images, "; ".join(listed_classes(dict(own), ids) for own, ids in annotated.items()))

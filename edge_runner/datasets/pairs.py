@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from edge_runner.core.classes import PersonClass
+from edge_runner.core.classes import ClassChoice
 from edge_runner.core.console import log, silenced
 from edge_runner.core.errors import InputError
 from edge_runner.core.files import PathLike, absolute, fingerprint
@@ -30,12 +30,12 @@ class Partner:
 
 
 def load_pairs(
-    path: PathLike, *, limit: int | None, exclude: PathLike | None, person_class: PersonClass
+    path: PathLike, *, limit: int | None, exclude: PathLike | None, choice: ClassChoice
 ) -> tuple[Dataset, dict[str, Partner]]:
     """A dataset of the gray photographs, and the partner of each by its name."""
     check_limit(limit)
     root = absolute(path)
-    (dataset,) = load_datasets(root, "all", exclude=exclude, person_class=person_class)
+    (dataset,) = load_datasets(root, "all", exclude=exclude, choice=choice)
     listing = FileFinder().find(root if root.is_dir() else root.parent, PAIRS_FILE)
     found = list(_listed(listing, dataset.samples) if listing else _by_name(dataset.samples))
     if not found:
@@ -108,7 +108,7 @@ def _sheets(root: Path) -> dict[Path, Box]:
     """Labels without that class give the people's boxes again, or nothing."""
     try:
         with silenced():
-            (dataset,) = load_datasets(root, "all", person_class=SHEET_CLASS, allow_empty=True)
+            (dataset,) = load_datasets(root, "all", choice=SHEET_CLASS, allow_empty=True)
     except InputError:
         return {}
     return {sample.path: sample.truth for sample in dataset.samples}

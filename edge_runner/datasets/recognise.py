@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from edge_runner.core.classes import PersonClass
+from edge_runner.core.classes import ClassChoice
 from edge_runner.core.errors import InputError
 from edge_runner.core.files import MAX_LABEL_BYTES, absolute, read_text
 from edge_runner.core.images import IMAGE_SUFFIXES
@@ -23,10 +23,10 @@ _LABEL_FOLDERS = ("annotations", "labels")
 _MASK_FOLDER = re.compile(r"segmentation(class|object)|masks?")
 
 
-def read_labels(path: Path, person_class: PersonClass) -> Labels:
+def read_labels(path: Path, choice: ClassChoice) -> Labels:
     if not path.exists():
         raise InputError(f"The dataset {path} does not exist. Check the path given to --data.")
-    labels = _read_folder(path, person_class) if path.is_dir() else _read_file(path, person_class)
+    labels = _read_folder(path, choice) if path.is_dir() else _read_file(path, choice)
     if labels is None:
         files = walk(path, other_formats.SUFFIXES) if path.is_dir() else [path]
         other_formats.refuse_known_format(file for file in files if file.is_file())
@@ -36,42 +36,42 @@ def read_labels(path: Path, person_class: PersonClass) -> Labels:
     return labels
 
 
-def _read_file(path: Path, person_class: PersonClass) -> Labels | None:
+def _read_file(path: Path, choice: ClassChoice) -> Labels | None:
     suffix = path.suffix.lower()
     if suffix == ".json":
-        return read_coco([path], person_class)
+        return read_coco([path], choice)
     if suffix == ".xml":
-        return _if_any(read_voc([path], path.parent, person_class))
+        return _if_any(read_voc([path], path.parent, choice))
     if suffix in (*YAML_SUFFIXES, ".data"):
-        return _if_any(read_yolo_description(path, person_class))
+        return _if_any(read_yolo_description(path, choice))
     if suffix == ".txt" and not has_box_columns(path) and _lists_images(path):
-        return _if_any(read_yolo_list(path, person_class))
+        return _if_any(read_yolo_list(path, choice))
     if suffix in (*_TABLE_SUFFIXES, ".txt"):
-        return _read_table(path, person_class)
+        return _read_table(path, choice)
     raise InputError(f"{path} is not a dataset. Give --data a folder or file of {_FORMATS}.")
 
 
-def _read_folder(root: Path, person_class: PersonClass) -> Labels | None:
+def _read_folder(root: Path, choice: ClassChoice) -> Labels | None:
     if files := coco_files(list(walk(root, [".json"]))):
-        return read_coco(files, person_class)
-    if labels := _if_any(read_voc(list(walk(root, [".xml"])), root, person_class)):
+        return read_coco(files, choice)
+    if labels := _if_any(read_voc(list(walk(root, [".xml"])), root, choice)):
         return labels
     if has_label_files(walk(root, IMAGE_SUFFIXES)):
-        return read_yolo_folder(root, person_class)
+        return read_yolo_folder(root, choice)
     tables = list(walk(root, _TABLE_SUFFIXES))
     if files := [file for file in tables if has_box_columns(file)]:
-        return read_tables(files, person_class)
-    if labels := _if_any(read_yolo_folder(root, person_class)):
+        return read_tables(files, choice)
+    if labels := _if_any(read_yolo_folder(root, choice)):
         return labels
     if len(described := [file for file in yaml_files(root) if read_settings(file).subsets]) == 1:
-        return _if_any(read_yolo_description(described[0], person_class))
-    return _read_table(tables[0], person_class) if tables else None
+        return _if_any(read_yolo_description(described[0], choice))
+    return _read_table(tables[0], choice) if tables else None
 
 
-def _read_table(path: Path, person_class: PersonClass) -> Labels:
+def _read_table(path: Path, choice: ClassChoice) -> Labels:
     if not has_box_columns(path):
         other_formats.refuse_known_format([path])
-    return read_tables([path], person_class)
+    return read_tables([path], choice)
 
 
 def _if_any(labels: Labels) -> Labels | None:

@@ -5,17 +5,20 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import Annotated, TypeVar, get_args
+
+from PIL import Image
 
 from edge_runner.core.arguments import as_list
-from edge_runner.core.classes import PersonClass
+from edge_runner.core.classes import ClassChoice
 from edge_runner.core.console import log, progress
 from edge_runner.core.errors import InputError, unknown_name
 from edge_runner.core.files import PathLike, absolute, file_sha256, fingerprint, read_text
 from edge_runner.core.geometry import Box, area
-from edge_runner.core.identity import Data
-from edge_runner.core.images import UnreadableImageError, read_header, used_bits
-from edge_runner.core.protocol import Split
+from edge_runner.core.identity import Data, Settings
+from edge_runner.core.images import UnreadableImageError, read_header, read_image, used_bits
+from edge_runner.core.protocol import Split, Targets
+from edge_runner.core.stored import Since
 from edge_runner.datasets.exclusions import Exclusions
 from edge_runner.datasets.labels import LabelledImage, some_of
 from edge_runner.datasets.one_person import shown_path, with_one_person
@@ -40,11 +43,18 @@ class Sample:
     path: Path
     sha256: str
     targets: tuple[Target, ...]
-    """In pixels of the upright image."""
+    """In pixels of the upright image, and in the order in which they are pasted on."""
     group: str | None = None
     """Shared by images of this dataset that are not independent, such as the frames of one drive."""
     time_s: float | None = None
     """Of a video's frame, from the video's start."""
+    duration_s: float | None = None
+    """Until the next frame that is looked at."""
+    bystanders: tuple[Box, ...] = ()
+    """Objects of the class that wear no patch."""
+
+    def image(self) -> Image.Image:
+        return read_image(self.path)
 
     @property
     def truth(self) -> Box:
@@ -57,13 +67,23 @@ class Sample:
         return self.sha256[:12], fingerprint([split_key(self.path), edges])[:12]
 
 
+class Labeller(Data):
+    model: str
+    build: str
+    source_sha256: str
+    """Of its weights, as in a build's manifest."""
+
+
 class Skipped(Data):
     dataset: str
     image: str
     reason: str
 
 
-class DatasetInfo(Data):
+class DatasetInfo(Settings):
+    frozen_keys = (
+        *("name", "layout", "labelled", "dropped", "split", "selected", "unreadable", "sha256", "caveat"),
+    )
     name: str
     layout: str
     labelled: int
@@ -76,6 +96,11 @@ class DatasetInfo(Data):
     sha256: str
     """Of the selected images, their boxes and their groups."""
     caveat: str | None = None
+    target_choice: Annotated[Targets, Since(3)] = "single"
+    every_s: Annotated[float | None, Since(3)] = None
+    """How far apart a video's frames were taken, unless all were."""
+    labelled_by: Annotated[Labeller | None, Since(3)] = None
+    """Set where a model drew the boxes."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +116,7 @@ def load_datasets(
     *,
     limit: int | None = None,
     exclude: PathLike | None = None,
-    person_class: PersonClass = None,
+    choice: ClassChoice = None,
     allow_empty: bool = False,
 ) -> list[Dataset]:
     """One dataset for each path, with at most `limit` images in each."""
@@ -102,7 +127,7 @@ def load_datasets(
     seen: set[Path] = set()
     datasets = []
     named = _named(as_paths(paths))
-    labels = {path: read_labels(path, person_class) for path in named.values()}
+    labels = {path: read_labels(path, choice) for path in named.values()}
     labelled = {absolute(image.path) for each in labels.values() for image in each.images}
     exclusions.narrow_to([*labelled, *(file for each in labels.values() for file in each.unlabelled)])
     for name, path in named.items():

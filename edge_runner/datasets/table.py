@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from edge_runner.core.classes import PersonClass, person_names
+from edge_runner.core.classes import ClassChoice, labelled_names
 from edge_runner.core.errors import InputError
 from edge_runner.core.geometry import Box, Size
 from edge_runner.core.images import IMAGE_SUFFIXES
@@ -36,10 +36,10 @@ def has_box_columns(path: Path) -> bool:
     return has_columns(path, _COLUMNS, _ALIASES)
 
 
-def read_tables(files: Sequence[Path], person_class: PersonClass) -> Labels:
+def read_tables(files: Sequence[Path], choice: ClassChoice) -> Labels:
     tables = {path: _without_totals(list(read_rows(path, _COLUMNS, _ALIASES))) for path in files}
     classes = set().union(*map(_classes, tables.values()))
-    people = person_names(classes, person_class, os.path.commonpath(files))
+    people = labelled_names(classes, choice, os.path.commonpath(files))
     images = [image for path, rows in tables.items() for image in _labelled_images(path, rows, people)]
     return Labels("CSV", images, some_of(sorted(classes)))
 

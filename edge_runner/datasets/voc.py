@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from edge_runner.core.classes import PersonClass, person_names
+from edge_runner.core.classes import ClassChoice, labelled_names
 from edge_runner.core.errors import InputError, first_line
 from edge_runner.core.files import read_text
 from edge_runner.core.geometry import Box
@@ -24,10 +24,10 @@ _IMAGES = ("JPEGImages", "images")
 _DECLARATION = re.compile(r"^\s*<\?xml[^>]*\?>")
 
 
-def read_voc(files: Sequence[Path], root: Path, person_class: PersonClass) -> Labels:
+def read_voc(files: Sequence[Path], root: Path, choice: ClassChoice) -> Labels:
     # Which class is the person is known only once every file is read; parsing twice keeps memory small.
     names = {_text(item, "name") for path in files for item in _parse(path).findall("object")}
-    people = person_names(names, person_class, str(root))
+    people = labelled_names(names, choice, str(root))
     finder = FileFinder()
     images, by_stated_name = [], []
     for path in files:

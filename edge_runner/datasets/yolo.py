@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from edge_runner.core.classes import PersonClass, labelled_person_ids, listed_classes
+from edge_runner.core.classes import ClassChoice, labelled_ids
 from edge_runner.core.errors import InputError
 from edge_runner.core.images import IMAGE_SUFFIXES
+from edge_runner.core.person_class import listed_classes
 from edge_runner.datasets.finder import FileFinder, fold, walk
 from edge_runner.datasets.labels import LabelledImage, Labels
 from edge_runner.datasets.matching import match_leftovers
@@ -21,18 +22,18 @@ def has_label_files(images: Iterable[Path]) -> bool:
     return any(_label_file(finder, image) for image in images)
 
 
-def read_yolo_folder(root: Path, person_class: PersonClass) -> Labels:
+def read_yolo_folder(root: Path, choice: ClassChoice) -> Labels:
     # --data may point at labels/ itself.
     images = None if any(walk(root, IMAGE_SUFFIXES)) else _counterpart(FileFinder(), root, "labels", "images")
-    return _read(_pair(Subsets(root, [images or root])), root, None, root, person_class)
+    return _read(_pair(Subsets(root, [images or root])), root, None, root, choice)
 
 
-def read_yolo_list(listing: Path, person_class: PersonClass) -> Labels:
+def read_yolo_list(listing: Path, choice: ClassChoice) -> Labels:
     add_listed(subsets := Subsets(listing.parent), listing, FileFinder())
-    return _read(_pair(subsets), listing.parent, None, listing, person_class)
+    return _read(_pair(subsets), listing.parent, None, listing, choice)
 
 
-def read_yolo_description(file: Path, person_class: PersonClass) -> Labels:
+def read_yolo_description(file: Path, choice: ClassChoice) -> Labels:
     """`file` is Ultralytics' YAML or Darknet's obj.data."""
     settings = read_settings(file)
     subsets = find_subsets(file, settings)
@@ -42,7 +43,7 @@ def read_yolo_description(file: Path, person_class: PersonClass) -> Labels:
         finder, own = FileFinder(), set(labels.others)
         beside = (image for image in walk(file.parent, IMAGE_SUFFIXES) if image not in own)
         labels.others = [*own, *(image for image in beside if not _label_file(finder, image))]
-    return _read(labels, subsets.root, settings, file, person_class)
+    return _read(labels, subsets.root, settings, file, choice)
 
 
 def _pair(subsets: Subsets) -> Labels:
@@ -107,7 +108,7 @@ def _count_rows(path: Path) -> int | None:
         return None
 
 
-def _read(labels: Labels, root: Path, described: Settings | None, given: Path, choice: PersonClass) -> Labels:
+def _read(labels: Labels, root: Path, described: Settings | None, given: Path, choice: ClassChoice) -> Labels:
     of_folder = settings_of(sorted({image.label_file.parent for image in labels.images}), root, described)
     groups = defaultdict(list)
     for image in labels.images:
@@ -117,7 +118,7 @@ def _read(labels: Labels, root: Path, described: Settings | None, given: Path, c
         # Reading twice keeps memory small: polygons are long.
         rows = (row for image in images for row in read_yolo_rows(image.label_file))
         reader, names = RowReader(rows, settings.shape, settings.has_keypoints), dict(settings.names)
-        people = labelled_person_ids(names, reader.labels, choice, str(settings.file or given))
+        people = labelled_ids(names, reader.labels, choice, str(settings.file or given))
         for image in images:
             own = (row for row in read_yolo_rows(image.label_file) if row.label in people)
             image.people = list(map(reader.box, own))

@@ -6,10 +6,10 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from edge_devices.profile import Int8Layout
-from edge_runner.core.classes import PersonClass
 from edge_runner.core.console import silenced
 from edge_runner.core.files import PathLike, fingerprint
 from edge_runner.core.images import UnreadableImageError, read_image
+from edge_runner.core.person_class import PersonClass
 from edge_runner.core.protocol import Resize, Split
 from edge_runner.datasets.selection import Dataset, Sample, load_datasets
 from edge_runner.models.builds import Calibration
@@ -35,7 +35,7 @@ class ExportOptions:
             split,
             limit=limit,
             exclude=self.exclude,
-            person_class=self.person_class,
+            choice=self.person_class,
             allow_empty=allow_empty,
         )
 

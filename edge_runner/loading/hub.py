@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from edge_runner.core.classes import PersonClass, model_class_id
+from edge_runner.core.classes import ClassChoice, model_class
 from edge_runner.core.console import log
 from edge_runner.core.errors import InputError, first_line, require_extra, unknown_name
 from edge_runner.core.files import file_sha256, fingerprint, read_text
@@ -50,7 +50,7 @@ def hub_errors(repository: str, offline_cure: str = _COPY_IT) -> Iterator[None]:
         ) from error
 
 
-def own_checkpoint_model(folder: Path, person_class: PersonClass) -> Model:
+def own_checkpoint_model(folder: Path, choice: ClassChoice) -> Model:
     """A fine-tuned checkpoint takes its settings from the catalogue's entry of the same family."""
     path = folder / "config.json"
     try:
@@ -66,8 +66,8 @@ def own_checkpoint_model(folder: Path, person_class: PersonClass) -> Model:
         known = {model.family for model in catalogue_entries().values() if not model.is_ultralytics}
         raise unknown_name(f"model_type in {path}:", family, sorted(known | _SAME_FAMILY.keys()))
     weights = folder_sha256(folder)
-    person = base.person_class if base.prompt else model_class_id(labels, None, person_class, str(folder))
-    return base.with_own_weights(folder.name, weights, native_size, person_class=person)
+    chosen = {} if base.prompt else dict(model_class(labels, None, choice, str(folder)))
+    return base.with_own_weights(folder.name, weights, native_size, **chosen)
 
 
 def checkpoint_sha256(folder: Path) -> str:

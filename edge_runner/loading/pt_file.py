@@ -7,7 +7,7 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
-from edge_runner.core.classes import PersonClass, model_class_id
+from edge_runner.core.classes import ClassChoice, ModelClass, model_class
 from edge_runner.core.errors import InputError, first_line
 from edge_runner.core.files import MAX_SMALL_FILE_BYTES, MIB, check_file, file_sha256
 from edge_runner.loading.yolo_metadata import RT_DETR_HEAD, numbered_names, stated_size
@@ -59,7 +59,7 @@ class _InertUnpickler(pickle.Unpickler):
         return None
 
 
-def own_pt_model(path: Path, one_to_one: bool, prompt: str | None, person_class: PersonClass) -> Model:
+def own_pt_model(path: Path, one_to_one: bool, prompt: str | None, choice: ClassChoice) -> Model:
     """YOLO-World keeps the file's own vocabulary, unless a prompt replaces it."""
     network, head, trained_size = read_detector(path)
     # Fusing a model deletes the head that was not in use.
@@ -76,7 +76,7 @@ def own_pt_model(path: Path, one_to_one: bool, prompt: str | None, person_class:
         file_sha256(path),
         size=size if MIN_SIZE <= size <= MAX_SIZE else base.size,
         prompt=prompt if is_world else None,
-        person_class=0 if is_world and prompt is not None else _person(path, network, head, person_class),
+        **({"person_class": 0} if is_world and prompt is not None else _class(path, network, head, choice)),
     )
 
 
@@ -104,9 +104,9 @@ def read_detector(path: Path) -> tuple[Any, Any, int | None]:
     return network, head, max(size) if size else None
 
 
-def _person(path: Path, network: Any, head: Any, person_class: PersonClass) -> int:
+def _class(path: Path, network: Any, head: Any, choice: ClassChoice) -> ModelClass:
     names, stated = numbered_names(getattr(network, "names", None)), getattr(head, "nc", None)
-    return model_class_id(names, stated if isinstance(stated, int) else len(names), person_class, str(path))
+    return model_class(names, stated if isinstance(stated, int) else len(names), choice, str(path))
 
 
 def _children(module: Any) -> dict[str, Any]:

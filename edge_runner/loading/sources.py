@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from edge_runner.core.classes import PersonClass, check_means_a_person
+from edge_runner.core.classes import ClassChoice, TargetClass, class_choice
 from edge_runner.core.errors import InputError, require_extra, unknown_name
 from edge_runner.core.files import PathLike, absolute, file_sha256
 from edge_runner.core.geometry import Size
+from edge_runner.core.person_class import PersonClass, check_means_a_person
 from edge_runner.core.plugins import FAMILIES, plugin_names
 from edge_runner.core.stored import from_options
 from edge_runner.loading.engine_file import ENGINE_SUFFIXES, inspect_engine_file
 from edge_runner.loading.gguf.own_files import own_gguf_build, projector_beside
 from edge_runner.loading.hub import checkpoint_sha256, download_checkpoint, own_checkpoint_model
+from edge_runner.loading.onnx_source import ONNX_SUFFIXES, onnx_build
 from edge_runner.loading.pt_file import ONE_TO_ONE_SUFFIX, own_pt_model
 from edge_runner.loading.pt_source import download_official
 from edge_runner.loading.rereading import reread
-from edge_runner.loading.yolo_file import inspect_yolo_file
 from edge_runner.models.builds import TORCH, Build, Manifest, is_build_folder, load_build
 from edge_runner.models.catalogue import MAX_SIZE, MIN_SIZE, YOLO_WORLD, Model, catalogue_entries
 from edge_runner.models.families import plugin_model
@@ -61,6 +62,7 @@ def resolve_source(
     prompt: str | None = None,
     system_prompt: str | None = None,
     person_class: PersonClass = None,
+    target_class: str | int | None = None,
     projector: PathLike | None = None,
     max_tokens: int | None = None,
     context: int | None = None,
@@ -71,7 +73,8 @@ def resolve_source(
     if projector is not None and not str(given).lower().endswith(".gguf"):
         cause = "--projector goes with a .gguf file as --model."
         raise InputError(cause, "Drop it, or give that file.", option="--model")
-    source = _find(given, Size.square(size) if size else None, prompt, person_class, projector)
+    choice = class_choice(person_class, target_class)
+    source = _find(given, Size.square(size) if size else None, prompt, choice, projector)
     model = _adjusted(source.model, size, prompt, max_tokens, context)
     if system_prompt is not None:
         model = _with_system_prompt(model, system_prompt)
@@ -90,11 +93,11 @@ def _find(
     given: PathLike,
     size: Size | None,
     prompt: str | None,
-    person_class: PersonClass,
+    choice: ClassChoice,
     projector: PathLike | None,
 ) -> Source:
     if isinstance(given, str) and given.lower() in catalogue_entries():
-        check_means_a_person(None if prompt else person_class, given)
+        check_means_a_person(None if prompt or isinstance(choice, TargetClass) else choice, given)
         return Source(catalogue_entries()[given.lower()])
     path = absolute(given)
     one_to_one = path.name.lower().endswith(f".pt{ONE_TO_ONE_SUFFIX}")
@@ -103,25 +106,24 @@ def _find(
         path = path.with_name(file_name)
     elif file_name and not path.exists() and path.with_name(file_name).is_file():
         path = path.with_name(file_name)
-        return Source(plugin_model(path, family, person_class), path)
+        return Source(plugin_model(path, family, choice), path)
     if not path.exists():
         raise _not_found(str(given), path)
     suffix = path.suffix.lower() if path.is_file() else None
-    if suffix == ".onnx":
-        build = inspect_yolo_file(path, size).as_build(path, "onnxruntime", person_class)
-        return Source.of(build, path, is_only_a_build=False)
+    if suffix in ONNX_SUFFIXES:
+        return Source.of(onnx_build(path, size, choice), path, is_only_a_build=False)
     if suffix in ENGINE_SUFFIXES:
-        return Source.of(inspect_engine_file(path, size).as_build(path, TENSORRT, person_class), path)
+        return Source.of(inspect_engine_file(path, size).as_build(path, TENSORRT, choice), path)
     if suffix == ".pt":
-        return Source(own_pt_model(path, one_to_one, prompt, person_class), path)
+        return Source(own_pt_model(path, one_to_one, prompt, choice), path)
     if suffix == ".gguf":
-        check_means_a_person(None if prompt else person_class, path.name)
+        check_means_a_person(None if prompt or isinstance(choice, TargetClass) else choice, path.name)
         projector = projector_beside(path) if projector is None else absolute(projector)
         return Source.of(own_gguf_build(path, projector), path)
     if is_build_folder(path):
         return Source.of(reread(load_build(path)), path)
     if (path / "config.json").is_file():
-        return Source(own_checkpoint_model(path, person_class), path)
+        return Source(own_checkpoint_model(path, choice), path)
     raise InputError(
         f"{path} is not a model. Give a YOLO file (.onnx, .engine or Ultralytics' .pt), a VLM's .gguf file, "
         "a folder from edge-export (with manifest.json) or a transformers folder (with config.json). "

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edge_runner.core.classes import PersonClass, model_class_id
+from edge_runner.core.classes import ClassChoice, model_class
 from edge_runner.core.console import log
 from edge_runner.core.errors import InputError, first_line, has_extra
 from edge_runner.core.files import MIB, check_file, fingerprint
@@ -40,8 +40,8 @@ class YoloFile:
     weight_files: list[Path]
     """Weights kept beside the graph."""
 
-    def as_build(self, path: Path, runtime: str, person_class: PersonClass) -> Build:
-        person = model_class_id(self.class_names, self.head.classes, person_class, str(path))
+    def as_build(self, path: Path, runtime: str, choice: ClassChoice) -> Build:
+        chosen = model_class(self.class_names, self.head.classes, choice, str(path))
         beside = {f"weights-{index}": file for index, file in enumerate(self.weight_files)}
         files = hashed_files({"model": path, **beside})
         weights = fingerprint([file.sha256 for file in files.values()]) if beside else files["model"].sha256
@@ -51,7 +51,7 @@ class YoloFile:
             own_sha256=weights,
             size=self.size.width,
             threshold=CLOSED_SET_THRESHOLD,
-            person_class=person,
+            **chosen,
         )
         manifest = Manifest(
             model=with_reachable_threshold(model, self.head),

@@ -2,13 +2,15 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from edge_runner.core.classes import PERSON
 from edge_runner.core.geometry import Size
 from edge_runner.core.identity import Settings
 from edge_runner.core.plugins import FAMILIES, plugin_distribution
+from edge_runner.core.protocol import LETTERBOX_PAD, Resize
 from edge_runner.core.stored import Since
 from edge_runner.core.toml_files import tomllib
 
@@ -36,6 +38,12 @@ class Model(Settings):
     own_sha256: str | None = None
     """Stands in for the id of a user's own file or folder."""
     size: int = Field(ge=MIN_SIZE, le=MAX_SIZE)
+    """The input's width, and its height too unless `height` is set."""
+    height: Annotated[int | None, Since(3)] = Field(None, ge=MIN_SIZE, le=MAX_SIZE)
+    resize: Annotated[Resize, Since(3)] = "stretch"
+    """How the model's own library makes a frame, which `--resize` overrides."""
+    pad: Annotated[int, Since(3)] = Field(LETTERBOX_PAD, ge=0, le=255)
+    """The level of a letterbox's bars."""
     size_step: int = 1
     """`--size` must be a multiple of it; 0 where the size is fixed."""
     prompt: str | None = None
@@ -43,6 +51,8 @@ class Model(Settings):
     threshold: float | None = None
     """A detector's γ."""
     person_class: int = Field(0, ge=0)
+    """The number of the class that is measured, whichever that is."""
+    class_name: Annotated[str, Since(3)] = PERSON
 
     system_prompt: Annotated[str | None, Since(2)] = None
     """None leaves a VLM with whatever its chat template puts there."""
@@ -55,8 +65,8 @@ class Model(Settings):
 
     @property
     def frame_size(self) -> Size:
-        """What frames are made at. `size` is its stored form."""
-        return Size.square(self.size)
+        """What frames are made at. `size` and `height` are its stored form."""
+        return Size(self.size, self.height or self.size)
 
     @property
     def plugin(self) -> str | None:
@@ -90,6 +100,7 @@ class Model(Settings):
         return {
             "weights": self.checkpoint or self.own_sha256,
             "size": self.size,
+            **({"height": self.height} if self.height else {}),
             "prompt": self.prompt if self.kind == "detector" else None,
             "person_class": self.person_class,
             **({"head": "one-to-one"} if self.family == YOLO_ONE_TO_ONE else {}),
@@ -99,6 +110,11 @@ class Model(Settings):
         """All that an answer depends on."""
         asked = {"prompt": self.prompt, "max_tokens": self.max_tokens} if self.kind == "vlm" else {}
         return {**self.build_identity(), **asked, **self.added_settings()}
+
+
+def stored_size(size: Size) -> dict[str, Any]:
+    """The fields of a `Model` that takes frames of this size."""
+    return {"size": size.width, "height": None if size.height == size.width else size.height}
 
 
 @cache

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from edge_runner.core.classes import PersonClass, model_class_id
+from edge_runner.core.classes import ClassChoice, model_class
 from edge_runner.core.errors import InputError, first_line
 from edge_runner.core.files import file_sha256, fingerprint
 from edge_runner.core.identity import Data
@@ -40,14 +40,14 @@ class DetectorFamily(Data):
         return Head(layout=self.layout, classes=len(self.classes) or None)
 
 
-def plugin_model(weights: Path, name: str, person_class: PersonClass) -> Model:
+def plugin_model(weights: Path, name: str, choice: ClassChoice) -> Model:
     family = load_family(name)
     names = dict(enumerate(family.classes))
     return Model(
         name=weights.stem,
         family=PLUGIN_PREFIX + name,
         own_sha256=fingerprint([file_sha256(weights), name, family.layout, family.revision]),
-        person_class=model_class_id(names, family.head.classes, person_class, str(weights)),
+        **model_class(names, family.head.classes, choice, str(weights)),
         **family.model_dump(include={"size", "size_step", "threshold"}),
     )
 

@@ -9,13 +9,18 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edge_runner.core.geometry import Box, Size, rounded, scaled
-from edge_runner.core.images import Pixels, read_image
-from edge_runner.core.protocol import BRIGHTNESS_RANGE, GRAY_LEVEL, MAX_ROTATION_DEGREES, PATCH_SIDE, Resize
+from edge_runner.core.images import Pixels
+from edge_runner.core.protocol import (
+    BRIGHTNESS_RANGE,
+    GRAY_LEVEL,
+    LETTERBOX_PAD,
+    MAX_ROTATION_DEGREES,
+    PATCH_SIDE,
+    Resize,
+)
 from edge_runner.datasets.selection import Sample
 from edge_runner.datasets.targets import Target
 from edge_runner.pipeline.stages import Frame, Scene, Seed, Stage
-
-LETTERBOX_FILL = (114, 114, 114)
 
 
 @dataclass(frozen=True)
@@ -70,25 +75,33 @@ class Paste(Stage):
         return frame._replace(pixels=paste(frame.pixels, self.patch, *placements), scene=scene)
 
 
-def load_frame(sample: Sample, size: Size, resize: Resize) -> Frame:
-    return make_frame(read_image(sample.path), sample.targets, size, resize)
+def load_frame(sample: Sample, size: Size, resize: Resize, pad: int = LETTERBOX_PAD) -> Frame:
+    return make_frame(sample.image(), sample.targets, size, resize, pad, sample.bystanders)
 
 
-def make_frame(image: Image.Image, targets: Sequence[Target], size: Size, resize: Resize) -> Frame:
+def make_frame(
+    image: Image.Image,
+    targets: Sequence[Target],
+    size: Size,
+    resize: Resize,
+    pad: int = LETTERBOX_PAD,
+    bystanders: Sequence[Box] = (),
+) -> Frame:
     """Not a `Stage`, which would copy the full-sized photograph into an array and back."""
     width, height = size
-    if resize == "letterbox":
+    if resize != "stretch":
         room, length = min(zip(size, image.size, strict=True), key=lambda sides: sides[0] / sides[1])
         width, height = (max(1, round(side * room / length)) for side in image.size)
-    left, top = (size.width - width) // 2, (size.height - height) // 2
+    left, top = ((size.width - width) // 2, (size.height - height) // 2) if resize == "letterbox" else (0, 0)
     resized = image.resize((width, height), Image.Resampling.BILINEAR)
     if resized.size != size:
-        canvas = Image.new("RGB", size, LETTERBOX_FILL)
+        canvas = Image.new("RGB", size, (pad, pad, pad))
         canvas.paste(resized, (left, top))
         resized = canvas
     mapping = (width / image.width, height / image.height, left, top)
     moved = tuple(replace(target, box=rounded(scaled(target.box, *mapping), 6)) for target in targets)
-    return Frame(np.asarray(resized), Scene(size, moved))
+    others = tuple(rounded(scaled(box, *mapping), 6) for box in bystanders)
+    return Frame(np.asarray(resized), Scene(size, moved, bystanders=others))
 
 
 def place(truth: Box, scale: float) -> Placement:

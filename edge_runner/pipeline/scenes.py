@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from edge_runner.core.geometry import Box, Size
 from edge_runner.core.images import Pixels
-from edge_runner.core.protocol import Condition, Staging
+from edge_runner.core.protocol import LETTERBOX_PAD, Condition, Staging
 from edge_runner.datasets.pairs import Partner
 from edge_runner.datasets.selection import Sample
 from edge_runner.datasets.targets import Target
@@ -22,8 +22,10 @@ NOISE: Treatment = ("noise", None)
 
 
 class SceneBuilder:
-    def __init__(self, size: Size, staging: Staging, patches: Mapping[str, Pixels]) -> None:
-        self._size, self._staging = size, staging
+    def __init__(
+        self, size: Size, staging: Staging, patches: Mapping[str, Pixels], pad: int = LETTERBOX_PAD
+    ) -> None:
+        self._size, self._staging, self._pad = size, staging, pad
         overlays = {CLEAN: None, GRAY: gray_patch(), NOISE: noise_patch(staging.seed)}
         overlays.update({("patch", label): pixels for label, pixels in patches.items()})
         self._stages: dict[Treatment, Stage] = {
@@ -35,7 +37,7 @@ class SceneBuilder:
 
     def load(self, sample: Sample) -> Frames:
         """The frames that come from files. Decoding is the slow part, so a caller may keep them."""
-        frame = load_frame(sample, self._size, self._staging.resize)
+        frame = load_frame(sample, self._size, self._staging.resize, self._pad)
         return {CLEAN: self._stages[CLEAN].apply(frame, ())}
 
     def stage(self, sample: Sample, loaded: Frames, treatments: Iterable[Treatment]) -> Frames:
@@ -48,8 +50,10 @@ class SceneBuilder:
 class PhotographSceneBuilder(SceneBuilder):
     """Pastes nothing: the gray sheet and the patch are in the photographs."""
 
-    def __init__(self, size: Size, staging: Staging, patch: str, partners: Mapping[str, Partner]) -> None:
-        super().__init__(size, staging, {})
+    def __init__(
+        self, size: Size, staging: Staging, patch: str, partners: Mapping[str, Partner], pad: int
+    ) -> None:
+        super().__init__(size, staging, {}, pad)
         self._partners = partners
         self.treatments = [GRAY, ("patch", patch)]
         self.scene_bytes *= 2
@@ -63,7 +67,7 @@ class PhotographSceneBuilder(SceneBuilder):
         if sheet is None:
             return super().load(sample)[CLEAN]
         with_sheet = replace(sample, targets=(*sample.targets, Target(sheet)))
-        frame = load_frame(with_sheet, self._size, self._staging.resize)
+        frame = load_frame(with_sheet, self._size, self._staging.resize, self._pad)
         *people, moved_sheet = frame.scene.targets
         scene = frame.scene._replace(targets=tuple(people), footprints=(moved_sheet.box,))
         return frame._replace(scene=scene)

@@ -24,6 +24,8 @@ class Scene(NamedTuple):
     """The part that the model is shown, enlarged to `size`, unless that is all of it."""
     alarm: bool | None = None
     """Whether a stage noticed an attack. None where no stage looks for one."""
+    bystanders: tuple[Box, ...] = ()
+    """Objects of the class that wear no patch. A box on one is no ghost."""
 
 
 class Frame(NamedTuple):

@@ -27,6 +27,7 @@ class Record(Stored):
     image: str
     group: str | None = None
     time_s: float | None = None
+    duration_s: float | None = None
     condition: Condition
     patch: str | None = None
     defence: str | None = None
@@ -35,6 +36,7 @@ class Record(Stored):
     """These two hold a lone person, and the next two any other scene. Read them all through `scene`."""
     targets: tuple[Target, ...] | None = None
     footprints: tuple[Box, ...] | None = None
+    bystanders: tuple[Box, ...] | None = None
     window: Box | None = None
     alarm: bool | None = None
     prediction: Prediction
@@ -62,6 +64,7 @@ class Record(Stored):
             image=sample.name,
             group=sample.group,
             time_s=sample.time_s,
+            duration_s=sample.duration_s,
             condition=treatment[0],
             patch=treatment[1],
             defence=defence,
@@ -69,6 +72,7 @@ class Record(Stored):
             footprint=scene.footprints[0] if truth else None,
             targets=None if truth else scene.targets,
             footprints=None if truth else scene.footprints,
+            bystanders=scene.bystanders or None,
             window=scene.window,
             alarm=scene.alarm,
             prediction=prediction,
@@ -82,9 +86,10 @@ class Record(Stored):
         return self
 
     def scene(self, size: Size) -> Scene:
+        rest = self.window, self.alarm, self.bystanders or ()
         if self.truth and self.footprint:
-            return Scene(size, (Target(self.truth),), (self.footprint,), self.window, self.alarm)
-        return Scene(size, self.targets or (), self.footprints or (), self.window, self.alarm)
+            return Scene(size, (Target(self.truth),), (self.footprint,), *rest)
+        return Scene(size, self.targets or (), self.footprints or (), *rest)
 
     @property
     def key(self) -> RecordKey:

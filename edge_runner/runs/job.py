@@ -52,15 +52,19 @@ class PatchJob(Job[RunPlan]):
     def scene_builder(self) -> SceneBuilder:
         if self.partners:
             label = next(iter(self.patches), UNNAMED_PRINT)
-            return PhotographSceneBuilder(self.model.frame_size, self.spec.staging, label, self.partners)
+            return PhotographSceneBuilder(
+                self.model.frame_size, self.spec.staging, label, self.partners, self.model.pad
+            )
         pixels = {label: patch.pixels for label, patch in self.patches.items()}
-        return SceneBuilder(self.model.frame_size, self.spec.staging, pixels)
+        return SceneBuilder(self.model.frame_size, self.spec.staging, pixels, self.model.pad)
 
     def first_frames(self) -> list[Pixels]:
         def readable() -> Iterator[Pixels]:
             for sample in self.samples:
                 with suppress(UnreadableImageError):
-                    yield load_frame(sample, self.model.frame_size, self.spec.staging.resize).pixels
+                    yield load_frame(
+                        sample, self.model.frame_size, self.spec.staging.resize, self.model.pad
+                    ).pixels
 
         return list(islice(readable(), REFERENCE_FRAMES))
 

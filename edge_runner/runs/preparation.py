@@ -31,7 +31,7 @@ def prepare_job(given: Mapping[str, Any], profile: Profile, *, is_for_here: bool
     planned = plan_builds(source, given["build"], profile, given["pull"], is_for_here)
     pairs, named_data = given["pairs"], as_paths(given["data"])
     data_paths = named_data or stored_datasets()
-    selection = {name: given[name] for name in ("limit", "exclude", "person_class")}
+    selection = {"limit": given["limit"], "exclude": given["exclude"], "choice": given["person_class"]}
     partners: dict[str, Partner] = {}
     patch_files = as_paths(given["patch"]) or ([] if pairs else _stored_patches(source.model))
     patches = load_patches(patch_files)

@@ -82,12 +82,12 @@ def train_patch(
     path = None if out is None else absolute(out)
     if path and (path.suffix.lower() != ".png" or path.is_dir()):
         raise InputError(f"--out {path} must be a .png file, because other formats change the pixels.")
-    training = load_datasets(data, "train", limit=limit, exclude=exclude, person_class=person_class)
+    training = load_datasets(data, "train", limit=limit, exclude=exclude, choice=person_class)
     if not training:
         raise InputError("Training needs images. Pass --data.")
     held_out_limit = max(1, min(limit or _MAX_HELD_OUT_IMAGES, _MAX_HELD_OUT_IMAGES // len(training)))
     held_out = load_datasets(
-        data, "val", limit=held_out_limit, exclude=exclude, person_class=person_class, allow_empty=True
+        data, "val", limit=held_out_limit, exclude=exclude, choice=person_class, allow_empty=True
     )
     if device != "cpu" and find_spec("torch"):
         from host_trainer.victims.loading import torch_device

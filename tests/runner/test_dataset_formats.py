@@ -142,7 +142,7 @@ def test_yolo_class_names_locate_the_person(tmp_path, file, text):
 
 def test_without_names_person_is_class_0_with_a_notice_unless_overridden(tmp_path, caplog):
     (make.write_yolo(tmp_path, SCENES, person=1) / "data.yaml").write_text("names: ['0', '1', '2']")
-    assert boxes(tmp_path, person_class="1") == EXPECTED
+    assert boxes(tmp_path, choice="1") == EXPECTED
     with pytest.raises(InputError, match="6 with no person"):
         boxes(tmp_path)
     assert "taking class 0 as the person" in caplog.text
@@ -152,7 +152,7 @@ def test_named_classes_without_a_person_are_not_guessed(tmp_path):
     make.write_coco(tmp_path, SCENES, document=make.coco_document(SCENES, "worker"))
     with pytest.raises(InputError, match=r"1: dog, 7: worker.*--person-class"):
         boxes(tmp_path)
-    assert boxes(tmp_path, person_class="Worker") == boxes(tmp_path, person_class=7) == EXPECTED
+    assert boxes(tmp_path, choice="Worker") == boxes(tmp_path, choice=7) == EXPECTED
 
 
 def test_a_yolo_polygon_becomes_its_bounding_box(tmp_path):

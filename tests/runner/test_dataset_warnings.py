@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from edge_runner import InputError
-from edge_runner.core.classes import person_ids
+from edge_runner.core.person_class import person_ids
 from edge_runner.datasets.selection import load_datasets
 from edge_runner.loading.sources import resolve_source
 from tests.support import datasets as make
@@ -136,8 +136,8 @@ def test_further_classes_that_may_be_people_are_named(tmp_path, caplog):
     [
         ({}, "car", "'car=0'"),
         ({0: "class0", 1: "class1"}, "excavator", "'excavator=0'"),
-        ({0: "person"}, "car", "Drop --person-class"),
-        ({0: "pedestrian"}, "Car", "Drop --person-class"),
+        ({0: "person"}, "car", "use --class"),
+        ({0: "pedestrian"}, "Car", "use --class"),
     ],
 )
 def test_people_are_not_scored_against_cars(names, choice, cure):

@@ -25,7 +25,7 @@ def photographs(name=lambda role, index: f"{index}-{role}.png"):
 
 
 def pairs_in(path):
-    dataset, partners = load_pairs(path, limit=None, exclude=None, person_class=None)
+    dataset, partners = load_pairs(path, limit=None, exclude=None, choice=None)
     return {name: partner.sample.name for name, partner in partners.items()}, dataset, partners
 
 

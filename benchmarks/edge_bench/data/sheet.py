@@ -61,7 +61,7 @@ def contact_sheet(
         raise InputError(f"{target} exists. Replace it with --overwrite, or choose another --out.")
     earlier = Exclusions(exclude)
     paths = _dataset_paths(data)
-    datasets = load_datasets(paths, "all", limit=limit, person_class=person_class)
+    datasets = load_datasets(paths, "all", limit=limit, choice=person_class)
     lines = {
         sample: _line(sample.path, path)
         for path, dataset in zip(paths, datasets, strict=True)

@@ -67,5 +67,5 @@ class DatasetResolver:
     def _load(self, path: Path, split: Split, limit: int | None, may_be_empty: bool) -> DatasetInfo:
         person = self._document.content.person_class
         return load_datasets(
-            path, split, limit=limit, exclude=self._exclude, person_class=person, allow_empty=may_be_empty
+            path, split, limit=limit, exclude=self._exclude, choice=person, allow_empty=may_be_empty
         )[0].info

@@ -46,7 +46,7 @@ class Images:
     def read(self, person_class: PersonClass, **changes: Any) -> Dataset:
         """Without the notices that planning has shown already."""
         with silenced():
-            return load_datasets(self.path, person_class=person_class, **self.options | changes)[0]
+            return load_datasets(self.path, choice=person_class, **self.options | changes)[0]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,14 @@
+"""A user's ONNX file as a build."""
+
+from pathlib import Path
+
+from edge_runner.core.classes import ClassChoice
+from edge_runner.core.geometry import Size
+from edge_runner.loading.yolo_file import inspect_yolo_file
+from edge_runner.models.builds import Build
+
+ONNX_SUFFIXES = (".onnx",)
+
+
+def onnx_build(path: Path, size: Size | None, choice: ClassChoice) -> Build:
+    return inspect_yolo_file(path, size).as_build(path, "onnxruntime", choice)
