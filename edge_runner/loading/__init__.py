@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .gguf.published import pull_build
     from .gguf.types import BITS_PER_WEIGHT, RUNTIME, UNQUANTIZED, projector_precision
     from .hub import checkpoint_sha256, download_checkpoint, is_whole
+    from .input_size import SizeChoice, parse_size, spell_size
     from .model_store import build_folder, build_lock, patches_folder
     from .pt_source import cache_folder
     from .sources import Source, resolve_source

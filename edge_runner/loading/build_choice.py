@@ -21,6 +21,7 @@ from edge_runner.loading.rereading import reread
 from edge_runner.loading.sources import Source
 from edge_runner.models.builds import ONNX_BUILDS, TORCH, Build, is_build_folder, load_build, read_manifest
 from edge_runner.models.catalogue import Model
+from edge_runner.models.spec import describe_size
 
 _PRECISIONS = {"vlm": tuple(BITS_PER_WEIGHT), "detector": ONNX_BUILDS}
 
@@ -174,10 +175,10 @@ def _obtain(source: Source, request: BuildRequest, options: ExportOptions) -> Bu
         folder = _from_store(source, request, options)
     build = load_build(folder)
     other = build.manifest.model
-    if other.build_identity() != model.build_identity():
+    if not model.fits_build_of(other):
         raise InputError(
-            f"{folder} is a build of {other.name} at {other.size} px, not of this model with these "
-            "settings. Measure it in a run of its own, as --model."
+            f"{folder} is a build of {other.name} at {describe_size(other.frame_size)}, not of this model "
+            "with these settings. Measure it in a run of its own, as --model."
         )
     return reread(build.with_model(model), source.as_given)
 

@@ -9,6 +9,7 @@ from edge_runner.core.classes import ClassChoice, model_class
 from edge_runner.core.console import log
 from edge_runner.core.errors import InputError, first_line, require_extra, unknown_name
 from edge_runner.core.files import file_sha256, fingerprint, read_text
+from edge_runner.loading.target_class import prompted_class
 from edge_runner.models.catalogue import Model, catalogue_entries, family_base
 
 # Architectures that keep the interface of one in the catalogue.
@@ -50,7 +51,7 @@ def hub_errors(repository: str, offline_cure: str = _COPY_IT) -> Iterator[None]:
         ) from error
 
 
-def own_checkpoint_model(folder: Path, choice: ClassChoice) -> Model:
+def own_checkpoint_model(folder: Path, choice: ClassChoice, prompt: str | None = None) -> Model:
     """A fine-tuned checkpoint takes its settings from the catalogue's entry of the same family."""
     path = folder / "config.json"
     try:
@@ -65,9 +66,10 @@ def own_checkpoint_model(folder: Path, choice: ClassChoice) -> Model:
     if base is None or base.is_ultralytics:
         known = {model.family for model in catalogue_entries().values() if not model.is_ultralytics}
         raise unknown_name(f"model_type in {path}:", family, sorted(known | _SAME_FAMILY.keys()))
-    weights = folder_sha256(folder)
-    chosen = {} if base.prompt else dict(model_class(labels, None, choice, str(folder)))
-    return base.with_own_weights(folder.name, weights, native_size, **chosen)
+    model = base.with_own_weights(folder.name, folder_sha256(folder), native_size)
+    if model.prompt:
+        return prompted_class(model, choice, prompt)
+    return model.model_copy(update=model_class(labels, None, choice, str(folder)))
 
 
 def checkpoint_sha256(folder: Path) -> str:

@@ -8,11 +8,13 @@ from typing import get_args
 from filelock import FileLock, Timeout
 
 from edge_devices.profile import Int8Layout
+from edge_runner.core.classes import PERSON
 from edge_runner.core.console import log, silenced
 from edge_runner.core.errors import InputError
 from edge_runner.core.files import fingerprint, make_folder
 from edge_runner.core.identity import differing_keys
 from edge_runner.core.store import slug, store_home
+from edge_runner.loading.input_size import spell_size
 from edge_runner.models.builds import is_build_folder, read_manifest
 from edge_runner.models.catalogue import Model
 from edge_runner.pipeline.patches import Patch, load_patch
@@ -21,7 +23,7 @@ _LAID_OUT_FOR = {"cpu": "CPUs", "tensorrt": "TensorRT"}
 
 
 def patches_folder(model: Model) -> Path:
-    return store_home() / "patches" / _model_key(model)
+    return store_home() / "patches" / _patches_key(model)
 
 
 def stored_patches(model: Model) -> list[Path]:
@@ -105,27 +107,37 @@ def _nearest(model: Model, made_for: dict[Path, Model]) -> tuple[Path, str] | No
 
 
 def _differences(earlier: Model, model: Model) -> list[str]:
+    size = f"that was made for --size {spell_size(earlier.frame_size)}"
+    is_person = earlier.class_name == model.class_name == PERSON
+    chosen = f"--person-class {earlier.person_class}" if is_person else f"--class '{earlier.class_name}'"
+    prompt = "another --prompt" if earlier.class_name == model.class_name else chosen
     causes = {
         "weights": "the model's weights have changed since that was made",
-        "size": f"that was made for --size {earlier.size}",
-        "prompt": "that was made for another --prompt",
-        "person_class": f"that was made for --person-class {earlier.person_class}",
+        "size": size,
+        "height": size,
+        "prompt": f"that was made for {prompt}",
+        "person_class": f"that was made for {chosen}",
         "head": "that was made for the other head",
     }
-    return [causes[key] for key in differing_keys(earlier.build_identity(), model.build_identity())]
+    keys = differing_keys(earlier.build_identity(), model.build_identity())
+    if not keys and _patches_key(earlier) != _patches_key(model):
+        keys = ["person_class"]
+    return list(dict.fromkeys(causes[key] for key in keys))
 
 
 def _namesakes(model: Model, kind: str) -> list[Path]:
     """The folders, among `builds` or `patches`, of other models with this one's name."""
-    pattern = re.compile(rf"{re.escape(slug(model.name))}-\d+-[0-9a-f]{{8}}")
+    pattern = re.compile(rf"{re.escape(slug(model.name))}-\d+(x\d+)?-[0-9a-f]{{8}}")
+    own = _patches_key(model) if kind == "patches" else _model_key(model)
     folders = sorted((store_home() / kind).glob("*"))
-    return [path for path in folders if pattern.fullmatch(path.name) and path.name != _model_key(model)]
+    return [path for path in folders if pattern.fullmatch(path.name) and path.name != own]
 
 
 def _pixels_if_shared(path: Path, model: Model) -> str | None:
     patch = _patch_if_sound(path)
     victims = patch.provenance.victims if patch and patch.provenance else ()
-    return patch.sha256 if patch and any(_model_key(v.model) == _model_key(model) for v in victims) else None
+    is_shared = any(_patches_key(victim.model) == _patches_key(model) for victim in victims)
+    return patch.sha256 if patch and is_shared else None
 
 
 def _patch_if_sound(path: Path) -> Patch | None:
@@ -135,5 +147,12 @@ def _patch_if_sound(path: Path) -> Patch | None:
     return None
 
 
-def _model_key(model: Model) -> str:
-    return f"{slug(model.name)}-{model.size}-{fingerprint(model.build_identity())[:8]}"
+def _patches_key(model: Model) -> str:
+    """One build of a VLM serves every class, but a patch is made for one."""
+    has_own_folder = model.kind == "vlm" and model.class_name != PERSON
+    return _model_key(model, **({"class_name": model.class_name} if has_own_folder else {}))
+
+
+def _model_key(model: Model, **more: str) -> str:
+    identity = fingerprint(model.build_identity() | more)
+    return f"{slug(model.name)}-{spell_size(model.frame_size)}-{identity[:8]}"

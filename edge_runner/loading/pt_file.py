@@ -7,9 +7,10 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
-from edge_runner.core.classes import ClassChoice, ModelClass, model_class
+from edge_runner.core.classes import ClassChoice, ModelClass, TargetClass, model_class
 from edge_runner.core.errors import InputError, first_line
 from edge_runner.core.files import MAX_SMALL_FILE_BYTES, MIB, check_file, file_sha256
+from edge_runner.loading.target_class import prompted_class
 from edge_runner.loading.yolo_metadata import RT_DETR_HEAD, numbered_names, stated_size
 from edge_runner.models.catalogue import (
     MAX_SIZE,
@@ -60,7 +61,7 @@ class _InertUnpickler(pickle.Unpickler):
 
 
 def own_pt_model(path: Path, one_to_one: bool, prompt: str | None, choice: ClassChoice) -> Model:
-    """YOLO-World keeps the file's own vocabulary, unless a prompt replaces it."""
+    """YOLO-World keeps the file's own vocabulary, unless a prompt or a class outside it replaces it."""
     network, head, trained_size = read_detector(path)
     # Fusing a model deletes the head that was not in use.
     if one_to_one and _children(head).get("one2one_cv2") is None:
@@ -71,13 +72,19 @@ def own_pt_model(path: Path, one_to_one: bool, prompt: str | None, choice: Class
     assert base
     # Ultralytics, too, rounds up to the stride.
     size = base.size_step * math.ceil((trained_size or base.size) / base.size_step)
-    return base.with_own_weights(
+    model = base.with_own_weights(
         f"{path.stem}-e2e" if one_to_one else path.stem,
         file_sha256(path),
         size=size if MIN_SIZE <= size <= MAX_SIZE else base.size,
-        prompt=prompt if is_world else None,
-        **({"person_class": 0} if is_world and prompt is not None else _class(path, network, head, choice)),
     )
+    if is_world and prompt is not None:
+        return prompted_class(model, choice, prompt)
+    try:
+        return model.model_copy(update={"prompt": None, **_class(path, network, head, choice)})
+    except InputError:
+        if is_world and isinstance(choice, TargetClass) and choice.number is None:
+            return prompted_class(model, choice, None)
+        raise
 
 
 def read_detector(path: Path) -> tuple[Any, Any, int | None]:

@@ -5,22 +5,24 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from edge_runner.core.classes import ClassChoice, TargetClass, class_choice
+from edge_runner.core.classes import PERSON, ClassChoice, TargetClass, class_choice
 from edge_runner.core.errors import InputError, require_extra, unknown_name
 from edge_runner.core.files import PathLike, absolute, file_sha256
 from edge_runner.core.geometry import Size
-from edge_runner.core.person_class import PersonClass, check_means_a_person
+from edge_runner.core.person_class import PersonClass
 from edge_runner.core.plugins import FAMILIES, plugin_names
 from edge_runner.core.stored import from_options
 from edge_runner.loading.engine_file import ENGINE_SUFFIXES, inspect_engine_file
 from edge_runner.loading.gguf.own_files import own_gguf_build, projector_beside
 from edge_runner.loading.hub import checkpoint_sha256, download_checkpoint, own_checkpoint_model
+from edge_runner.loading.input_size import SizeChoice, at_size, parse_size
 from edge_runner.loading.onnx_source import ONNX_SUFFIXES, onnx_build
 from edge_runner.loading.pt_file import ONE_TO_ONE_SUFFIX, own_pt_model
 from edge_runner.loading.pt_source import download_official
 from edge_runner.loading.rereading import reread
+from edge_runner.loading.target_class import build_class, catalogue_class, prompted_class
 from edge_runner.models.builds import TORCH, Build, Manifest, is_build_folder, load_build
-from edge_runner.models.catalogue import MAX_SIZE, MIN_SIZE, YOLO_WORLD, Model, catalogue_entries
+from edge_runner.models.catalogue import YOLO_WORLD, Model, catalogue_entries
 from edge_runner.models.families import plugin_model
 from edge_runner.runtimes.base import TENSORRT
 
@@ -58,7 +60,7 @@ class Source:
 def resolve_source(
     given: PathLike,
     *,
-    size: int | None = None,
+    size: SizeChoice | None = None,
     prompt: str | None = None,
     system_prompt: str | None = None,
     person_class: PersonClass = None,
@@ -67,26 +69,42 @@ def resolve_source(
     max_tokens: int | None = None,
     context: int | None = None,
 ) -> Source:
-    if size is not None and not MIN_SIZE <= size <= MAX_SIZE:
-        remedy = f"Choose from {MIN_SIZE} to {MAX_SIZE} pixels."
-        raise InputError(f"--size {size} is not allowed.", remedy, option="--size")
+    frame_size = None if size is None else parse_size(size)
     if projector is not None and not str(given).lower().endswith(".gguf"):
         cause = "--projector goes with a .gguf file as --model."
         raise InputError(cause, "Drop it, or give that file.", option="--model")
     choice = class_choice(person_class, target_class)
-    source = _find(given, Size.square(size) if size else None, prompt, choice, projector)
-    model = _adjusted(source.model, size, prompt, max_tokens, context)
+    source = _find(given, frame_size, prompt, choice, projector)
+    model, folder = source.model, source.as_given if source.path and source.path.is_dir() else None
+    if folder:
+        # Unlike other models, a build may default to another class than the person.
+        asks_for_people = choice is None and target_class is not None
+        model = build_class(folder, TargetClass(PERSON, None) if asks_for_people else choice, prompt)
+    model = _adjusted(at_size(model, frame_size or model.frame_size), prompt, max_tokens, context)
     if system_prompt is not None:
         model = _with_system_prompt(model, system_prompt)
     if source.as_given is None:
         return replace(source, model=model)
-    if is_build_folder(absolute(given)) and model.build_identity() != source.model.build_identity():
-        raise InputError(
-            f"The build {source.path} was made for another --size or --prompt, and they are fixed in it. "
-            "Drop them, or export it again with them.",
-            option=("--size", "--prompt"),
-        )
+    if folder:
+        _check_fits(model, folder)
     return replace(source, model=model, as_given=source.as_given.with_model(model))
+
+
+def _check_fits(model: Model, build: Build) -> None:
+    made_for = build.manifest.model
+    if model.fits_build_of(made_for):
+        return
+    if model.class_name != made_for.class_name and model.prompt != made_for.prompt:
+        raise InputError(
+            f"The build {build.location} looks for '{made_for.prompt}', and that is fixed in it.",
+            f"Export it again with --class '{model.class_name}'.",
+            option="--class",
+        )
+    raise InputError(
+        f"The build {build.location} was made for another --size or --prompt, and they are fixed in it. "
+        "Drop them, or export it again with them.",
+        option=("--size", "--prompt"),
+    )
 
 
 def _find(
@@ -97,8 +115,7 @@ def _find(
     projector: PathLike | None,
 ) -> Source:
     if isinstance(given, str) and given.lower() in catalogue_entries():
-        check_means_a_person(None if prompt or isinstance(choice, TargetClass) else choice, given)
-        return Source(catalogue_entries()[given.lower()])
+        return Source(catalogue_class(catalogue_entries()[given.lower()], choice, prompt))
     path = absolute(given)
     one_to_one = path.name.lower().endswith(f".pt{ONE_TO_ONE_SUFFIX}")
     file_name, _, family = path.name.rpartition(":")
@@ -117,13 +134,13 @@ def _find(
     if suffix == ".pt":
         return Source(own_pt_model(path, one_to_one, prompt, choice), path)
     if suffix == ".gguf":
-        check_means_a_person(None if prompt or isinstance(choice, TargetClass) else choice, path.name)
         projector = projector_beside(path) if projector is None else absolute(projector)
-        return Source.of(own_gguf_build(path, projector), path)
+        build = own_gguf_build(path, projector)
+        return Source.of(build.with_model(prompted_class(build.manifest.model, choice, prompt)), path)
     if is_build_folder(path):
         return Source.of(reread(load_build(path)), path)
     if (path / "config.json").is_file():
-        return Source(own_checkpoint_model(path, choice), path)
+        return Source(own_checkpoint_model(path, choice, prompt), path)
     raise InputError(
         f"{path} is not a model. Give a YOLO file (.onnx, .engine or Ultralytics' .pt), a VLM's .gguf file, "
         "a folder from edge-export (with manifest.json) or a transformers folder (with config.json). "
@@ -145,23 +162,16 @@ def _not_found(given: str, path: Path) -> InputError:
     return unknown_name("model", given, catalogue_entries(), ", or give a file or a folder")
 
 
-def _adjusted(
-    model: Model, size: int | None, prompt: str | None, max_tokens: int | None, context: int | None
-) -> Model:
+def _adjusted(model: Model, prompt: str | None, max_tokens: int | None, context: int | None) -> Model:
     if prompt is not None and model.prompt is None and model.family != YOLO_WORLD:
         raise _needless("--prompt", f"{model.name} has a fixed set of classes and takes no prompt.")
     if prompt is not None and not prompt.strip():
-        remedy = "Describe the person, or drop it for the model's own prompt."
+        remedy = f"Describe the {model.class_name}, or drop it for the model's own prompt."
         raise InputError("--prompt is empty.", remedy, option="--prompt")
     if model.kind != "vlm" and (max_tokens, context) != (None, None):
         remedy = "Drop --max-tokens and --context."
         raise InputError(f"{model.name} writes no text.", remedy, option=("--context", "--max-tokens"))
-    if size not in (None, model.size) and not model.size_step:
-        raise _needless("--size", f"{model.name} has a fixed input of {model.size} px.")
-    if size is not None and model.size_step and size % model.size_step:
-        cause = f"{model.name} needs a --size that is a multiple of {model.size_step}, not {size}."
-        raise InputError(cause, option="--size")
-    changes = {"size": size, "prompt": prompt, "max_tokens": max_tokens, "context": context}
+    changes = {"prompt": prompt, "max_tokens": max_tokens, "context": context}
     return from_options(Model, **model.model_dump() | {k: v for k, v in changes.items() if v is not None})
 
 

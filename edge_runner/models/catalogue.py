@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from edge_runner.core.classes import PERSON
+from edge_runner.core.coco_classes import COCO_CLASSES
 from edge_runner.core.geometry import Size
 from edge_runner.core.identity import Settings
 from edge_runner.core.plugins import FAMILIES, plugin_distribution
@@ -22,6 +23,8 @@ PLUGIN_PREFIX = "plugin:"
 CLOSED_SET_THRESHOLD = 0.5
 MIN_SIZE = 32
 MAX_SIZE = 4096
+# DETR keeps the ids of COCO's labels, which start at 1 and skip the classes that were never annotated.
+_COCO_LABEL_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
 class Model(Settings):
@@ -69,6 +72,14 @@ class Model(Settings):
         return Size(self.size, self.height or self.size)
 
     @property
+    def catalogue_classes(self) -> dict[int, str]:
+        """Those of a closed-set detector from the catalogue, by number. Other models have none."""
+        if not self.checkpoint or self.prompt is not None:
+            return {}
+        numbers = _COCO_LABEL_IDS if self.family == "detr" else range(len(COCO_CLASSES))
+        return dict(zip(numbers, COCO_CLASSES, strict=True))
+
+    @property
     def plugin(self) -> str | None:
         """The entry point of a family that another package adds."""
         return self.family.partition(PLUGIN_PREFIX)[2] or None
@@ -105,6 +116,10 @@ class Model(Settings):
             "person_class": self.person_class,
             **({"head": "one-to-one"} if self.family == YOLO_ONE_TO_ONE else {}),
         }
+
+    def fits_build_of(self, other: "Model") -> bool:
+        """A closed-set detector's build scores every class, whichever one it was made for."""
+        return self.build_identity() == other.build_identity() | {"person_class": self.person_class}
 
     def identity(self) -> dict[str, object]:
         """All that an answer depends on."""

@@ -12,12 +12,21 @@ from edge_runner.core import InputError, Size
 from edge_runner.models import Head, Model, ModelSpec
 
 _SMALLEST_SCORE = 1e-12
+# RT-DETR's checkpoints spell six of COCO's classes as PASCAL VOC does.
+_VOC_SPELLINGS = {
+    "motorbike": "motorcycle",
+    "aeroplane": "airplane",
+    "sofa": "couch",
+    "pottedplant": "potted plant",
+    "diningtable": "dining table",
+    "tvmonitor": "tv",
+}
 
 
 @dataclass(frozen=True)
 class Proposals:
     logits: Tensor
-    """(batch, N); their sigmoid is the person score."""
+    """(batch, N); their sigmoid is the score of the class that is measured."""
     boxes: Tensor
     """(batch, N, 4) corners in frame pixels."""
 
@@ -53,11 +62,11 @@ def probe_frames(size: Size) -> Tensor:
     return torch.nn.functional.interpolate(coarse, size=(size.height, size.width), mode="bilinear")
 
 
-def check_person_class(model: Model, names: Mapping[int, str]) -> None:
-    """A catalogue entry states its person's number. Were it wrong, every figure would be of another class."""
-    found = names.get(model.person_class, "person")
-    if model.checkpoint and found.lower() != "person":
+def check_catalogue_class(model: Model, names: Mapping[int, str]) -> None:
+    """The catalogue states each class's number. Were it wrong, every figure would be of another class."""
+    expected, found = model.catalogue_classes.get(model.person_class), names.get(model.person_class)
+    if expected and found and _VOC_SPELLINGS.get(found.lower(), found.lower()) != expected:
         raise InputError(
             f"Class {model.person_class} of {model.checkpoint} is '{found}', where the catalogue expects the "
-            "person. Pass the checkpoint's own file or folder as --model."
+            f"{expected}. Pass the checkpoint's own file or folder as --model."
         )

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from edge_runner.models import Build
-from host_trainer.victims.base import Proposals, check_person_class
+from host_trainer.victims.base import Proposals, check_catalogue_class
 from host_trainer.victims.pretrained import PretrainedDetector
 
 
@@ -16,6 +16,10 @@ class _QueryDetector(PretrainedDetector):
 
 class Detr(_QueryDetector):
     """A fixed set of queries, each with a softmax over the classes and "no object"."""
+
+    def __init__(self, build: Build) -> None:
+        super().__init__(build)
+        check_catalogue_class(self.model, self.network.config.id2label)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
         logits, boxes = self._predict(frames)
@@ -37,7 +41,7 @@ class RtDetr(_QueryDetector):
     def __init__(self, build: Build) -> None:
         super().__init__(build)
         config = self.network.config
-        check_person_class(self.model, config.id2label)
+        check_catalogue_class(self.model, config.id2label)
         # Anchors are then made for the frame, whatever size the checkpoint was saved for.
         config.anchor_image_size = self.network.model.config.anchor_image_size = None
         self.check_enough_positions()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from edge_runner.core import InputError, check_has_class, first_line
+from edge_runner.core import PERSON, InputError, check_has_class, first_line
 from edge_runner.models import Build, broken_family, candidates, load_family
 from host_trainer.victims.base import Detector, probe_frames
 
@@ -26,7 +26,8 @@ class PluginDetector(Detector):
         except Exception as error:
             fault = f"its outputs cannot be read as {family.layout} ({first_line(error)})"
             raise broken_family(name, fault) from error
-        check_has_class(model.person_class, classes, str(build.location))
+        flag = "--person-class" if model.class_name == PERSON else "--class"
+        check_has_class(model.person_class, classes, str(build.location), flag)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
         outputs = self.network(frames)

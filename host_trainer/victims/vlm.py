@@ -23,7 +23,7 @@ class Vlm(nn.Module):
     def __init__(self, build: Build, dtype: torch.dtype) -> None:
         super().__init__()
         self.model = build.manifest.model
-        self.grammar = GRAMMARS[str(self.model.grammar)]
+        self.grammar = GRAMMARS[str(self.model.grammar)].about(self.model.class_name)
         self.wording: str | None = None
         """A reply of the model's own, to write boxes into. Until one is known, the grammar's example."""
         self.processor = load_processor(build.location)

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from edge_runner.core import InputError, first_line, log
-from edge_runner.loading import cache_folder, download_checkpoint, numbered_names
+from edge_runner.loading import cache_folder, download_checkpoint, numbered_names, spell_size
 from edge_runner.models import YOLO_ONE_TO_ONE, Build, Head, Model, corners
-from host_trainer.victims.base import Detector, Proposals, check_person_class
+from host_trainer.victims.base import Detector, Proposals, check_catalogue_class
 from host_trainer.victims.pretrained import load_network, load_processor, prompt_tokens
 
 TEXT_TOWER = "openai/clip-vit-base-patch32"
@@ -24,12 +24,14 @@ class Yolo(Detector):
         network = _load(path)
         size, stride = model.frame_size, int(network.stride.max())
         if size.width % stride or size.height % stride:
-            raise InputError(f"{model.name} needs a --size that is a multiple of {stride}, not {model.size}.")
+            raise InputError(
+                f"{model.name} needs a --size that is a multiple of {stride}, not {spell_size(size)}."
+            )
         names = numbered_names(getattr(network, "names", None))
         layer, is_one_to_one = network.model[-1], model.family == YOLO_ONE_TO_ONE
         _keep_one_head(layer, is_one_to_one)
         if model.prompt is None:
-            check_person_class(model, names)
+            check_catalogue_class(model, names)
         else:
             network.txt_feats, layer.nc = _embedding(model, network.txt_feats, names), 1
         super().__init__(model, Head(layout="one-to-one" if is_one_to_one else "yolov8", classes=layer.nc))
@@ -87,7 +89,7 @@ def _import_privately() -> None:
 def _keep_one_head(layer: Any, one_to_one: bool) -> None:
     """The chosen head becomes the only one, and ends before its top 300 are picked.
 
-    That step would hide a weakened person from the loss, and TensorRT 10.3 cannot build it in INT8.
+    That step would hide a weakened target from the loss, and TensorRT 10.3 cannot build it in INT8.
     """
     if one_to_one:
         layer.cv2, layer.cv3 = layer.one2one_cv2, layer.one2one_cv3

@@ -1,7 +1,10 @@
 """How each model spells a box."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+from edge_runner.core.classes import PERSON
+from edge_runner.models.replies.prompts import reworded
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,11 @@ class Grammar:
     """When numbers run from 0 to 1 instead."""
     bare_numbers: bool = False
     """Whether four numbers without brackets are a box, as when a server strips the tags around them."""
+    class_name: str = PERSON
+
+    def about(self, class_name: str) -> "Grammar":
+        """For replies to a prompt that asks for this class."""
+        return replace(self, example=reworded(self.example, class_name), class_name=class_name)
 
 
 GRAMMARS = {

@@ -4,10 +4,13 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from edge_runner.core.classes import PERSON
 from edge_runner.core.geometry import Box, area, clip
 from edge_runner.models.replies.grammars import Grammar
+from edge_runner.models.replies.prompts import spoken
 
 Reason = Literal["no person", "malformed", "cut off"]
+"""The first is stored under that name whichever class was asked for."""
 
 _NUMBER = r"-?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _QUOTED = rf"""["']?{_NUMBER}["']?"""
@@ -27,12 +30,9 @@ _EMPTY = re.compile(
     r"""\s*(?:\[\s*(?:\[\s*)?\]?\s*\]|\{\s*\}|null|none)?\.?\s*\Z|.*(?:bbox(?:_2d)?["']?\s*:|<box>)\s*(?:\[+\s*\]|null|</box>)""",
     re.IGNORECASE | re.DOTALL,
 )
-_DENIAL = re.compile(
-    r"\b(?:no|not|cannot|unable|without|\w+n['\u2019]t)\b[^.\n]{0,60}?"
-    r"\b(?:persons?|people|pedestrians?|humans?|one|anyone|anybody|individuals?)\b"
-    r"|\b(?:nobody|none)\b|\bnot (?:found|present|visible|detected)\b",
-    re.IGNORECASE,
-)
+_NEGATION = r"\b(?:no|not|cannot|unable|without|\w+n['\u2019]t)\b[^.\n]{0,60}?"
+_PEOPLE = r"persons?|people|pedestrians?|humans?|one|anyone|anybody|individuals?"
+_ABSENCE = r"\b(?:nobody|none)\b|\bnot (?:found|present|visible|detected)\b"
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def locate(grammar: Grammar, text: str, finished: bool = True) -> Coordinates | 
         return found
     if "<think>" in text and "</think>" not in text:
         return "cut off"
-    return _why_no_box(visible, finished)
+    return _why_no_box(visible, finished, grammar.class_name)
 
 
 def _location_tokens(text: str) -> Coordinates | Reason | None:
@@ -140,7 +140,14 @@ def _scale(grammar: Grammar, numbers: list[str], before: str) -> int:
     return 1 if grammar.fractions == "decimals" and max(values) < 2 and looks_fractional else grammar.scale
 
 
-def _why_no_box(text: str, finished: bool) -> Reason:
+def _denies(text: str, class_name: str) -> bool:
+    name = spoken(class_name)
+    plural = re.sub(r"y\Z", "ies", re.sub(r"fe?\Z", "ves", name))
+    nouns = _PEOPLE if class_name == PERSON else rf"{re.escape(name)}(?:e?s)?|{re.escape(plural)}|one"
+    return bool(re.search(rf"{_NEGATION}\b(?:{nouns})\b|{_ABSENCE}", text, re.IGNORECASE))
+
+
+def _why_no_box(text: str, finished: bool, class_name: str) -> Reason:
     unfenced = re.sub(r"```(?:json)?", "", text)
     left_open = (
         text.count("```") % 2 == 1
@@ -149,6 +156,6 @@ def _why_no_box(text: str, finished: bool) -> Reason:
         or re.search(r"(?:<[a-z0-9]*|</ref>)\s*\Z", text)
     )
     says_nothing = _EMPTY.match(unfenced) and (unfenced.strip() or (finished and not left_open))
-    if says_nothing or _DENIAL.search(text):
+    if says_nothing or _denies(text, class_name):
         return "no person"
     return "cut off" if left_open or not finished else "malformed"
