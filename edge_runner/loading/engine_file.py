@@ -9,7 +9,8 @@ import numpy as np
 from edge_runner.core.errors import InputError
 from edge_runner.core.files import MIB, check_file
 from edge_runner.core.geometry import Size
-from edge_runner.loading.yolo_file import YoloFile, checked_size, default_size, probe_frames, with_score_floor
+from edge_runner.loading.onnx_file import probe_pixels
+from edge_runner.loading.yolo_file import YoloFile, checked_size, default_size, with_score_floor
 from edge_runner.loading.yolo_layout import recognise_head
 from edge_runner.loading.yolo_metadata import DEFAULT_NMS_THRESHOLD, Metadata
 from edge_runner.models.builds import Build, Parity, hashed_files
@@ -18,6 +19,7 @@ from edge_runner.models.heads import Floats
 from edge_runner.models.layouts import Head
 from edge_runner.runtimes.base import TENSORRT
 from edge_runner.runtimes.isolated import call_isolated
+from edge_runner.runtimes.onnx import to_batch
 from edge_runner.runtimes.trt.engine import MAX_PREFIX_BYTES, split_prefix
 
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
@@ -78,7 +80,8 @@ def engine_of(graph: Build | None, path: Path) -> Build:
             option="--model",
         )
     size = graph.manifest.model.frame_size
-    found = inspect_engine_file(path, size) if graph.manifest.model.family == YOLO_ONNX else None
+    is_recognised = graph.manifest.model.family == YOLO_ONNX and not graph.head.is_described
+    found = inspect_engine_file(path, size) if is_recognised else None
     if found and found.head.layout != graph.head.layout:
         raise InputError(
             f"{path} has {found.head.layout} outputs and {graph.file()} {graph.head.layout} ones, so it was "
@@ -86,7 +89,7 @@ def engine_of(graph: Build | None, path: Path) -> Build:
             option="--model",
         )
     changes = {
-        "build": found.precision if found else UNKNOWN_PRECISION,
+        "build": found.precision if found else read_prefix(path).precision or UNKNOWN_PRECISION,
         "runtime": TENSORRT,
         "files": hashed_files({"model": path}),
         "parity": Parity(
@@ -115,7 +118,7 @@ def _run_on_probes(path: Path, size: Size) -> tuple[Size, list[Floats]]:
 
     engine, outputs = own_engine(path, size), []
     size = Size(engine.input.shape[3], engine.input.shape[2])
-    for frame in probe_frames(size):
-        engine.input[:] = frame
+    for pixels in probe_pixels(size):
+        engine.input[:] = to_batch(pixels)
         outputs.append(detection_table(engine.run()).astype(np.float32))
     return size, outputs

@@ -19,7 +19,7 @@ def reread(build: Build, source: Build | None = None) -> Build:
     `source` is the file that the build was made from, where that has just been read.
     """
     manifest = build.manifest
-    if manifest.model.family != YOLO_ONNX or manifest.is_broken:
+    if manifest.model.family != YOLO_ONNX or manifest.is_broken or build.head.is_described:
         return build
     head, precision = _reading(build, source)
     changes: dict[str, Any] = {"head": head}

@@ -3,7 +3,6 @@
 A misread model finds nobody, and so looks like one that no patch can harm. Doubt is therefore a refusal.
 """
 
-import math
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +12,17 @@ from edge_runner.core.geometry import Size
 from edge_runner.loading.yolo_metadata import Metadata
 from edge_runner.models.heads import Floats, candidates
 from edge_runner.models.layouts import LAYOUTS, Head
+from edge_runner.models.readers import STRIDE_SETS, cell_count
 from edge_runner.models.spec import ModelSpec
 
-_STRIDE_SETS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 _V5_ANCHORS = 3
-_MAX_FRACTION = 2
+MAX_FRACTION = 2
 # Offsets from a cell and logarithms of a size are a few units, whatever the size of the frame.
 _UNDECODED_SHARE_OF_FRAME = 1 / 16
 # Beside an objectness, class scores add up to about 1 even on the background. Without one they vanish there.
 _LEAST_USUAL_CLASS_SUM = 0.01
 _LEAST_BEST_CLASS_SUM = 0.5
-_MAX_INVERTED_SHARE = 0.1
+MAX_INVERTED_SHARE = 0.1
 
 _EXPECTED = (
     "Expected one of (1, N, 5 + classes) as in YOLOv5, (1, 4 + classes, N) as in YOLOv8 and 11, or "
@@ -58,14 +57,14 @@ def _head_of(table: Floats, size: Size, metadata: Metadata, has_nms: bool) -> He
     classes, cells = len(metadata.names), _cell_counts(size)
     anchors = {_V5_ANCHORS * count for count in cells}
     if metadata.is_rt_detr:
-        if columns == 6 and _are_class_ids(table[:, 5]):
+        if columns == 6 and are_class_ids(table[:, 5]):
             return Head(layout="rt-detr")
         if columns > 4 and classes in (0, columns - 4):
             return Head(layout="rt-detr-scores", classes=columns - 4)
         raise _unknown_shape((1, rows, columns))
     if metadata.is_ranked or has_nms:
         has_room = columns == 6 or (columns > 6 and metadata.is_ranked and metadata.task != "detect")
-        if has_room and _are_class_ids(table[:, 5]):
+        if has_room and are_class_ids(table[:, 5]):
             return Head(layout="end-to-end")
         raise _UnreadableError(
             f"has NMS or an end-to-end head, but its output of shape {(1, rows, columns)} is not rows of "
@@ -73,7 +72,7 @@ def _head_of(table: Floats, size: Size, metadata: Metadata, has_nms: bool) -> He
         )
     # A table of candidates may have six columns too, and rounding can make its last one whole.
     is_dense = rows in anchors or (rows in cells and bool((np.diff(table[:, 4:5], axis=0) > 0).any()))
-    if columns == 6 and not is_dense and _are_class_ids(table[:, 5]):
+    if columns == 6 and not is_dense and are_class_ids(table[:, 5]):
         return Head(layout="end-to-end")
     if columns in cells:
         is_by_column = True
@@ -117,7 +116,7 @@ def _by_row(table: Floats, classes: int, metadata: Metadata, has_cells: bool, ha
         if classes and (columns == 4 + classes or (metadata.task and columns != 5 + classes)):
             _check_extras(columns - 4 - classes, shape, classes, metadata)
             return Head(layout="yolov8-transposed", classes=classes)
-        if columns == 6 and not has_cells and _are_class_ids(table[:, 4]):
+        if columns == 6 and not has_cells and are_class_ids(table[:, 4]):
             raise _UnreadableError(f"seems to give each box's class ahead of its score. {_EXPECTED}")
     if columns < 5 + max(1, classes):
         raise _unknown_shape(shape)
@@ -150,40 +149,44 @@ def _check_values(head: Head, table: Floats, size: Size, metadata: Metadata) -> 
     if (scores < -0.01).any() or (scores > 1.01).any():
         raise _UnreadableError(f"gives scores outside 0 to 1 when read as {head.layout}. {_EXPECTED}")
     boxes = spec.split([table[None]])[0][0]
-    if spec.layout.boxes == "centre and size as fractions":
-        if np.abs(boxes).max(initial=0) > _MAX_FRACTION:
+    if spec.layout.box_units == "fractions":
+        if np.abs(boxes).max(initial=0) > MAX_FRACTION:
             raise _UnreadableError(
                 "says that it is Ultralytics' RT-DETR, but its boxes are not fractions of the image. Export "
                 "it again, and leave its graph as it is."
             )
-    elif spec.layout.boxes == "corners":
+    elif spec.layout.box_format == "xyxy":
         boxes = boxes[table[:, 4] > 0]
         _check_is_in_pixels(boxes)
         inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1).sum()
-        if not metadata.is_ranked and inverted > _MAX_INVERTED_SHARE * len(boxes):
+        if not metadata.is_ranked and inverted > MAX_INVERTED_SHARE * len(boxes):
             raise _UnreadableError(
                 f"gives boxes that end before they start, so they are not x1, y1, x2, y2. {_EXPECTED}"
             )
-    elif _are_corners(boxes, size):
+    elif are_corners(boxes, size):
         raise _UnreadableError(
             f"gives boxes as corners, where {head.layout} has a centre and a size. {_EXPECTED}"
         )
 
 
 def _check_is_in_pixels(boxes: Floats) -> None:
-    if 0 < np.abs(boxes).max(initial=0) <= _MAX_FRACTION:
+    if 0 < np.abs(boxes).max(initial=0) <= MAX_FRACTION:
         raise _UnreadableError(f"gives boxes as fractions of the image. {_EXPECTED}")
 
 
 def _check_is_decoded(boxes: Floats, size: Size) -> None:
     _check_is_in_pixels(boxes)
-    if 0 < np.abs(boxes).max(initial=0) <= _UNDECODED_SHARE_OF_FRAME * max(size):
+    if are_undecoded(boxes, size):
         raise _UnreadableError(
             f"gives boxes that are still to be decoded from its grid into pixels, as YOLOX does. {_YOLOX}"
         )
 
 
-def _are_corners(boxes: Floats, size: Size) -> bool:
+def are_undecoded(boxes: Floats, size: Size) -> bool:
+    return bool(0 < np.abs(boxes).max(initial=0) <= _UNDECODED_SHARE_OF_FRAME * max(size))
+
+
+def are_corners(boxes: Floats, size: Size) -> bool:
     """Far corners move along with the cells of the finest grid, which come first. Sizes do not."""
     cells = _cell_counts(size)
     stride = cells.get(len(boxes)) or cells.get(len(boxes) // _V5_ANCHORS)
@@ -197,13 +200,10 @@ def _are_corners(boxes: Floats, size: Size) -> bool:
 
 def _cell_counts(size: Size) -> dict[int, int]:
     """Each with the finest stride of its grids."""
-    return {
-        sum(math.ceil(size.width / step) * math.ceil(size.height / step) for step in strides): strides[0]
-        for strides in _STRIDE_SETS
-    }
+    return {cell_count(size, strides): strides[0] for strides in STRIDE_SETS}
 
 
-def _are_class_ids(column: Floats) -> bool:
+def are_class_ids(column: Floats) -> bool:
     return bool((column[np.isfinite(column)] % 1 == 0).all())
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .catalogue import YOLO_ONE_TO_ONE, YOLO_ONNX, Model, catalogue_entries, family_base
     from .families import broken_family, load_family
     from .heads import Floats, candidates
-    from .layouts import Head
+    from .layouts import Head, layout_names
     from .parity import Outputs, compare_detectors
     from .prediction import Generation, Prediction, milliseconds
     from .reference import REFERENCE_FILE, REFERENCE_ROLE, Reference, save_reference

@@ -1,7 +1,7 @@
 """Turns a detector's raw outputs into boxes, as its own library does."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,13 @@ class Candidates(NamedTuple):
     """Of the class that is measured."""
 
 
-def candidates(spec: ModelSpec, outputs: Sequence[Floats], rows: Any = slice(None)) -> Candidates:
-    boxes, columns = (np.asarray(part[0, rows], np.float32) for part in spec.split(outputs))
-    boxes = spec.pixel_corners(boxes, np)
+def candidates(spec: ModelSpec, outputs: Sequence[Floats]) -> Candidates:
+    boxes, columns = spec.split(outputs)
+    return _of_rows(spec, boxes[0], columns[0])
+
+
+def _of_rows(spec: ModelSpec, boxes: Floats, columns: Floats) -> Candidates:
+    boxes, columns = spec.pixel_corners(np.asarray(boxes, np.float32), np), np.asarray(columns, np.float32)
     if spec.layout.scores == "score and class id":
         is_measured = columns[:, 1:2] == spec.class_id
         return Candidates(boxes, np.hstack([is_measured, ~is_measured]) * columns[:, :1], 0)
@@ -36,13 +40,13 @@ def candidates(spec: ModelSpec, outputs: Sequence[Floats], rows: Any = slice(Non
 
 def decode_boxes(spec: ModelSpec, outputs: Sequence[Floats]) -> list[ScoredBox]:
     """The best boxes of the class, however weak, and the confident ones beyond them, clipped to the frame."""
-    _, columns = spec.split(outputs, spec.class_id + 1)
-    scores = spec.class_scores(np.asarray(columns[0], np.float32))
+    raw_boxes, columns = (part[0] for part in spec.split(outputs))
+    scores = spec.class_scores(np.asarray(columns[:, : spec.score_columns(spec.class_id + 1)], np.float32))
     # Only a few rows in a hundred reach the floor, so only those are decoded.
     possible = np.flatnonzero(scores >= SCORE_FLOOR)
-    found, scores = candidates(spec, outputs, possible), scores[possible]
+    found, scores = _of_rows(spec, raw_boxes[possible], columns[possible]), scores[possible]
     if pairs := spec.layout.best_pairs:
-        of_all_classes = np.asarray(spec.split(outputs)[1][0], np.float32)
+        of_all_classes = np.asarray(columns, np.float32)
         rows = np.flatnonzero(scores >= _lowest_of_best(of_all_classes, min(pairs, len(of_all_classes))))
     else:
         rows = np.flatnonzero(found.scores.argmax(axis=1) == found.column)

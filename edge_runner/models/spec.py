@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
 
 from edge_runner.core.geometry import Size
 from edge_runner.models.catalogue import Model
-from edge_runner.models.layouts import LAYOUTS, Head, Layout
-
-Array = Any
-"""An array or a tensor. An argument `library` is the module that it belongs to, `numpy` or `torch`."""
+from edge_runner.models.layouts import Axes, GraphInput, Head, Layout, Triple
+from edge_runner.models.readers import Array, library_of
 
 
 @dataclass(frozen=True)
@@ -18,15 +15,32 @@ class Preprocessing:
     """Picks each channel of an RGB frame from 0 to 1, then takes (value - mean) / std."""
 
     channels: tuple[int, int, int] = (0, 1, 2)
-    mean: tuple[float, float, float] = (0, 0, 0)
-    std: tuple[float, float, float] = (1, 1, 1)
+    mean: Triple = (0, 0, 0)
+    std: Triple = (1, 1, 1)
+    axes: Axes = "nchw"
+    is_uint8: bool = False
+    """Whether the graph takes the frame's own bytes. Training hands it the same values as floats."""
+
+    @classmethod
+    def of(cls, takes: GraphInput | None) -> "Preprocessing":
+        if takes is None:
+            return NO_PREPROCESSING
+        mean, std = (
+            (first / 255, second / 255, third / 255) for first, second, third in (takes.mean, takes.std)
+        )
+        return cls((2, 1, 0) if takes.color == "bgr" else (0, 1, 2), mean, std, takes.axes, takes.is_uint8)
 
     def apply(self, frames: Array, library: ModuleType) -> Array:
-        """(batch, 3, height, width) in and out."""
+        """From (batch, 3, height, width). The result has a batch axis even if the graph's input has none."""
         if self == NO_PREPROCESSING:
             return frames
         parts = zip(self.channels, self.mean, self.std, strict=True)
-        return library.stack([(frames[:, channel] - mean) / std for channel, mean, std in parts], 1)
+        planes = [(frames[:, channel] - mean) / std for channel, mean, std in parts]
+        return library.stack(planes, -1 if self.axes.endswith("c") else 1)
+
+    def for_graph(self, batch: Array) -> Array:
+        """A batch of one, as the graph takes it."""
+        return batch if "n" in self.axes else batch[0]
 
 
 NO_PREPROCESSING = Preprocessing()
@@ -46,17 +60,25 @@ class ModelSpec:
     @classmethod
     def of(cls, model: Model, head: Head) -> "ModelSpec":
         """From the two parts of a manifest that store it."""
-        return cls(model.frame_size, LAYOUTS[head.layout], head.classes, model.person_class)
+        preprocessing = Preprocessing.of(head.input)
+        return cls(model.frame_size, head.find_layout(), head.classes, model.person_class, preprocessing)
 
     def split(self, outputs: Sequence[Array], classes: int | None = None) -> tuple[Array, Array]:
-        """Views of the raw boxes (batch, N, 4) and of the score columns, up to that many `classes`."""
+        """Boxes (batch, N, 4) in the layout's format, and score columns up to that many `classes`."""
         classes, table = classes or self.classes, outputs[0]
+        if self.layout.reader:
+            boxes, columns = self.layout.reader(outputs, self.size, library_of(table))
+            return boxes, columns[..., : self.score_columns(classes)]
         if self.layout.scores == "second output":
             return table, outputs[1][..., :classes]
         # One slice first, because the gradient of each is as large as the table.
-        end = classes and classes + (4 if self.layout.scores == "classes" else 5)
+        end = (width := self.score_columns(classes)) and 4 + width
         table = table[:, :end].swapaxes(1, 2) if self.layout.is_transposed else table[..., :end]
         return table[..., :4], table[..., 4:]
+
+    def score_columns(self, classes: int | None) -> int | None:
+        """How many hold the first `classes`, with any objectness or score ahead of them."""
+        return classes and classes + (self.layout.scores not in ("classes", "second output"))
 
     def class_scores(self, columns: Array) -> Array:
         """Each row's score for `class_id`, from its score columns."""
@@ -67,13 +89,19 @@ class ModelSpec:
         return columns[..., self.class_id]
 
     def pixel_corners(self, boxes: Array, library: ModuleType) -> Array:
-        if self.layout.boxes == "centre and size as fractions":
-            return self.from_fractions(boxes, library)
-        return boxes if self.layout.boxes == "corners" else corners(boxes, library)
+        if self.layout.box_format == "cxcywh":
+            boxes = corners(boxes, library)
+        elif self.layout.box_format == "yxyx":
+            boxes = boxes[..., [1, 0, 3, 2]]
+        elif self.layout.box_format == "xywh":
+            boxes = library.concatenate([boxes[..., :2], boxes[..., :2] + boxes[..., 2:]], -1)
+        return self._in_pixels(boxes, library) if self.layout.box_units == "fractions" else boxes
 
     def from_fractions(self, centred: Array, library: ModuleType) -> Array:
         """Corners in pixels, from centres and sizes as fractions of the frame."""
-        boxes = corners(centred, library)
+        return self._in_pixels(corners(centred, library), library)
+
+    def _in_pixels(self, boxes: Array, library: ModuleType) -> Array:
         # One product in an exported graph, where the general form takes a dozen nodes.
         if self.size.width == self.size.height:
             return boxes * self.size.width
@@ -87,8 +115,9 @@ def corners(centred: Array, library: ModuleType) -> Array:
     return join([centres - half_sizes, centres + half_sizes], -1)
 
 
-def input_shape(size: Size, batch: int = 1) -> tuple[int, int, int, int]:
-    return batch, 3, size.height, size.width
+def input_shape(size: Size, batch: int = 1, axes: Axes = "nchw") -> tuple[int, ...]:
+    sides = {"n": batch, "c": 3, "h": size.height, "w": size.width}
+    return tuple(sides[axis] for axis in axes)
 
 
 def describe_size(size: Size) -> str:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .isolated import IsolatedRuntime
     from .libmtmd import quantize_gguf
     from .onnx import OnnxRuntime, to_batch
-    from .onnx_session import CPU_PROVIDER, input_dtype, open_session
+    from .onnx_session import CPU_PROVIDER, image_feed, input_dtype, open_session
     from .profiles import AUTO, find_profile, portable_device, uses_gpu
     from .vlm import PROMPT_MARK, Prefix, Trace, Turn, VlmRuntime, check_context, greedy_token, render_marked
 else:

@@ -17,11 +17,12 @@ from edge_runner.core.images import Pixels
 from edge_runner.core.store import engines_folder
 from edge_runner.models.builds import Build
 from edge_runner.models.heads import Floats
+from edge_runner.models.layouts import Axes
 from edge_runner.models.onnx_outline import read_outline
 from edge_runner.models.spec import NO_PREPROCESSING, Preprocessing, input_shape
 from edge_runner.runtimes.base import GPU_WARM_UP_FRAMES, DetectorRuntime
 from edge_runner.runtimes.compute_device import ComputeDevice
-from edge_runner.runtimes.onnx_session import CPU_PROVIDER, TENSORRT_PROVIDER, input_dtype, open_session
+from edge_runner.runtimes.onnx_session import CPU_PROVIDER, TENSORRT_PROVIDER, image_feed, open_session
 
 NodeCounts = dict[str, Counter[str]]
 """For each provider, how many nodes of each type it ran. One that is listed may have taken none."""
@@ -30,11 +31,17 @@ NodeCounts = dict[str, Counter[str]]
 _HEAVY_OPERATORS = ("Conv", "MatMul", "Gemm")
 
 
-def to_batch(frame: Pixels, preprocessing: Preprocessing = NO_PREPROCESSING) -> Floats:
-    """(1, 3, height, width)."""
-    batch = frame.transpose(2, 0, 1)[None].astype(np.float32, order="C")
-    batch /= 255
-    return np.asarray(preprocessing.apply(batch, np))
+def to_batch(frame: Pixels, preprocessing: Preprocessing = NO_PREPROCESSING) -> Any:
+    """What the graph takes for one frame, by default (1, 3, height, width)."""
+    if preprocessing.is_uint8:
+        picked = frame[..., preprocessing.channels]
+        batch = np.ascontiguousarray(
+            picked if preprocessing.axes.endswith("c") else picked.transpose(2, 0, 1)
+        )
+        return preprocessing.for_graph(batch[None])
+    scaled = frame.transpose(2, 0, 1)[None].astype(np.float32, order="C")
+    scaled /= 255
+    return preprocessing.for_graph(preprocessing.apply(scaled, np))
 
 
 class OnnxRuntime(DetectorRuntime):
@@ -46,14 +53,13 @@ class OnnxRuntime(DetectorRuntime):
             self._session = open_session(build.file(), CPU_PROVIDER, device.threads)
         else:
             self._open_on_gpu(build, device.profile.onnx_provider)
-        self._input = self._session.get_inputs()[0].name
-        self._dtype = input_dtype(self._session)
+        self._feed, self._outputs = image_feed(self._session), list(build.head.outputs) or None
 
     def preprocess(self, frame: Pixels) -> Any:
-        return to_batch(frame, self.spec.preprocessing).astype(self._dtype, copy=False)
+        return self._feed(to_batch(frame, self.spec.preprocessing))
 
     def infer(self, batch: Any) -> Sequence[Floats]:
-        outputs: list[Floats] = self._session.run(None, {self._input: batch})
+        outputs: list[Floats] = self._session.run(self._outputs, batch)
         return outputs
 
     def describe(self) -> dict[str, Any]:
@@ -79,14 +85,14 @@ class OnnxRuntime(DetectorRuntime):
             self._session = open_session(
                 build.file(), provider, self._threads, provider_options=options, profile_in=Path(scratch)
             )
-            placement = observe_placement(self._session, self.spec.size)
+            placement = observe_placement(self._session, self.spec.size, self.spec.preprocessing.axes)
         check_placement(placement, provider, build.file())
         self._gpu_facts = {"gpu": gpu_name(), **{f"nodes_on_{p}": n.total() for p, n in placement.items()}}
 
 
-def observe_placement(session: Any, size: Size) -> NodeCounts:
+def observe_placement(session: Any, size: Size, axes: Axes = "nchw") -> NodeCounts:
     """From one run of a session that was opened with a profile, which every version can give."""
-    session.run(None, {session.get_inputs()[0].name: np.zeros(input_shape(size), input_dtype(session))})
+    session.run(None, image_feed(session)(np.zeros(input_shape(size, axes=axes))))
     placement: NodeCounts = defaultdict(Counter)
     for event in json.loads(Path(session.end_profiling()).read_bytes()):
         if provider := event.get("args", {}).get("provider"):

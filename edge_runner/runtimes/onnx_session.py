@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -99,4 +100,12 @@ def _provider_error(provider: str, reason: str) -> ProviderError:
 
 
 def input_dtype(session: Any) -> str:
-    return "float16" if session.get_inputs()[0].type == "tensor(float16)" else "float32"
+    return {"tensor(float16)": "float16", "tensor(uint8)": "uint8"}.get(
+        session.get_inputs()[0].type, "float32"
+    )
+
+
+def image_feed(session: Any) -> Callable[[Any], dict[str, Any]]:
+    """Makes all that the session takes from one preprocessed frame."""
+    name, dtype = session.get_inputs()[0].name, input_dtype(session)
+    return lambda batch: {name: batch.astype(dtype, copy=False)}

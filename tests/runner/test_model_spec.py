@@ -8,10 +8,9 @@ import torch
 from torch import nn
 
 from edge_export.onnx.torch_onnx import export_onnx
-from edge_runner import BrokenBuildError, InputError
+from edge_runner import BrokenBuildError
 from edge_runner.core.geometry import Size
 from edge_runner.core.plugins import RUNTIMES
-from edge_runner.loading.sources import resolve_source
 from edge_runner.models.builds import Build, Manifest, hashed_files
 from edge_runner.models.catalogue import Model
 from edge_runner.models.heads import decode_boxes
@@ -30,7 +29,7 @@ from tests.support.plugins import install_plugin
 
 CPU = torch.device("cpu")
 WIDE = Size(96, 48)
-MODEL = Model(name="wide", family="yolo-onnx", size=96, threshold=0.5)
+MODEL = Model(name="wide", family="yolo-onnx", size=96, height=48, threshold=0.5)
 FRAMES = np.random.default_rng(0).integers(0, 256, (2, 48, 96, 3), np.uint8)
 
 # The box (72, 12, 120, 60), which leaves the frame, with a score of 0.8 for class 1.
@@ -43,6 +42,11 @@ OUTPUTS = {
     "rt-detr": [[[*FRACTIONS, 0.8, 1]]],
     "rt-detr-scores": [[[*FRACTIONS, 0.1, 0.8]]],
     **{name: [[CORNERS], [[0.1, 0.8]]] for name in ("boxes-scores", "one-to-one", "queries")},
+    "boxes-scores-labels": [[CORNERS], [1], [0.8]],
+    "detr": [[FRACTIONS], [np.log([0.1, 0.8, 0.1])]],
+    "rt-detr-logits": [[FRACTIONS], [np.log([1 / 9, 4])]],
+    # Of the grids of 12×6, 6×3 and 3×2 cells, the second one's cell (5, 1).
+    "yolox": [np.outer(np.arange(96) == 72 + 6 + 5, [1, 1.25, np.log(3), np.log(3), 0.8, 0.1, 1])],
 }
 
 
@@ -53,8 +57,8 @@ def test_both_sides_read_every_layout(layout):
     assert np.allclose(decode_boxes(spec, outputs), [(72, 12, 96, 48, 0.8)])
     assert decode_boxes(replace(spec, class_id=0), outputs) == []
     found = decode_proposals(spec, [torch.from_numpy(output) for output in outputs])
-    assert found.boxes.tolist() == [[CORNERS]]
-    assert found.logits.sigmoid().item() == pytest.approx(0.8)
+    assert found.boxes[0, found.logits.argmax()].tolist() == pytest.approx(CORNERS)
+    assert found.logits.sigmoid().max().item() == pytest.approx(0.8)
 
 
 def test_fractions_are_scaled_after_they_become_corners():
@@ -83,13 +87,6 @@ class Grid(Detector):
         return self.spec.from_fractions(rows[..., :4], torch), rows[..., 4:]
 
 
-@pytest.fixture
-def wide(monkeypatch):
-    """A stored model has one side, so this is the only place that needs replacing."""
-    monkeypatch.setattr(Model, "frame_size", WIDE)
-
-
-@pytest.mark.usefixtures("wide")
 def test_a_wide_detector_is_exported_run_compared_and_differentiated(tmp_path):
     source, path = Grid().eval(), tmp_path / "model.onnx"
     assert source.spec.from_fractions(torch.tensor(FRACTIONS), torch).tolist() == CORNERS
@@ -109,8 +106,6 @@ def test_a_wide_detector_is_exported_run_compared_and_differentiated(tmp_path):
     # It is kept only where it gives the gradient of the whole convolution.
     use_windowed_stem(source)
     assert isinstance(source.stem, WindowedStem)
-    with pytest.raises(InputError, match="takes 96×48 images"):
-        resolve_source(path)
 
 
 FUNCTION_RUNTIME = """

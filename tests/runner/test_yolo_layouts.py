@@ -15,7 +15,7 @@ from edge_bench.study.run import run_study
 from edge_export import export_build
 from edge_runner import InputError, measure, run_bundle
 from edge_runner.core.geometry import Size
-from edge_runner.loading import engine_file, sources
+from edge_runner.loading import engine_file, onnx_source
 from edge_runner.loading.sources import resolve_source
 from edge_runner.loading.yolo_file import YoloFile
 from edge_runner.loading.yolo_layout import recognise_head
@@ -281,10 +281,9 @@ def test_an_engine_is_read_from_its_prefix(tmp_path, monkeypatch, entries, head)
     assert manifest_of(engine_with(tmp_path / "m.engine", **entries)).head == head
 
 
-def test_an_engine_that_states_a_wide_input_is_refused(tmp_path, monkeypatch):
+def test_an_engine_that_states_a_wide_input_takes_wide_frames(tmp_path, monkeypatch):
     monkeypatch.setattr(engine_file, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match="takes 96×64 images"):
-        resolve_source(engine_with(tmp_path / "m.engine", imgsz=[64, 96]))
+    assert resolve_source(engine_with(tmp_path / "m.engine", imgsz=[64, 96])).model.frame_size == (96, 64)
 
 
 @pytest.mark.parametrize(("scores", "floor"), [([0.9, 0], 0.25), ([0.9, 0.05, 0], 0.05), ([0.9, 0.6], 0.001)])
@@ -299,7 +298,7 @@ def test_empty_rows_give_away_the_nms_of_an_engine(tmp_path, monkeypatch, scores
 def read_as(monkeypatch, layout, precision="fp32"):
     """As the first release read the file."""
     found = YoloFile(Size.square(64), Head(layout=layout), {0: "person"}, precision, [])
-    monkeypatch.setattr(sources, "inspect_yolo_file", lambda *arguments: found)
+    monkeypatch.setattr(onnx_source, "inspect_yolo_file", lambda *arguments: found)
 
 
 def test_nothing_from_a_misreading_is_reused(toy, figures, blue_patch, tmp_path, monkeypatch):

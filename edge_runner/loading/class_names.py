@@ -1,0 +1,63 @@
+"""The class names that a description gives: COCO's, a list, or a file of them."""
+
+import re
+from pathlib import Path
+
+import yaml
+
+from edge_runner.core.coco_classes import COCO_CLASSES
+from edge_runner.core.errors import InputError, first_line
+from edge_runner.core.files import MIB, read_text
+from edge_runner.loading.description import file_beside
+from edge_runner.loading.yolo_metadata import numbered_names
+
+COCO = dict(enumerate(COCO_CLASSES))
+_UNUSED_COCO_IDS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+COCO_BY_ID = dict.fromkeys(_UNUSED_COCO_IDS, "N/A") | dict(
+    zip((number for number in range(91) if number not in _UNUSED_COCO_IDS), COCO_CLASSES, strict=True)
+)
+"""As COCO's label files number them, and DETR, torchvision and TensorFlow after them. The person is 1."""
+
+_NUMBERED_LINE = re.compile(r"(\d+)(?:\s*[:,;]\s*|\s+)(\S.*)")
+
+
+def class_names(given: str | list[str], description: Path) -> dict[int, str]:
+    if isinstance(given, list):
+        names = dict(enumerate(given))
+    elif known := {"coco": COCO, "coco91": COCO_BY_ID}.get(given.strip().lower()):
+        names = known
+    elif (path := file_beside(description, given)).is_file():
+        names = _structured(path) if path.suffix.lower() in (".json", ".yaml", ".yml") else _lines(path)
+    else:
+        raise InputError(
+            f"In {description}, classes = {given!r} is not allowed: there is no file {path}.",
+            'Give "coco", "coco91", a file of names, or a list such as ["person"].',
+        )
+    if not names:
+        raise InputError(f"In {description}, classes = {given!r} names no class.", "Name each class.")
+    return names
+
+
+def _structured(path: Path) -> dict[int, str]:
+    """A list or a map of names, bare or as Ultralytics' data.yaml and transformers' config.json hold it."""
+    try:
+        content = yaml.safe_load(read_text(path, MIB).expandtabs())
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} cannot be read ({first_line(error)}).", "Correct it.") from error
+    if isinstance(content, dict):
+        content = content.get("names") or content.get("id2label") or content
+    return numbered_names(content)
+
+
+def _lines(path: Path) -> dict[int, str]:
+    """One name a line, or each after its number."""
+    lines = [line.strip() for line in read_text(path, MIB).strip().split("\n")]
+    entries = [line for line in lines if line and not line.startswith("#")]
+    numbered = [match for line in entries if (match := _NUMBERED_LINE.fullmatch(line))]
+    if len(numbered) == len(entries):
+        return {int(match[1]): match[2] for match in numbered}
+    # Some tools skip an empty line and others give it a number, so it would shift every class after it.
+    if "" in lines[lines.index(entries[0]) :]:
+        cause = f"{path} has an empty line among its names, which may or may not count as a class."
+        raise InputError(cause, "Remove the line, or write N/A on it.")
+    return dict(enumerate(entries))

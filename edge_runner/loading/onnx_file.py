@@ -1,0 +1,76 @@
+"""A user's ONNX file, opened to learn what it is."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edge_runner.core.errors import has_extra
+from edge_runner.core.files import MIB, check_file
+from edge_runner.core.geometry import Size
+from edge_runner.core.images import Pixels, read_image
+from edge_runner.datasets.photographs import captioned_photographs
+from edge_runner.loading.onnx_ports import Port
+from edge_runner.loading.yolo_metadata import Metadata
+from edge_runner.models.heads import Floats
+from edge_runner.models.onnx_outline import Outline, read_outline
+from edge_runner.runtimes.onnx_session import CPU_PROVIDER, image_feed, input_dtype, open_session
+
+MAX_ONNX_BYTES = 2048 * MIB
+
+
+@dataclass(frozen=True)
+class OnnxFile:
+    path: Path
+    outline: Outline
+    session: Any
+    metadata: Metadata
+
+    @classmethod
+    def open(cls, path: Path) -> "OnnxFile":
+        check_file(path, MAX_ONNX_BYTES)
+        # One after the other, so that the weights are not in memory twice.
+        outline = read_outline(path)
+        session = open_session(path, CPU_PROVIDER, threads=1, optimise=False)
+        metadata = Metadata(session.get_modelmeta().custom_metadata_map)
+        metadata.check_task(path)
+        return cls(path, outline, session, metadata)
+
+    @property
+    def inputs(self) -> list[Port]:
+        return [Port.of(declared) for declared in self.session.get_inputs()]
+
+    @property
+    def outputs(self) -> list[Port]:
+        return [Port.of(declared) for declared in self.session.get_outputs()]
+
+    @property
+    def precision(self) -> str:
+        # A file that was converted on a CPU keeps its FP32 input.
+        stated = (self.metadata.precision, self.metadata.entries.get("precision"))
+        is_half = input_dtype(self.session) == "float16" or "fp16" in stated
+        return "fp16" if is_half and self.outline.precision != "int8" else self.outline.precision
+
+    @property
+    def score_threshold(self) -> float | None:
+        return self.outline.score_threshold or self.metadata.nms_threshold
+
+    @property
+    def weight_files(self) -> list[Path]:
+        """Weights kept beside the graph."""
+        return [self.path.parent / os.fsdecode(name) for name in sorted(self.outline.weight_files)]
+
+    def run(self, batch: Floats) -> dict[str, Floats]:
+        values = self.session.run(None, image_feed(self.session)(batch))
+        return {port.name: np.asarray(value) for port, value in zip(self.outputs, values, strict=True)}
+
+
+def probe_pixels(size: Size) -> Iterator[Pixels]:
+    """Noise; then a person, since a graph that picks its own boxes shows few or none of noise."""
+    yield np.random.RandomState(0).randint(0, 256, (size.height, size.width, 3), np.uint8)
+    if has_extra("samples"):
+        (path,) = (path for path in captioned_photographs() if path.stem == "astronaut")
+        yield np.asarray(read_image(path).resize(size))
