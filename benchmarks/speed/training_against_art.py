@@ -89,7 +89,7 @@ def main() -> None:
         "edge-train": training.step,
         "ART": art_step(converted(options.model), training, options.batch_size),
         "ART with our network": art_step(
-            getattr(training.victim, "person_graph", None) or training.victim.get_submodule("graph"),
+            getattr(training.victim, "proposal_graph", None) or training.victim.get_submodule("graph"),
             training,
             options.batch_size,
         ),

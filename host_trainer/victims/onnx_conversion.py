@@ -1,8 +1,9 @@
 """From an ONNX graph to a PyTorch module, by onnx2torch."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import onnx
 import onnx2torch
@@ -10,8 +11,9 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
+from host_trainer.victims.onnx_dynamic import restore_float_layers
 from host_trainer.victims.onnx_operators import register_newer_operators
-from host_trainer.victims.onnx_rounding import dequantize_weights
+from host_trainer.victims.onnx_rounding import ToDynamicGrid, activation_pairs, dequantize_weights
 
 # Their inputs after the first are sizes and axes, which PyTorch needs as Python numbers.
 _SHAPED_BY_INPUTS = (
@@ -34,6 +36,8 @@ class WithConstants(nn.Module):
 def convert(model: onnx.ModelProto) -> fx.GraphModule:
     """The module gives the graph's outputs in order, in FP32. `model` is used up."""
     register_newer_operators()
+    if rounded := restore_float_layers(model.graph):
+        activation_pairs(model.graph)  # Refuses what still computes on integers.
     dequantize_weights(model.graph)
     for index, node in enumerate(model.graph.node):
         if node.op_type == "Clip":
@@ -42,6 +46,9 @@ def convert(model: onnx.ModelProto) -> fx.GraphModule:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         module: fx.GraphModule = onnx2torch.convert(_ending_in_identities(model)).float()
+    for node in model.graph.node:
+        if node.output[0] in rounded:
+            module.set_submodule(node.name, ToDynamicGrid(rounded[node.output[0]]), strict=True)
     for step in list(module.graph.nodes):
         if step.op == "call_module" and str(step.target).startswith(_SHAPED_BY_INPUTS):
             _bind_constants(module, step)
@@ -91,7 +98,7 @@ def _fuse_silu(module: fx.GraphModule, product: fx.Node) -> None:
             return
 
 
-def call(module: nn.Module, frames: Tensor) -> tuple[Tensor, ...]:
+def call(module: Callable[[Tensor], Any], frames: Tensor) -> tuple[Tensor, ...]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="onnx2torch|torch.utils._device")
         # Constants that the graph makes on the fly must land beside the frames.

@@ -1,6 +1,6 @@
 """What a quantized or FP16 graph rounds, in a form that gradients pass straight through."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from host_trainer.victims.onnx_graph import initializers, refill
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+_ON_INTEGERS = (DEQUANTIZE, "ConvInteger", "MatMulInteger")
 
 
 class Rounding(nn.Module):
@@ -31,6 +32,37 @@ class ToIntegerGrid(Rounding):
 
     def forward(self, values: Tensor) -> Tensor:
         return torch.fake_quantize_per_tensor_affine(values, *self._grid) if self.is_on else values
+
+
+class ToDynamicGrid(Rounding):
+    """DynamicQuantizeLinear and its inverse: 256 levels that span zero and all of the values.
+
+    Frames in one batch would share their grid, so it must be given one at a time.
+    """
+
+    def __init__(self, integers: str) -> None:
+        super().__init__()
+        self.integers = integers
+        """The name of the file's own result."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return cast(Tensor, _OnOwnGrid.apply(values)) if self.is_on else values
+
+
+class _OnOwnGrid(torch.autograd.Function):
+    """The grid clips nothing by more than rounding would, so the gradient is 1 everywhere."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        lowest, highest = values.amin().clamp_(max=0), values.amax().clamp_(min=0)
+        scale = ((highest - lowest) / 255).clamp_(min=torch.finfo(values.dtype).tiny)
+        first = (lowest / scale).round_()
+        # Rounding cannot pass the first level, and passes the last only where both ends lie halfway.
+        return (values / scale).round_().clamp_(max=first + 255).mul_(scale)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return gradient
 
 
 class ToHalf(Rounding):
@@ -62,7 +94,7 @@ def dequantize_weights(graph: onnx.GraphProto) -> None:
             continue
         values = numpy_helper.to_array(constants[node.input[0]])
         axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 1)
-        scale, zero = (_along(part, axis, values.ndim) for part in grid_of(node, constants))
+        scale, zero = (along(part, axis, values.ndim) for part in grid_of(node, constants))
         if node.op_type == QUANTIZE:
             limits = np.iinfo(zero.dtype)
             values = (np.rint(values / scale) + zero).clip(limits.min, limits.max).astype(zero.dtype)
@@ -90,12 +122,12 @@ def activation_pairs(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
             if any(ours.tolist() != theirs.tolist() for ours, theirs in zip(*grids, strict=True)):
                 raise NotImplementedError("a Q/DQ pair has two scales")
             found.append(node)
-        elif node.op_type == DEQUANTIZE or quantizers.keys() & set(node.input):
+        elif node.op_type in _ON_INTEGERS or quantizers.keys() & set(node.input):
             raise NotImplementedError(f"its {node.op_type} computes on integers, outside a Q/DQ pair")
     return found
 
 
-def _along(values: NDArray[Any], axis: int, dimensions: int) -> NDArray[Any]:
+def along(values: NDArray[Any], axis: int, dimensions: int) -> NDArray[Any]:
     if values.size == 1:
         return values.reshape(())
     if values.ndim > 1:

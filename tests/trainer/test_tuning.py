@@ -43,6 +43,6 @@ def test_a_yolov5_head_cut_down_to_one_class_proposes_the_same():
     cars = source.as_given.with_model(source.model.model_copy(update={"person_class": 2}))
     victim, frames = load_victim(cars, torch.device("cpu")), torch.rand(1, 3, 320, 320)
     (table,) = victim(frames)
-    assert victim.person_graph
+    assert victim.proposal_graph
     scores = victim.proposals(frames).logits.sigmoid()
     torch.testing.assert_close(scores, table[..., 4] * table[..., 7], rtol=1e-3, atol=1e-9)
