@@ -16,6 +16,13 @@ from edge_runner.core.errors import EdgePatchError, InputError, first_line
 class ResizeChoice(str, Enum):
     stretch = "stretch"
     letterbox = "letterbox"
+    letterbox_top_left = "letterbox-top-left"
+
+
+class TargetsChoice(str, Enum):
+    single = "single"
+    largest = "largest"
+    all = "all"
 
 
 class SplitChoice(str, Enum):
@@ -26,7 +33,8 @@ class SplitChoice(str, Enum):
 
 _MODEL = Option(
     metavar="NAME|PATH",
-    help="A catalogue name, a .onnx, .pt, .engine or .gguf file, or a checkpoint or build folder.",
+    help="A catalogue name, a .onnx, .toml, .pt, .engine or .gguf file, FILE.py:FUNCTION, or a checkpoint "
+    "or build folder.",
 )
 ModelOption = Annotated[str, _MODEL]
 OptionalModelOption = Annotated[str | None, _MODEL]
@@ -40,7 +48,8 @@ ProjectorOption = Annotated[
 ]
 TAU_HELP = "τ: how well a box must fit a person, as their shared area over their joint area (IoU)."
 GAMMA_HELP = "γ: the score that a detector's box needs to count."
-DataOption = Annotated[list[Path] | None, Option(help="A COCO, VOC, YOLO or CSV dataset. May repeat.")]
+DATA_HELP = "A COCO, VOC, YOLO, CSV or MOT dataset, a folder of photographs, or a video. May repeat."
+DataOption = Annotated[list[Path] | None, Option(help=DATA_HELP)]
 LimitOption = Annotated[int | None, Option(help="At most this many images from each dataset.")]
 ExcludeOption = Annotated[Path | None, Option(help="A text file of images to leave out, one a line.")]
 PersonClassOption = Annotated[
@@ -52,14 +61,42 @@ PersonClassOption = Annotated[
         )
     ),
 ]
-SizeOption = Annotated[int | None, Option(help="Input size in pixels, where the model allows a choice.")]
+ClassOption = Annotated[
+    str | None,
+    Option(
+        "--class",
+        metavar="NAME|N",
+        help="The class to measure: its name, the model's number for it, or both, as in vehicle=2.  "
+        "[default: person]",
+    ),
+]
+TargetsOption = Annotated[
+    TargetsChoice | None,
+    Option(
+        help="Who wears the patch: the object in images that have a single one, the largest in every image, "
+        "or all.  [default: single; for video: all]"
+    ),
+]
+EveryOption = Annotated[
+    float | None, Option(metavar="SECONDS", help="Take a video's frames this far apart.  [default: all]")
+]
+LabelsFromOption = Annotated[
+    str | None, Option(metavar="MODEL", help="Labels the data that has no labels.  [default: --model]")
+]
+SizeOption = Annotated[
+    str | None,
+    Option(metavar="N|WxH", help="Input size in pixels, as 640 or 640x384, where the model allows a choice."),
+]
 PromptOption = Annotated[str | None, Option(help="Replaces the model's own prompt.")]
 SystemPromptOption = Annotated[
     str | None, Option(help="A VLM's system prompt; '' for none.  [default: the model's, mostly none]")
 ]
-ResizeOption = Annotated[ResizeChoice, Option(help="How an image becomes the square frame.")]
+ResizeOption = Annotated[
+    ResizeChoice | None,
+    Option(help="How an image becomes the model's frame.  [default: stretch, or the model's own]"),
+]
 ScaleOption = Annotated[
-    float | None, Option(help="Patch side as a share of the person's shorter side.  [default: 0.5]")
+    float | None, Option(help="Patch side as a share of the target's shorter side.  [default: 0.5]")
 ]
 SshOption = Annotated[
     str | None, Option(metavar="USER@BOARD", help="Measure there, and bring the results back.")
@@ -83,7 +120,7 @@ def _run_options(
     ] = None,
     patch: Annotated[
         list[Path] | None,
-        Option(help="An image that is pasted on each person. May repeat.  [default: the store's]"),
+        Option(help="An image that is pasted on each target. May repeat.  [default: the store's]"),
     ] = None,
     defence: Annotated[
         list[str] | None,
@@ -95,12 +132,19 @@ def _run_options(
         Option(help="A dataset of photographs, in pairs with the gray sheet and the patch."),
     ] = None,
     split: Annotated[
-        SplitChoice,
-        Option(help="Which images to score: a fixed fifth (val), the rest, on which patches train, or all."),
-    ] = SplitChoice.val,
+        SplitChoice | None,
+        Option(
+            help="Which images to score: a fixed fifth (val), the rest, on which patches train, or all.  "
+            "[default: val; for video: all]"
+        ),
+    ] = None,
     limit: LimitOption = None,
     exclude: ExcludeOption = None,
     person_class: PersonClassOption = None,
+    target_class: ClassOption = None,
+    targets: TargetsOption = None,
+    every: EveryOption = None,
+    labels_from: LabelsFromOption = None,
     size: SizeOption = None,
     prompt: PromptOption = None,
     system_prompt: SystemPromptOption = None,
@@ -108,7 +152,7 @@ def _run_options(
     context: ContextOption = None,
     projector: ProjectorOption = None,
     pull: PullOption = False,
-    resize: ResizeOption = ResizeChoice.stretch,
+    resize: ResizeOption = None,
     scale: ScaleOption = None,
     eot: Annotated[bool, Option("--eot", help="Rotate and light patches at random, as in training.")] = False,
     seed: Annotated[

@@ -20,12 +20,12 @@ def train(
             "very build. May repeat, for one patch against all."
         ),
     ],
-    data: Annotated[list[Path], typer.Option(help="A COCO, VOC, YOLO or CSV dataset. May repeat.")],
+    data: Annotated[list[Path], typer.Option(help=shell.DATA_HELP)],
     out: Annotated[Path | None, typer.Option(help="The patch's PNG file.  [default: in the store]")] = None,
     objective: Annotated[
         str,
         typer.Option(
-            help="suppress lowers the person's score, to hide them; decoy makes a false box on the patch "
+            help="suppress lowers each target's score, to hide them; decoy makes a false box on the patch "
             "outscore theirs."
         ),
     ] = "suppress",
@@ -61,13 +61,17 @@ def train(
         int | None, typer.Option(help="The patch's side in pixels.  [default: 160]")
     ] = None,
     scale: shell.ScaleOption = None,
-    resize: shell.ResizeOption = shell.ResizeChoice.stretch,
+    resize: shell.ResizeOption = None,
     size: shell.SizeOption = None,
     prompt: shell.PromptOption = None,
     system_prompt: shell.SystemPromptOption = None,
     limit: shell.LimitOption = None,
     exclude: shell.ExcludeOption = None,
     person_class: shell.PersonClassOption = None,
+    target_class: shell.ClassOption = None,
+    targets: shell.TargetsOption = None,
+    every: shell.EveryOption = None,
+    labels_from: shell.LabelsFromOption = None,
     frame_memory: Annotated[
         int, typer.Option(help="MiB for decoded frames. Further ones go to a temporary file beside --out.")
     ] = 4096,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from edge_runner.bundles import bundle_path, shipment_of, write_bundle
-from edge_runner.core import PathLike, PersonClass, Resize, Split
+from edge_runner.core import PathLike, PersonClass, Resize, Split, Targets
 from edge_runner.runs import prepare_job
 from edge_runner.runtimes import AUTO, check_int8_layout, find_profile, portable_device
 
@@ -20,18 +20,22 @@ def pack_bundle(
     defence: str | Sequence[str] = (),
     data: PathLike | Sequence[PathLike] = (),
     pairs: PathLike | None = None,
-    split: Split = "val",
+    split: Split | None = None,
     limit: int | None = None,
     exclude: PathLike | None = None,
     person_class: PersonClass = None,
-    size: int | None = None,
+    target_class: str | int | None = None,
+    targets: Targets | None = None,
+    every: float | None = None,
+    labels_from: PathLike | None = None,
+    size: int | str | tuple[int, int] | None = None,
     prompt: str | None = None,
     system_prompt: str | None = None,
     max_tokens: int | None = None,
     context: int | None = None,
     projector: PathLike | None = None,
     pull: bool = False,
-    resize: Resize = "stretch",
+    resize: Resize | None = None,
     scale: float | None = None,
     eot: bool = False,
     seed: int = 0,

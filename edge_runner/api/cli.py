@@ -118,7 +118,7 @@ def _require_model(options: dict[str, Any]) -> None:
 
 def _refuse_others(function: Callable[..., object], options: dict[str, Any], mode: str) -> None:
     for name in sorted(options.keys() - signature(function).parameters.keys()):
-        flag = "A bundle" if name == "bundle" else "--" + name.replace("_", "-")
+        flag = "A bundle" if name == "bundle" else "--" + name.removeprefix("target_").replace("_", "-")
         raise InputError(f"{flag} does not go with {mode}.")
 
 

@@ -1,15 +1,16 @@
 """`preview`: what a run would use and whether it would fit, with nothing downloaded or written."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from edge_devices.machine import describe_machine
 from edge_runner.core.files import MIB, PathLike
 from edge_runner.core.person_class import PersonClass
-from edge_runner.core.protocol import Resize
+from edge_runner.core.protocol import Resize, Targets
 from edge_runner.core.store import stored_datasets
-from edge_runner.datasets.selection import as_paths
+from edge_runner.datasets.selection import NoLabelsError, as_paths
 from edge_runner.loading.build_choice import BuildRequest, plan_builds, with_calibration
 from edge_runner.loading.calibration import ExportOptions
 from edge_runner.loading.gguf.types import BITS_PER_WEIGHT, projector_precision
@@ -20,6 +21,7 @@ from edge_runner.models.builds import TORCH, Build, is_build_folder, read_manife
 from edge_runner.models.catalogue import Model
 from edge_runner.models.reference import REFERENCE_ROLE
 from edge_runner.pipeline.defending import defence_names
+from edge_runner.runs.labelling import selection_for
 from edge_runner.runtimes.compute_device import is_this_machine, this_machine
 from edge_runner.runtimes.profiles import find_profile
 
@@ -36,20 +38,37 @@ def preview(
     patch: PathLike | Sequence[PathLike] = (),
     defence: str | Sequence[str] = (),
     data: PathLike | Sequence[PathLike] = (),
-    size: int | None = None,
+    size: int | str | tuple[int, int] | None = None,
     person_class: PersonClass = None,
+    target_class: str | int | None = None,
+    targets: Targets | None = None,
     projector: PathLike | None = None,
     pull: bool = False,
     exclude: PathLike | None = None,
-    resize: Resize = "stretch",
+    resize: Resize | None = None,
 ) -> dict[str, Any]:
     """The plan that `edge-run --dry-run` prints. It works on any machine, whatever `device` is."""
     profile = find_profile(device, runtime)
-    source = resolve_source(model, size=size, person_class=person_class, projector=projector)
+    source = resolve_source(
+        model, size=size, person_class=person_class, target_class=target_class, projector=projector
+    )
     memories = profile.memory_mb or {"this machine": int(describe_machine()["memory_mb"] or 0)}
     datasets = as_paths(data) or stored_datasets()
-    options = ExportOptions(datasets, exclude, person_class, resize, names_data=bool(as_paths(data)))
-    requests = [with_calibration(request, options) for request in plan_builds(source, build, profile, pull)]
+    chosen = {
+        "exclude": exclude,
+        "person_class": person_class,
+        "target_class": target_class,
+        "targets": targets,
+    }
+    selection = selection_for(source, chosen)
+    selection["labeller"] = None
+    options = ExportOptions(
+        datasets, selection, resize or source.model.resize, names_data=bool(as_paths(data))
+    )
+    requests = plan_builds(source, build, profile, pull)
+    # Which images would calibrate is not known until a model has labelled them.
+    with suppress(NoLabelsError):
+        requests = [with_calibration(request, options) for request in requests]
     return {
         "model": source.model.name,
         "device": profile.name,

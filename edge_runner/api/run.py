@@ -10,7 +10,7 @@ from edge_runner.core.arguments import as_list
 from edge_runner.core.errors import InputError
 from edge_runner.core.files import PathLike, absolute
 from edge_runner.core.person_class import PersonClass
-from edge_runner.core.protocol import Resize, Split, Thresholds
+from edge_runner.core.protocol import Resize, Split, Targets, Thresholds
 from edge_runner.core.stored import from_options
 from edge_runner.pipeline.defending import defence_names
 from edge_runner.pipeline.run_spec import RunSpec
@@ -31,18 +31,22 @@ def measure(
     defence: str | Sequence[str] = (),
     data: PathLike | Sequence[PathLike] = (),
     pairs: PathLike | None = None,
-    split: Split = "val",
+    split: Split | None = None,
     limit: int | None = None,
     exclude: PathLike | None = None,
     person_class: PersonClass = None,
-    size: int | None = None,
+    target_class: str | int | None = None,
+    targets: Targets | None = None,
+    every: float | None = None,
+    labels_from: PathLike | None = None,
+    size: int | str | tuple[int, int] | None = None,
     prompt: str | None = None,
     system_prompt: str | None = None,
     max_tokens: int | None = None,
     context: int | None = None,
     projector: PathLike | None = None,
     pull: bool = False,
-    resize: Resize = "stretch",
+    resize: Resize | None = None,
     scale: float | None = None,
     eot: bool = False,
     seed: int = 0,
@@ -56,7 +60,8 @@ def measure(
 
     Returns the content of summary.json, plus `folder`: where that file, records.jsonl and report.html
     are. A build that is broken or crashes raises nothing; its `status` says so. Bad input raises
-    `InputError`. With `ssh`, `device` is the board's; pass "auto" to take what it is.
+    `InputError`. With `ssh`, `device` is the board's; pass "auto" to take what it is. `target_class` is
+    the flag `--class`.
     """
     given = dict(locals())
     # A mistaken setting is refused before a board is contacted.

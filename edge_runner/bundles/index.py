@@ -11,11 +11,11 @@ from pydantic import AfterValidator, Field, model_validator
 from edge_devices.profile import Profile
 from edge_runner.core.files import fingerprint
 from edge_runner.core.geometry import Box
-from edge_runner.core.identity import Data
-from edge_runner.core.stored import Stored
+from edge_runner.core.identity import Data, Settings
+from edge_runner.core.stored import Since, Stored
 from edge_runner.datasets.pairs import Partner
 from edge_runner.datasets.selection import Dataset, DatasetInfo, Sample, Skipped
-from edge_runner.datasets.targets import Target
+from edge_runner.datasets.targets import Target, lone_person
 from edge_runner.models.builds import Build, Manifest
 from edge_runner.pipeline.patches import load_patch
 from edge_runner.pipeline.run_spec import RunSpec
@@ -25,6 +25,7 @@ from edge_runner.runtimes.profiles import AUTO
 
 INDEX = "bundle.json"
 SHA256_PATTERN = r"^[0-9a-f]{64}$"
+_AS_IN_A_SAMPLE = ("name", "group", "bystanders", "time_s", "duration_s")
 
 
 def stays_inside(path: str) -> bool:
@@ -51,11 +52,46 @@ class PackedBuild(Data):
     manifest: Manifest
 
 
-class PackedImage(Data):
+class PackedImage(Settings):
+    frozen_keys = ("name", "file", "truth", "group")
     name: str
     file: InnerPath
-    truth: Box
+    truth: Box | None
+    """Holds a lone person, and `targets` any others."""
     group: str | None = None
+    targets: Annotated[tuple[Target, ...], Since(3)] = ()
+    bystanders: Annotated[tuple[Box, ...], Since(3)] = ()
+    time_s: Annotated[float | None, Since(3)] = None
+    duration_s: Annotated[float | None, Since(3)] = None
+    frame_sha256: Annotated[str | None, Since(3)] = None
+    """Set where `file` is a video."""
+
+    @classmethod
+    def of(cls, sample: Sample, file: str) -> "PackedImage":
+        truth = lone_person(sample.targets)
+        return cls(
+            file=file,
+            truth=truth,
+            targets=() if truth else sample.targets,
+            frame_sha256=sample.video_sha256 and sample.sha256,
+            **{key: getattr(sample, key) for key in _AS_IN_A_SAMPLE},
+        )
+
+    def sample(self, dataset: str, folder: Path, file_sha256: str) -> Sample:
+        return Sample(
+            dataset=dataset,
+            path=folder / self.file,
+            sha256=self.frame_sha256 or file_sha256,
+            targets=(Target(self.truth),) if self.truth else self.targets,
+            video_sha256=self.frame_sha256 and file_sha256,
+            **{key: getattr(self, key) for key in _AS_IN_A_SAMPLE},
+        )
+
+    @model_validator(mode="after")
+    def _has_a_target(self) -> "PackedImage":
+        if not (self.truth or self.targets):
+            raise ValueError("an image needs a truth or targets")
+        return self
 
 
 class PackedDataset(Data):
@@ -124,8 +160,7 @@ class BundleIndex(FileIndex, RunSpec):
 
     def job(self, folder: Path) -> PatchJob:
         def sample(dataset: str, image: PackedImage) -> Sample:
-            sha256, targets = self.files[image.file].sha256, (Target(image.truth),)
-            return Sample(dataset, image.name, folder / image.file, sha256, targets, image.group)
+            return image.sample(dataset, folder, self.files[image.file].sha256)
 
         patch_files = {label: folder / path for label, path in self.patches.items()}
         paired = self.datasets[0].info.name

@@ -91,7 +91,7 @@ def _first(dataset: Dataset, limit: int | None, is_paired: bool) -> Dataset:
     samples = dataset.samples[:limit]
     sha256 = fingerprint([dataset.info.sha256, limit]) if is_paired else content_sha256(samples)
     info = dataset.info.model_copy(update={"selected": limit, "sha256": sha256})
-    return Dataset(info, samples, dataset.skipped)
+    return replace(dataset, info=info, samples=samples)
 
 
 def _read_index(archive: zipfile.ZipFile, path: Path, kind: type[DataT]) -> DataT:

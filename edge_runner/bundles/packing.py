@@ -57,6 +57,12 @@ class Contents:
                 f"The torch build of {build.manifest.model.name} cannot go to a board, whose runner has no "
                 "PyTorch. Choose an exported --build, or measure it on this machine."
             )
+        if build.manifest.runtime == "python":
+            raise InputError(
+                f"{build.manifest.model.name} is a Python function, and a bundle or a board never runs code "
+                "that it was sent.",
+                "Copy the file to the board, and give it to edge-run there as --model.",
+            )
         if (parity := build.manifest.parity) and build.manifest.is_broken:
             cause = f"The build {label} is broken: {parity.reason}."
             raise BrokenBuildError(cause, "Export it again, or leave it out.")
@@ -69,8 +75,9 @@ def shipment_of(
 ) -> Shipment[BundleIndex]:
     def image(sample: Sample) -> PackedImage:
         # The file keeps its name, which the split and --eot go by.
-        path = contents.add(f"images/{sample.sha256[:12]}/{_name(sample.path)}", sample.path, sample.sha256)
-        return PackedImage(name=sample.name, file=path, truth=sample.truth, group=sample.group)
+        sha256 = sample.video_sha256 or sample.sha256
+        path = contents.add(f"images/{sha256[:12]}/{_name(sample.path)}", sample.path, sha256)
+        return PackedImage.of(sample, path)
 
     contents, builds = Contents(), {}
     for number, (label, build) in enumerate(job.builds.items(), start=1):

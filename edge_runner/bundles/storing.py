@@ -20,6 +20,7 @@ from edge_runner.core.store import slug, store_home
 from edge_runner.datasets.photographs import SAMPLE_PHOTOGRAPHS
 from edge_runner.datasets.selection import CAVEAT_FILE, Dataset
 from edge_runner.datasets.split import is_in_split
+from edge_runner.datasets.targets import lone_person
 from edge_runner.loading.model_store import build_folder, patches_folder
 from edge_runner.models.builds import Build, write_manifest
 from edge_runner.pipeline.patches import save_patch
@@ -61,8 +62,10 @@ def _store_patches(job: PatchJob) -> None:
 
 
 def _store_dataset(dataset: Dataset) -> None:
-    """Only held-out images, since those are what a run without --data scores."""
+    """Only held-out images of one person, since those are what a run without --data scores."""
     samples = [sample for sample in dataset.samples if is_in_split(sample.path, "val", sample.group)]
+    if dataset.info.added_settings() or not all(lone_person(sample.targets) for sample in samples):
+        return
     own = store_home() / "data" / slug(dataset.info.name.removesuffix(_PART))
     if not samples or own.name == SAMPLE_PHOTOGRAPHS or own.exists():
         return

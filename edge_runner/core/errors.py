@@ -23,6 +23,8 @@ _MODULES_OF_EXTRA = {
     "print": ("reportlab",),
     "diffusion": ("torch", "diffusers", "huggingface_hub"),
     "cluster": ("dask", "distributed"),
+    "video": ("av",),
+    "tracking": ("av", "supervision", "trackers"),
 }
 _MODULES_OF_EXTRA["convert"] = (*_MODULES_OF_EXTRA["hf"], "llama_cpp", "gguf", "sentencepiece", "requests")
 _MODULES_OF_EXTRA["demo"] = tuple(

@@ -1,13 +1,13 @@
-"""Labelled photographs, from any of the usual layouts."""
+"""Photographs and video, from any of the usual layouts."""
 
 from typing import TYPE_CHECKING
 
 from edge_runner.startup import lazy_exports
 
 if TYPE_CHECKING:
+    from .eligibility import NO_LABELS
     from .exclusions import Exclusions
     from .finder import FileFinder, fold, walk
-    from .one_person import NO_LABELS
     from .photographs import (
         SAMPLE_PHOTOGRAPHS,
         captioned_photographs,
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from .selection import (
         Dataset,
         DatasetInfo,
+        NoLabelsError,
         Sample,
+        Selection,
         Skipped,
         as_paths,
         check_limit,

@@ -1,9 +1,11 @@
 """COCO JSON, as COCO, Roboflow and CVAT write it."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,11 +13,12 @@ from urllib.parse import quote
 from edge_runner.core.classes import ClassChoice, labelled_ids
 from edge_runner.core.console import log
 from edge_runner.core.errors import InputError, first_line
-from edge_runner.core.files import MAX_LABEL_BYTES, read_text
+from edge_runner.core.files import MAX_LABEL_BYTES, absolute, file_sha256, read_text
+from edge_runner.core.geometry import Box
 from edge_runner.core.person_class import listed_classes
 from edge_runner.datasets.coordinates import around_turned, check_corners, parse_pixels, parse_size
 from edge_runner.datasets.finder import FileFinder
-from edge_runner.datasets.labels import LabelledImage, Labels
+from edge_runner.datasets.labels import LabelledImage, Labeller, Labels, Origin
 from edge_runner.datasets.matching import named_image
 from edge_runner.datasets.other_formats import SNIFFED_BYTES, refuse_known_format, text_start
 
@@ -23,6 +26,7 @@ _KEYS_IN_USE = {
     *("images", "annotations", "categories", "info", "contributor"),
     *("id", "name", "file_name", "width", "height"),
     *("image_id", "category_id", "bbox", "iscrowd", "ignore", "attributes", "rotation"),
+    *("time_s", "track_id", "edgepatch", *Origin.model_fields, *Labeller.model_fields),
 }
 _OFFICIAL_EXTRAS = ("person_keypoints", "panoptic", "stuff", "image_info")
 
@@ -50,7 +54,7 @@ def coco_files(candidates: Sequence[Path]) -> list[Path]:
 
 def read_coco(files: Sequence[Path], choice: ClassChoice) -> Labels:
     documents = {path: _parse(path) for path in files}
-    # The splits of one export share their classes, and so their person, whichever of them a split uses.
+    # The splits of one export share their classes, and so the one that is meant, whichever a split uses.
     names: dict[Path, _Names] = {}
     annotated: dict[_Names, set[int]] = {}
     for path, document in documents.items():
@@ -59,14 +63,46 @@ def read_coco(files: Sequence[Path], choice: ClassChoice) -> Labels:
             names[path] = tuple((int(category["id"]), str(category["name"])) for category in categories)
             used = (int(annotation["category_id"]) for annotation in document["annotations"] or [])
             annotated.setdefault(names[path], set()).update(used)
-    people: dict[_Names, set[int]] = {}
+    chosen: dict[_Names, set[int]] = {}
     images = []
+    origins = {path: _origin(document, path) for path, document in documents.items()}
     for path, own in names.items():
-        if own not in people:
-            people[own] = labelled_ids(dict(own), annotated[own], choice, str(path))
+        if own not in chosen:
+            chosen[own] = labelled_ids(dict(own), annotated[own], choice, str(path))
         with _as_coco(path):
-            images += _labelled_images(documents[path], path, people[own])
-    return Labels("COCO", images, "; ".join(listed_classes(dict(own), ids) for own, ids in annotated.items()))
+            images += _labelled_images(documents[path], path, chosen[own], origins[path])
+    classes = "; ".join(listed_classes(dict(own), ids) for own, ids in annotated.items())
+    labeller = next((each.labelled_by for each in origins.values() if each and each.labelled_by), None)
+    labels = Labels("COCO", images, classes, labelled_by=labeller)
+    if labels.has_times and len(files) > 1:
+        raise InputError(f"{files[0].parent} has the labels of a video and others.", "Give each as --data.")
+    if (origin := origins[files[0]]) and origin.video:
+        labels.video, labels.video_sha256 = _checked_video(origin, files[0])
+    return labels
+
+
+def _origin(document: Any, path: Path) -> Origin | None:
+    with _as_coco(path):
+        info = document.get("info")
+        return Origin(**info["edgepatch"]) if isinstance(info, dict) and "edgepatch" in info else None
+
+
+def _video_file(origin: Origin, path: Path) -> Path:
+    """Beside its labels, or where it was."""
+    folders = [path.parent, path.parent / origin.folder]
+    if found := FileFinder().find_image(folders, str(origin.video)):
+        return absolute(found)
+    raise InputError(
+        f"{path} labels {origin.video}, which is not in {folders[1]}.", "Put it beside its labels."
+    )
+
+
+def _checked_video(origin: Origin, path: Path) -> tuple[Path, str]:
+    video = _video_file(origin, path)
+    if origin.video_sha256 not in (None, sha256 := file_sha256(video)):
+        cause = f"{video} is cut off or changed: it is not the video that {path} labels."
+        raise InputError(cause, "Copy it again, or give the video itself as --data to label it anew.")
+    return video, sha256
 
 
 def _parse(path: Path) -> Any:
@@ -91,16 +127,27 @@ def _as_coco(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _labelled_images(document: Any, path: Path, people: set[int]) -> list[LabelledImage]:
+def _labelled_images(
+    document: Any, path: Path, chosen: set[int], origin: Origin | None
+) -> list[LabelledImage]:
     finder = FileFinder()
-    folders = image_folders(finder, path)
+    folders = [
+        *finder.subfolders([path.parent], [origin.folder] if origin else []),
+        *image_folders(finder, path),
+    ]
+    video = _video_file(origin, path) if origin and origin.video else None
+    has_times = origin and (video or any("time_s" in entry for entry in document["images"]))
     images: dict[str, LabelledImage] = {}
     for entry in document["images"]:
         if _id(entry["id"]) in images:
             raise InputError(f"{path} gives two images the id {entry['id']}. Make the ids unique.")
         if not isinstance(entry["file_name"], str):
             raise InputError(f"{path}: the image with the id {entry['id']} has no file_name. Give it one.")
-        images[_id(entry["id"])] = image = named_image(finder, folders, entry["file_name"], path)
+        name = entry["file_name"]
+        image = LabelledImage(video / name, path) if video else named_image(finder, folders, name, path)
+        images[_id(entry["id"])] = image
+        image.time_s = _seconds(entry["time_s"]) if has_times else None
+        image.drawn_upright = "in pixels" if origin else None
         image.declared_size = parse_size(entry.get("width"), entry.get("height"))
     info = document.get("info")
     is_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
@@ -109,21 +156,36 @@ def _labelled_images(document: Any, path: Path, people: set[int]) -> list[Labell
             unlisted = path.with_name(f"{path.stem} image_id {quote(key, safe='').replace('.', '%2E')}")
             images[key] = LabelledImage(unlisted, path, is_found=False, has_image_name=False)
         image = images[key]
-        if int(annotation["category_id"]) not in people:
-            continue
-        if _is_set(annotation.get("iscrowd")) or _is_set(annotation.get("ignore")):
-            image.unscorable_people += 1
+        if int(annotation["category_id"]) not in chosen:
             continue
         where = f"{path}, annotation {annotation.get('id')}"
-        x, y, width, height = parse_pixels(annotation["bbox"], where)
-        image.people.append(
-            around_turned(check_corners((x, y, x + width, y + height), where), _angle(annotation))
-        )
+        if _is_set(annotation.get("iscrowd")):
+            image.crowds += 1
+            continue
+        if _is_set(annotation.get("ignore")):
+            image.add_bystander(partial(_box, {"bbox": (), **annotation}, where))
+        elif has_times:
+            if annotation.get("track_id") is None:
+                raise InputError(f"{where} has no track_id.", "Give each box of one object the same number.")
+            image.add_tracked(_box(annotation, where), _id(annotation["track_id"]), where)
+        else:
+            image.boxes.append(_box(annotation, where))
         if is_label_studio:
             # It declares the size of the stored pixels. It scales polygons by that, but not rectangles.
             is_polygon = annotation.get("segmentation")
             image.drawn_upright = "in shares of the declared size" if is_polygon else "in pixels"
     return list(images.values())
+
+
+def _box(annotation: dict[str, Any], where: str) -> Box:
+    x, y, width, height = parse_pixels(annotation["bbox"], where)
+    return around_turned(check_corners((x, y, x + width, y + height), where), _angle(annotation))
+
+
+def _seconds(value: Any) -> float:
+    if not 0 <= (seconds := float(value)) < math.inf:
+        raise ValueError(f"{value} is no time_s")
+    return seconds
 
 
 def _id(value: object) -> str:

@@ -1,24 +1,47 @@
 """What every format's reader returns, before any image is opened."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from edge_runner.core.errors import InputError
 from edge_runner.core.files import absolute
 from edge_runner.core.geometry import Box, Size
+from edge_runner.core.identity import Data
 
 _MAX_NAMED = 10
+
+
+class Labeller(Data):
+    model: str
+    build: str
+    source_sha256: str
+    """Of its weights, as in a build's manifest."""
+
+
+class Origin(Data):
+    """What a COCO file of ours says under `info.edgepatch`."""
+
+    folder: str
+    """Where the images or the video lay when they were labelled."""
+    video: str | None = None
+    video_sha256: str | None = None
+    labelled_by: Labeller | None = None
 
 
 @dataclass(slots=True)
 class LabelledImage:
     path: Path
     label_file: Path
-    people: list[Box] = field(default_factory=list)
-    unscorable_people: int = 0
-    """Crowd regions and people marked difficult."""
+    boxes: list[Box] = field(default_factory=list)
+    """Of the class that is measured, as are the next three."""
+    tracks: list[str] = field(default_factory=list)
+    """In a video, one for each box."""
+    bystanders: list[Box] = field(default_factory=list)
+    """Objects that are marked as difficult or to be ignored."""
+    crowds: int = 0
     declared_size: Size | None = None
     normalised: bool = False
     """Whether boxes are fractions of the image rather than pixels."""
@@ -31,6 +54,22 @@ class LabelledImage:
     """A folder that the labels name and that exists, so that a namesake elsewhere is another picture."""
     drawn_upright: Literal["in pixels", "in shares of the declared size"] | None = None
     """Set where the tool is known to show photographs upright, whatever size it declares."""
+    time_s: float | None = None
+    duration_s: float | None = None
+
+    def add_bystander(self, read_box: Callable[[], Box]) -> None:
+        """Tools are careless with boxes that nobody scores. Without one, the object could be anywhere."""
+        try:
+            self.bystanders.append(read_box())
+        except InputError:
+            self.crowds += 1
+
+    def add_tracked(self, box: Box, track: str, where: str) -> None:
+        if track not in self.tracks:
+            self.boxes.append(box)
+            self.tracks.append(track)
+        elif self.boxes[self.tracks.index(track)] != box:
+            raise InputError(f"{where}: track {track} has two boxes in one frame.", "Give each its own id.")
 
 
 @dataclass
@@ -43,6 +82,14 @@ class Labels:
     """Images for which no labels were found."""
     others: Sequence[Path] = ()
     """Further images that count towards `folder`."""
+    video: Path | None = None
+    """The file that holds the images, whose paths are then made up of its own and a frame's name."""
+    video_sha256: str | None = None
+    labelled_by: Labeller | None = None
+
+    @property
+    def has_times(self) -> bool:
+        return any(image.time_s is not None for image in self.images)
 
     @property
     def folder(self) -> Path:

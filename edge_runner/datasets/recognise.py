@@ -4,36 +4,78 @@ import re
 from pathlib import Path
 
 from edge_runner.core.classes import ClassChoice
+from edge_runner.core.console import log
 from edge_runner.core.errors import InputError
 from edge_runner.core.files import MAX_LABEL_BYTES, absolute, read_text
 from edge_runner.core.images import IMAGE_SUFFIXES
 from edge_runner.datasets import other_formats
 from edge_runner.datasets.coco import coco_files, read_coco
 from edge_runner.datasets.finder import fold, walk
-from edge_runner.datasets.labels import Labels
+from edge_runner.datasets.labels import Labels, some_of
 from edge_runner.datasets.matching import match_leftovers
+from edge_runner.datasets.mot import SEQINFO, is_mot_folder, mot_frames, read_mot
 from edge_runner.datasets.table import has_box_columns, read_tables
+from edge_runner.datasets.unlabelled import Unlabelled
+from edge_runner.datasets.video import VIDEO_SUFFIXES, is_video
 from edge_runner.datasets.voc import read_voc
 from edge_runner.datasets.yolo import has_label_files, read_yolo_description, read_yolo_folder, read_yolo_list
 from edge_runner.datasets.yolo_settings import YAML_SUFFIXES, read_settings, yaml_files
 
 _TABLE_SUFFIXES = (".csv", ".tsv")
-_FORMATS = "COCO JSON, PASCAL VOC XML, YOLO text (images/ and labels/) or a CSV of image,x1,y1,x2,y2"
+_FORMATS = (
+    "a folder of photographs, a video, a MOT folder, or labels as COCO JSON, PASCAL VOC XML, YOLO text "
+    "(images/ and labels/) or a CSV of image,x1,y1,x2,y2"
+)
 _LABEL_FOLDERS = ("annotations", "labels")
 _MASK_FOLDER = re.compile(r"segmentation(class|object)|masks?")
 
 
-def read_labels(path: Path, choice: ClassChoice) -> Labels:
+def videos_within(path: Path) -> list[Path]:
+    """The MOT folders and video files of a folder that holds such, each of which is a dataset."""
+    if not path.is_dir() or is_mot_folder(path):
+        return []
+    files = list(walk(path, [".ini", *VIDEO_SUFFIXES]))
+    sequences = [file.parent for file in files if fold(file.name) == SEQINFO]
+    videos = [file for file in files if is_video(file) and set(sequences).isdisjoint(file.parents)]
+    has_other_data = (videos or sequences) and (
+        coco_files(list(walk(path, [".json"])))
+        or any(set(sequences).isdisjoint(image.parents) for image in walk(path, IMAGE_SUFFIXES))
+    )
+    return [] if has_other_data else [*sequences, *videos]
+
+
+def read_labels(path: Path, choice: ClassChoice) -> Labels | Unlabelled:
     if not path.exists():
         raise InputError(f"The dataset {path} does not exist. Check the path given to --data.")
+    if is_video(path):
+        return Unlabelled(path)
+    if is_mot_folder(path):
+        return read_mot(path, choice) or Unlabelled(
+            path, {frame.path: frame.time_s for frame in mot_frames(path).values() if frame.is_found}
+        )
     labels = _read_folder(path, choice) if path.is_dir() else _read_file(path, choice)
     if labels is None:
-        files = walk(path, other_formats.SUFFIXES) if path.is_dir() else [path]
-        other_formats.refuse_known_format(file for file in files if file.is_file())
-        raise InputError(f"Found no labelled images in {path}. Give --data a folder or file of {_FORMATS}.")
-    if labels.layout != "YOLO":
+        return _without_labels(path)
+    if labels.layout != "YOLO" and not labels.has_times:
         _find_unlabelled(labels, path)
     return labels
+
+
+def _without_labels(path: Path) -> Unlabelled:
+    texts = [
+        file for file in (walk(path, other_formats.SUFFIXES) if path.is_dir() else [path]) if file.is_file()
+    ]
+    other_formats.refuse_known_format(texts)
+    if not (photographs := _photographs(path)):
+        raise InputError(f"Found no labelled images in {path}. Give --data {_FORMATS}.")
+    if texts:
+        names = some_of([file.name for file in texts])
+        log.warning("%s: these files hold no labels in a format that is read: %s.", path, names)
+    if videos := [file.name for file in walk(path, VIDEO_SUFFIXES)]:
+        log.warning(
+            "%s: only the photographs are used. Give each video as --data: %s.", path, some_of(videos)
+        )
+    return Unlabelled(path, dict.fromkeys(photographs))
 
 
 def _read_file(path: Path, choice: ClassChoice) -> Labels | None:
@@ -48,7 +90,7 @@ def _read_file(path: Path, choice: ClassChoice) -> Labels | None:
         return _if_any(read_yolo_list(path, choice))
     if suffix in (*_TABLE_SUFFIXES, ".txt"):
         return _read_table(path, choice)
-    raise InputError(f"{path} is not a dataset. Give --data a folder or file of {_FORMATS}.")
+    raise InputError(f"{path} is not a dataset. Give --data {_FORMATS}.")
 
 
 def _read_folder(root: Path, choice: ClassChoice) -> Labels | None:

@@ -1,31 +1,37 @@
 """From labels to samples: the split, and a look at each file."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
+from functools import cached_property
+from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Annotated, TypeVar, get_args
+from typing import Annotated, TypedDict, TypeVar, get_args
 
 from PIL import Image
 
 from edge_runner.core.arguments import as_list
-from edge_runner.core.classes import ClassChoice
+from edge_runner.core.classes import PERSON, ClassChoice, TargetClass, chosen_name
 from edge_runner.core.console import log, progress
 from edge_runner.core.errors import InputError, unknown_name
 from edge_runner.core.files import PathLike, absolute, file_sha256, fingerprint, read_text
 from edge_runner.core.geometry import Box, area
 from edge_runner.core.identity import Data, Settings
-from edge_runner.core.images import UnreadableImageError, read_header, read_image, used_bits
+from edge_runner.core.images import ImageHeader, UnreadableImageError, read_header, read_image, used_bits
 from edge_runner.core.protocol import Split, Targets
 from edge_runner.core.stored import Since
+from edge_runner.datasets.eligibility import eligible_images, shown_path, with_several
 from edge_runner.datasets.exclusions import Exclusions
-from edge_runner.datasets.labels import LabelledImage, some_of
-from edge_runner.datasets.one_person import shown_path, with_one_person
-from edge_runner.datasets.recognise import read_labels
+from edge_runner.datasets.labels import LabelledImage, Labeller, Labels, some_of
+from edge_runner.datasets.recognise import read_labels, videos_within
+from edge_runner.datasets.sequences import timed_frames
 from edge_runner.datasets.split import is_in_split, split_key
-from edge_runner.datasets.targets import Target, lone_person, only_box
+from edge_runner.datasets.targets import Target, choose_targets, lone_person, only_box
 from edge_runner.datasets.truths import Truths
+from edge_runner.datasets.unlabelled import Unlabelled
+from edge_runner.datasets.video import read_frame
 
 CAVEAT_FILE = "CAVEAT.txt"
 """A note in a dataset's folder that every result on it repeats."""
@@ -33,6 +39,8 @@ CAVEAT_FILE = "CAVEAT.txt"
 _MAX_SKIPS_LOGGED = 10
 
 T = TypeVar("T")
+LabelWith = Callable[[Unlabelled, float | None], Path]
+"""Makes a COCO file, for frames that many seconds apart or closer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +60,12 @@ class Sample:
     """Until the next frame that is looked at."""
     bystanders: tuple[Box, ...] = ()
     """Objects of the class that wear no patch."""
+    video_sha256: str | None = None
+    """Set where `path` is a video file. `sha256` then stands for this frame of it."""
 
     def image(self) -> Image.Image:
+        if self.video_sha256:
+            return read_frame(self.path, self.video_sha256, self.time_s or 0)
         return read_image(self.path)
 
     @property
@@ -65,13 +77,6 @@ class Sample:
         """Short hashes that recognise this image again: one survives renaming, the other converting."""
         edges = [round(edge) for target in self.targets for edge in target.box]
         return self.sha256[:12], fingerprint([split_key(self.path), edges])[:12]
-
-
-class Labeller(Data):
-    model: str
-    build: str
-    source_sha256: str
-    """Of its weights, as in a build's manifest."""
 
 
 class Skipped(Data):
@@ -88,15 +93,16 @@ class DatasetInfo(Settings):
     layout: str
     labelled: int
     dropped: dict[str, int]
-    """Images that the one-person filter or the exclusion list removed, or that have no labels, by reason."""
+    """Images that the choice of targets or the exclusion list removed, or that have no labels, by reason."""
     split: Split
     selected: int
     unreadable: int
-    """One-person images of the split that are missing or cannot be opened. Not among the selected."""
+    """Eligible images of the split that are missing or cannot be opened. Not among the selected."""
     sha256: str
     """Of the selected images, their boxes and their groups."""
     caveat: str | None = None
     target_choice: Annotated[Targets, Since(3)] = "single"
+    is_video: Annotated[bool, Since(3)] = False
     every_s: Annotated[float | None, Since(3)] = None
     """How far apart a video's frames were taken, unless all were."""
     labelled_by: Annotated[Labeller | None, Since(3)] = None
@@ -108,59 +114,125 @@ class Dataset:
     info: DatasetInfo
     samples: list[Sample]
     skipped: list[Skipped]
+    model_labels: Path | None = None
+    """The store's file, where a model had to label the images."""
+
+
+class NoLabelsError(InputError):
+    """A model would have to label the data, and none was given."""
+
+
+class Selection(TypedDict, total=False):
+    """The arguments of `load_datasets` that a command's runs, calibration and training share."""
+
+    exclude: PathLike | None
+    choice: ClassChoice
+    targets: Targets | None
+    every: float | None
+    labeller: LabelWith | None
 
 
 def load_datasets(
     paths: PathLike | Sequence[PathLike],
-    split: Split,
+    split: Split | None,
     *,
     limit: int | None = None,
     exclude: PathLike | None = None,
     choice: ClassChoice = None,
+    targets: Targets | None = None,
+    every: float | None = None,
+    labeller: LabelWith | None = None,
     allow_empty: bool = False,
 ) -> list[Dataset]:
-    """One dataset for each path, with at most `limit` images in each."""
-    if split not in get_args(Split):
-        raise unknown_name("split", split, get_args(Split))
+    """One dataset for each path or video, with at most `limit` images in each.
+
+    `split` and `targets` default to val and single, and for a video both to all. `limit` takes a video's
+    first frames, but from its train split frames from all along it.
+    """
+    for name, value, kind in (("split", split, Split), ("targets", targets, Targets)):
+        if value not in (None, *get_args(kind)):
+            raise unknown_name(name, str(value), get_args(kind))
     check_limit(limit)
+    if every is not None and not 0 < every < math.inf:
+        raise InputError(
+            f"--every {every} is not allowed.", "Give the seconds between frames.", option="--every"
+        )
     exclusions = Exclusions(exclude)
     seen: set[Path] = set()
     datasets = []
-    named = _named(as_paths(paths))
-    labels = {path: read_labels(path, choice) for path in named.values()}
-    labelled = {absolute(image.path) for each in labels.values() for image in each.images}
-    exclusions.narrow_to([*labelled, *(file for each in labels.values() for file in each.unlabelled)])
+    named = _named(as_paths([each for path in as_paths(paths) for each in videos_within(path) or [path]]))
+    labels = {path: _labels(path, choice, every, labeller) for path in named.values()}
+    labelled = {absolute(image.path) for each, _ in labels.values() for image in each.images}
+    exclusions.narrow_to([*labelled, *(file for each, _ in labels.values() for file in each.unlabelled)])
     for name, path in named.items():
-        own = labels[path]
+        own, model_labels = labels[path]
         own.unlabelled = [file for file in own.unlabelled if file not in labelled]
-        candidates, dropped = with_one_person(own, path, exclusions, seen)
-        in_split = [image for image in candidates if is_in_split(image.path, split, image.group)]
-        truths = Truths(candidates)
-        samples, skipped, few_bits = _inspect(name, path, in_split, own.folder, truths, limit, dropped)
-        digest = content_sha256(samples)
+        is_video, class_name = own.has_times, chosen_name(choice)
+        own_split, own_targets = (
+            split or ("all" if is_video else "val"),
+            targets or ("all" if is_video else "single"),
+        )
+        candidates, dropped = eligible_images(own, path, own_targets, class_name, exclusions, seen)
+        in_split = _in_split(candidates, own_split, path if is_video else None)
+        if is_video and limit and own_split == "train":
+            in_split = in_split[:: max(1, len(in_split) // limit)]
+        inspection = _Inspection(name, path, own, Truths(candidates), own_targets, class_name, dropped)
+        samples = list(islice(filter(None, map(inspection.sample, in_split)), limit))
+        digest, few_bits, skipped = content_sha256(samples), inspection.few_bits, inspection.skipped
         info = DatasetInfo(
             name=name,
-            layout=own.layout,
+            layout="video" if own.video else own.layout,
             labelled=len(own.images) + len(own.unlabelled),
             dropped=dropped,
-            split=split,
+            split=own_split,
             selected=len(samples),
             unreadable=len(skipped),
             # Records of such files from before their depth was heeded are of nearly black frames.
             sha256=fingerprint([digest, few_bits]) if few_bits else digest,
             caveat=read_text(path / CAVEAT_FILE).strip() if (path / CAVEAT_FILE).is_file() else None,
+            target_choice=own_targets,
+            is_video=is_video,
+            every_s=every if is_video else None,
+            labelled_by=own.labelled_by,
         )
         if not samples and not allow_empty:
-            raise _empty_dataset(path, info, len(candidates), skipped, own.classes)
-        log.info("%s; using %d (split: %s).", _census(info), len(samples), split)
-        if groups := {sample.group for sample in samples} - {None}:
+            raise _empty_dataset(path, info, class_name, len(candidates), skipped, own.classes)
+        log.info("%s; using %d (split: %s).", _census(info), len(samples), own_split)
+        if not is_video and (groups := {sample.group for sample in samples} - {None}):
             log.info("They come from %d group(s), which the split and the intervals keep whole.", len(groups))
-        truths.report(path, own.layout)
+        inspection.truths.report(path, own.layout)
         _report_depths(path, few_bits)
         log_skipped(skipped)
-        datasets.append(Dataset(info, samples, skipped))
+        datasets.append(Dataset(info, samples, skipped, model_labels))
     exclusions.report_unmatched()
     return datasets
+
+
+def _labels(
+    path: Path, choice: ClassChoice, every: float | None, labeller: LabelWith | None
+) -> tuple[Labels, Path | None]:
+    """With their file, if a model had to make them."""
+    labels, file = read_labels(path, choice), None
+    if isinstance(labels, Unlabelled):
+        if labeller is None:
+            cure = "Measure it with edge-run, which has a model label it and saves those labels."
+            raise NoLabelsError(f"Found no labelled images in {path}.", cure)
+        labels = read_labels(file := labeller(labels, every), TargetClass(chosen_name(choice), None))
+        assert isinstance(labels, Labels)
+    if labels.has_times:
+        labels.images = timed_frames(labels.images, every)
+    return labels, file
+
+
+def _in_split(images: list[LabelledImage], split: Split, video: Path | None) -> list[LabelledImage]:
+    if video is None:
+        return [image for image in images if is_in_split(image.path, split, image.group)]
+    # Many videos are a single group, and that must be there to train and calibrate on.
+    return [
+        image
+        for image in images
+        if (split != "val" if image.group == images[0].group else is_in_split(video, split, image.group))
+    ]
 
 
 def check_limit(limit: int | None) -> None:
@@ -203,7 +275,13 @@ def _identity(sample: Sample) -> tuple[object, ...]:
     """Stored runs rely on it: a field counts only where it is set."""
     targets = lone_person(sample.targets) or [astuple(target) for target in sample.targets]
     optional = (value for value in (sample.group, sample.time_s) if value is not None)
-    return (sample.name, sample.sha256, targets, *optional)
+    return (
+        sample.name,
+        sample.sha256,
+        targets,
+        *optional,
+        *filter(None, (sample.duration_s, sample.bystanders)),
+    )
 
 
 def _named(paths: list[Path]) -> dict[str, Path]:
@@ -223,42 +301,68 @@ def printable_name(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def _inspect(
-    dataset: str,
-    given: Path,
-    images: list[LabelledImage],
-    folder: Path,
-    truths: Truths,
-    limit: int | None,
-    dropped: Counter[str],
-) -> tuple[list[Sample], list[Skipped], dict[str, int]]:
-    """The samples, what is missing, and the depth of the 16-bit files that use fewer bits."""
-    samples: list[Sample] = []
-    skipped, few_bits = [], {}
-    for image in images:
-        if len(samples) == limit:
-            break
+@dataclass
+class _Inspection:
+    """Makes samples of one dataset's images, and keeps account of those that give none."""
+
+    dataset: str
+    given: Path
+    labels: Labels
+    truths: Truths
+    targets: Targets
+    class_name: str
+    dropped: Counter[str]
+    skipped: list[Skipped] = field(default_factory=list)
+    few_bits: dict[str, int] = field(default_factory=dict)
+    """The depth of the 16-bit files that use fewer bits."""
+
+    def sample(self, image: LabelledImage) -> Sample | None:
         if not image.has_image_name:
-            name = printable_name(shown_path(image.path, given))
-            skipped.append(Skipped(dataset=dataset, image=name, reason="these labels match no image"))
-            continue
-        name = printable_name(image.path.relative_to(folder).as_posix())
+            self._skip(printable_name(shown_path(image.path, self.given)), "these labels match no image")
+            return None
+        name = printable_name(image.path.relative_to(self._folder).as_posix())
         try:
-            header = read_header(image.path)
+            header = self._video_header(image) if self.labels.video else read_header(image.path)
         except UnreadableImageError as error:
-            skipped.append(Skipped(dataset=dataset, image=name, reason=str(error)))
-            continue
-        if area(truth := truths.of(image, header)) == 0:
-            dropped["with an empty box or one outside the image"] += 1
-            continue
-        samples.append(
-            Sample(dataset, name, image.path, file_sha256(image.path), (Target(truth),), image.group)
-        )
+            self._skip(name, str(error))
+            return None
+        boxes, count = self.truths.of(image, header), len(image.boxes)
+        objects = [
+            Target(box, self.class_name, track) for box, track in zip_longest(boxes[:count], image.tracks)
+        ]
+        targets, others = choose_targets([each for each in objects if area(each.box) > 0], self.targets)
+        if not targets:
+            self.dropped["with an empty box or one outside the image"] += 1
+            return None
         # One that is cut off is named when its turn comes.
         with suppress(UnreadableImageError):
             if header.has_16_bits and (bits := used_bits(image.path)) < 16:
-                few_bits[name] = bits
-    return samples, skipped, few_bits
+                self.few_bits[name] = bits
+        video, video_sha256 = self.labels.video, self.labels.video_sha256
+        return Sample(
+            dataset=self.dataset,
+            name=name,
+            path=video or image.path,
+            sha256=fingerprint([video_sha256, image.time_s]) if video else file_sha256(image.path),
+            targets=targets,
+            group=image.group,
+            time_s=image.time_s,
+            duration_s=image.duration_s,
+            bystanders=(*others, *(box for box in boxes[count:] if area(box) > 0)),
+            video_sha256=video_sha256,
+        )
+
+    @cached_property
+    def _folder(self) -> Path:
+        return self.labels.folder
+
+    def _video_header(self, image: LabelledImage) -> ImageHeader:
+        if image.declared_size is None:
+            raise UnreadableImageError("its labels give no width and height")
+        return ImageHeader(image.declared_size, orientation=1)
+
+    def _skip(self, name: str, reason: str) -> None:
+        self.skipped.append(Skipped(dataset=self.dataset, image=name, reason=reason))
 
 
 def _report_depths(path: Path, few_bits: dict[str, int]) -> None:
@@ -278,7 +382,7 @@ def _census(info: DatasetInfo) -> str:
 
 
 def _empty_dataset(
-    path: Path, info: DatasetInfo, candidates: int, skipped: list[Skipped], classes: str
+    path: Path, info: DatasetInfo, name: str, candidates: int, skipped: list[Skipped], classes: str
 ) -> InputError:
     if skipped:
         cause = (
@@ -287,10 +391,14 @@ def _empty_dataset(
         )
     elif candidates and info.split != "all":
         cause = (
-            f"None of its {candidates} one-person images falls in the '{info.split}' split. "
+            f"None of its {candidates} usable images falls in the '{info.split}' split. "
             "Add images, or measure with --split all."
         )
     else:
-        cause = "Only images with exactly one person count. Check the labels and --person-class."
+        how_many = "exactly one" if info.target_choice == "single" else "at least one"
+        cause = f"Only images with {how_many} {name} count. Check the labels and "
+        cause += "--person-class." if name == PERSON else "--class."
         cause += f" The classes that have boxes are {classes}." if classes else ""
+    if with_several(name) in info.dropped:
+        cause += f" With --targets all, the images {with_several(name)} count too."
     return InputError(f"The dataset {path} has no usable image. {_census(info)}. {cause}")

@@ -39,12 +39,12 @@ def has_box_columns(path: Path) -> bool:
 def read_tables(files: Sequence[Path], choice: ClassChoice) -> Labels:
     tables = {path: _without_totals(list(read_rows(path, _COLUMNS, _ALIASES))) for path in files}
     classes = set().union(*map(_classes, tables.values()))
-    people = labelled_names(classes, choice, os.path.commonpath(files))
-    images = [image for path, rows in tables.items() for image in _labelled_images(path, rows, people)]
+    chosen = labelled_names(classes, choice, os.path.commonpath(files))
+    images = [image for path, rows in tables.items() for image in _labelled_images(path, rows, chosen)]
     return Labels("CSV", images, some_of(sorted(classes)))
 
 
-def _labelled_images(path: Path, rows: list[Row], people: set[str]) -> list[LabelledImage]:
+def _labelled_images(path: Path, rows: list[Row], chosen: set[str]) -> list[LabelledImage]:
     has_classes, decimal_mark = bool(_classes(rows)), _decimal_mark(rows)
     finder = FileFinder()
     folders = finder.subfolders([path.parent], [".", "images"])
@@ -61,12 +61,12 @@ def _labelled_images(path: Path, rows: list[Row], people: set[str]) -> list[Labe
         if not _has_box(cells):
             continue
         if has_classes and not cells["class"]:
-            raise InputError(f"{where}: the box has no class, so it may or may not be a person. Fill it in.")
-        if not has_classes or cells["class"] in people:
+            raise InputError(f"{where}: the box has no class, so it may or may not count. Fill it in.")
+        if not has_classes or cells["class"] in chosen:
             corners = (_plain_number(cells[key], decimal_mark, where) for key in _CORNERS)
-            image.people.append(box := check_corners(parse_pixels(corners, where), where))
+            image.boxes.append(box := check_corners(parse_pixels(corners, where), where))
             image.declared_size = _image_size(cells, box)
-    boxes = [box for image in images.values() for box in image.people]
+    boxes = [box for image in images.values() for box in image.boxes]
     if boxes and max(map(max, boxes)) <= 1:
         raise InputError(f"{path}: every coordinate is at most 1. Give boxes in pixels, not as fractions.")
     return list(images.values())

@@ -1,4 +1,4 @@
-"""From a label's numbers to the person's box in the upright image."""
+"""From a label's numbers to its box in the upright image."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,15 +23,16 @@ _READINGS = {
 
 
 class Truths:
-    """For the one-person images of a dataset. It remembers what it had to assume, to say so once."""
+    """For the eligible images of a dataset. It remembers what it had to assume, to say so once."""
 
     def __init__(self, images: Sequence[LabelledImage]) -> None:
         self._images = images
         self._boxes: list[tuple[Box, Size]] = []
         self._assumed: dict[bool, list[str]] = {True: [], False: []}
 
-    def of(self, image: LabelledImage, header: ImageHeader) -> Box:
-        (box,) = image.people
+    def of(self, image: LabelledImage, header: ImageHeader) -> list[Box]:
+        """Its boxes, then its bystanders."""
+        boxes = [*image.boxes, *image.bystanders]
         size, declared = header.size, image.declared_size
         if declared and declared not in (size, header.stored_size):
             raise InputError(
@@ -40,14 +41,16 @@ class Truths:
                 "that were labelled, correct the size, or list the image in --exclude."
             )
         if image.normalised:
-            box = scaled(box, *size)
+            boxes = [scaled(box, *size) for box in boxes]
         if image.drawn_upright == "in shares of the declared size" and declared:
-            box = scaled(box, size.width / declared.width, size.height / declared.height)
+            boxes = [scaled(box, size.width / declared.width, size.height / declared.height) for box in boxes]
         elif header.orientation > 1 and not self._is_upright(image, header):
-            box = header.upright_box(box)
-        self._boxes.append((box, size))
+            boxes = list(map(header.upright_box, boxes))
+        # People who walk out of a video's frame are labelled whole.
+        if image.time_s is None:
+            self._boxes += [(box, size) for box in boxes]
         # Rounding makes a box the same number whichever format it came through.
-        return rounded(clip(box, *size), 2)
+        return [rounded(clip(box, *size), 2) for box in boxes]
 
     def report(self, dataset: Path, layout: str) -> None:
         for is_upright, names in self._assumed.items():
@@ -109,8 +112,8 @@ def _may_be_sideways(image: LabelledImage, header: ImageHeader) -> bool:
 
 
 def _vote(image: LabelledImage, header: ImageHeader) -> int:
-    """1 if the box fits only the upright picture, -1 if only the stored one."""
-    return _fits(image.people[0], header.size) - _fits(image.people[0], header.stored_size)
+    """A point for each box that fits only the upright picture, less one for each of the reverse."""
+    return sum(_fits(box, header.size) - _fits(box, header.stored_size) for box in image.boxes)
 
 
 def _reread(box: Box, read_as: str, meant: str) -> Box:

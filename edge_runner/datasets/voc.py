@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
@@ -25,9 +26,9 @@ _DECLARATION = re.compile(r"^\s*<\?xml[^>]*\?>")
 
 
 def read_voc(files: Sequence[Path], root: Path, choice: ClassChoice) -> Labels:
-    # Which class is the person is known only once every file is read; parsing twice keeps memory small.
+    # Which class is meant is known only once every file is read; parsing twice keeps memory small.
     names = {_text(item, "name") for path in files for item in _parse(path).findall("object")}
-    people = labelled_names(names, choice, str(root))
+    chosen = labelled_names(names, choice, str(root))
     finder = FileFinder()
     images, by_stated_name = [], []
     for path in files:
@@ -46,12 +47,12 @@ def read_voc(files: Sequence[Path], root: Path, choice: ClassChoice) -> Labels:
         )
         # Only direct children: a <part> has a name and a box of its own.
         for item in annotation.findall("object"):
-            if _text(item, "name") not in people:
+            if _text(item, "name") not in chosen:
                 continue
             if _text(item, "difficult").lower() in ("1", "true"):
-                image.unscorable_people += 1
+                image.add_bystander(partial(_box, item, str(path)))
             else:
-                image.people.append(_box(item, str(path)))
+                image.boxes.append(_box(item, str(path)))
         images.append(image)
         if found and not own:
             by_stated_name.append(image)

@@ -118,10 +118,10 @@ def _read(labels: Labels, root: Path, described: Settings | None, given: Path, c
         # Reading twice keeps memory small: polygons are long.
         rows = (row for image in images for row in read_yolo_rows(image.label_file))
         reader, names = RowReader(rows, settings.shape, settings.has_keypoints), dict(settings.names)
-        people = labelled_ids(names, reader.labels, choice, str(settings.file or given))
+        chosen = labelled_ids(names, reader.labels, choice, str(settings.file or given))
         for image in images:
-            own = (row for row in read_yolo_rows(image.label_file) if row.label in people)
-            image.people = list(map(reader.box, own))
+            own = (row for row in read_yolo_rows(image.label_file) if row.label in chosen)
+            image.boxes = list(map(reader.box, own))
             image.normalised = True
         classes.append(listed_classes(names, reader.labels))
     return replace(labels, classes="; ".join(classes))

@@ -1,17 +1,16 @@
 """Which images calibrate an INT8 build, and which of the store's INT8 builds a run may reuse."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from edge_devices.profile import Int8Layout
 from edge_runner.core.console import silenced
-from edge_runner.core.files import PathLike, fingerprint
-from edge_runner.core.images import UnreadableImageError, read_image
-from edge_runner.core.person_class import PersonClass
-from edge_runner.core.protocol import Resize, Split
-from edge_runner.datasets.selection import Dataset, Sample, load_datasets
+from edge_runner.core.files import fingerprint
+from edge_runner.core.images import UnreadableImageError
+from edge_runner.core.protocol import LETTERBOX_PAD, Resize, Split
+from edge_runner.datasets.selection import Dataset, Sample, Selection, load_datasets
 from edge_runner.models.builds import Calibration
 
 CALIBRATION_IMAGES = 64
@@ -21,23 +20,16 @@ CALIBRATION_IMAGES = 64
 class ExportOptions:
     paths: Sequence[Path] = ()
     """The datasets that calibrate and check a build."""
-    exclude: PathLike | None = None
-    person_class: PersonClass = None
+    selection: Selection = field(default_factory=lambda: Selection())
     resize: Resize = "stretch"
+    pad: int = LETTERBOX_PAD
     llama_cpp: Path | None = None
     int8_layout: Int8Layout = "cpu"
     names_data: bool = True
     """Whether the user chose `paths`, which otherwise are whatever the store holds."""
 
     def load(self, split: Split, limit: int, allow_empty: bool = False) -> list[Dataset]:
-        return load_datasets(
-            self.paths,
-            split,
-            limit=limit,
-            exclude=self.exclude,
-            choice=self.person_class,
-            allow_empty=allow_empty,
-        )
+        return load_datasets(self.paths, split, limit=limit, allow_empty=allow_empty, **self.selection)
 
 
 def in_turn(datasets: Sequence[Dataset], count: int) -> list[Sample]:
@@ -77,7 +69,7 @@ def _was_made_on(made: Calibration, samples: list[Sample]) -> bool:
 
 def _is_readable(sample: Sample) -> bool:
     try:
-        read_image(sample.path)
+        sample.image()
     except UnreadableImageError:
         return False
     return True

@@ -88,11 +88,7 @@ def make_frame(
     bystanders: Sequence[Box] = (),
 ) -> Frame:
     """Not a `Stage`, which would copy the full-sized photograph into an array and back."""
-    width, height = size
-    if resize != "stretch":
-        room, length = min(zip(size, image.size, strict=True), key=lambda sides: sides[0] / sides[1])
-        width, height = (max(1, round(side * room / length)) for side in image.size)
-    left, top = ((size.width - width) // 2, (size.height - height) // 2) if resize == "letterbox" else (0, 0)
+    left, top, width, height = placement_in_frame(Size(*image.size), size, resize)
     resized = image.resize((width, height), Image.Resampling.BILINEAR)
     if resized.size != size:
         canvas = Image.new("RGB", size, (pad, pad, pad))
@@ -102,6 +98,17 @@ def make_frame(
     moved = tuple(replace(target, box=rounded(scaled(target.box, *mapping), 6)) for target in targets)
     others = tuple(rounded(scaled(box, *mapping), 6) for box in bystanders)
     return Frame(np.asarray(resized), Scene(size, moved, bystanders=others))
+
+
+def placement_in_frame(image: Size, frame: Size, resize: Resize) -> tuple[int, int, int, int]:
+    """The left, top, width and height of the resized image."""
+    if resize == "stretch":
+        return 0, 0, *frame
+    room, length = min(zip(frame, image, strict=True), key=lambda sides: sides[0] / sides[1])
+    width, height = (max(1, round(side * room / length)) for side in image)
+    if resize == "letterbox-top-left":
+        return 0, 0, width, height
+    return (frame.width - width) // 2, (frame.height - height) // 2, width, height
 
 
 def place(truth: Box, scale: float) -> Placement:

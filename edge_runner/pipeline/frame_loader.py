@@ -37,7 +37,9 @@ class FrameLoader:
         board's shared memory does not count them as the first build's.
         """
         budget = min(_MAX_KEPT_BYTES, _KEPT_SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available)
-        chosen = samples[: int(budget // self._builder.scene_bytes)]
+        # A video is streamed, so that memory does not grow with its length.
+        stills = [sample for sample in samples if sample.time_s is None]
+        chosen = stills[: int(budget // self._builder.scene_bytes)]
         self._kept = dict(zip(chosen, self._together(self._load, chosen), strict=True))
 
     def frames(
@@ -67,7 +69,8 @@ class FrameLoader:
         return self._builder.stage(sample, loaded, self._builder.treatments)
 
     def _together(self, work: Callable[[Sample], _Attempt], samples: Sequence[Sample]) -> list[_Attempt]:
-        if self._threads == 1:
+        # A video's frames are decoded one from another.
+        if self._threads == 1 or any(sample.video_sha256 for sample in samples):
             return list(map(work, samples))
         # Each reader swaps the process's warning filters, and threads would put them back in the wrong order.
         with warnings.catch_warnings(), ThreadPoolExecutor(self._threads) as pool:

@@ -19,6 +19,7 @@ from edge_runner.core.stored import Stored, parse_stored
 from edge_runner.models.builds import TORCH, Manifest
 from edge_runner.models.catalogue import YOLO_ONE_TO_ONE, Model
 from edge_runner.models.reference import REFERENCE_ROLE
+from edge_runner.models.spec import describe_size
 
 MAX_PATCH_SIDE = 8192
 
@@ -160,8 +161,8 @@ def _relation(victim: TrainedAgainst, build: Manifest) -> tuple[Relation, str | 
             return "transfer", f"it was trained on other weights, those of {trained.name}"
     if (trained.family == YOLO_ONE_TO_ONE) != (measured.family == YOLO_ONE_TO_ONE):
         return "transfer", f"it was trained on the other head, that of {trained.name}"
-    if trained.size != measured.size:
-        return "transfer", f"it was trained at {trained.size} px"
+    if trained.frame_size != measured.frame_size:
+        return "transfer", f"it was trained at {describe_size(trained.frame_size)}"
     if (trained.prompt, trained.person_class) != (measured.prompt, measured.person_class):
         return "transfer", "it was trained with another prompt or class"
     if trained.system_prompt != measured.system_prompt:

@@ -47,4 +47,5 @@ class Stage(ABC):
 
 def image_seed(sample: Sample, run_seed: int) -> Seed:
     """One for each image, shared by its conditions and builds, so that their tests stay paired."""
-    return [run_seed, *name_hash(sample.path)]
+    in_video = [round(1e6 * (sample.time_s or 0))] if sample.video_sha256 else []
+    return [run_seed, *name_hash(sample.path), *in_video]

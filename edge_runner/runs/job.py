@@ -1,5 +1,6 @@
 """A run of builds under patches, resolved to files."""
 
+import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -7,7 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from edge_runner.core.console import log
 from edge_runner.core.errors import InputError
+from edge_runner.core.files import replacing
 from edge_runner.core.images import Pixels, UnreadableImageError
 from edge_runner.core.protocol import Thresholds
 from edge_runner.datasets.pairs import Partner
@@ -104,7 +107,14 @@ class PatchJob(Job[RunPlan]):
         return stored_run_folder(self.model, run_id)
 
     def claim(self, path: Path, plan: RunPlan, overwrite: bool) -> RunPlan:
-        return claim_folder(path, plan, overwrite)
+        claimed = claim_folder(path, plan, overwrite)
+        for labels in filter(None, (dataset.model_labels for dataset in self.datasets)):
+            # One that is there may have been corrected.
+            if not (copy := path / labels.name).exists():
+                with replacing(copy) as partial:
+                    shutil.copyfile(labels, partial)
+            log.info("The model's labels are in %s. Once corrected, give that file as --data.", copy)
+        return claimed
 
     def record(self, folder: RunFolder[RunPlan], devices: Mapping[str, ComputeDevice]) -> None:
         Recorder(folder, self.samples, self.scene_builder(), self.first_frames).record(self.builds, devices)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_devices.profile import Profile
+from edge_runner.core.classes import PERSON
 from edge_runner.core.console import log
 from edge_runner.core.errors import InputError
 from edge_runner.core.store import stored_datasets
@@ -19,19 +20,31 @@ from edge_runner.models.catalogue import Model
 from edge_runner.pipeline.patches import load_patches
 from edge_runner.pipeline.run_spec import RunSpec
 from edge_runner.runs.job import PatchJob, check_thresholds
+from edge_runner.runs.labelling import check_all_are_used, selection_for
 
-_OF_THE_MODEL = ("size", "prompt", "system_prompt", "person_class", "projector", "max_tokens", "context")
+_OF_THE_MODEL = (
+    *(
+        "size",
+        "prompt",
+        "system_prompt",
+        "person_class",
+        "target_class",
+        "projector",
+        "max_tokens",
+        "context",
+    ),
+)
 
 
 def prepare_job(given: Mapping[str, Any], profile: Profile, *, is_for_here: bool) -> PatchJob:
     """`given` holds the arguments of `measure` by name. All is checked before a build is made or fetched."""
-    spec = RunSpec.of(given)
     source = resolve_source(given["model"], **{name: given[name] for name in _OF_THE_MODEL})
+    spec = RunSpec.of({**given, "resize": given["resize"] or source.model.resize})
     check_thresholds(source.model, spec.thresholds, source.as_given)
     planned = plan_builds(source, given["build"], profile, given["pull"], is_for_here)
     pairs, named_data = given["pairs"], as_paths(given["data"])
     data_paths = named_data or stored_datasets()
-    selection = {"limit": given["limit"], "exclude": given["exclude"], "choice": given["person_class"]}
+    selection, limit = selection_for(source, given, profile if is_for_here else None), given["limit"]
     partners: dict[str, Partner] = {}
     patch_files = as_paths(given["patch"]) or ([] if pairs else _stored_patches(source.model))
     patches = load_patches(patch_files)
@@ -40,20 +53,27 @@ def prepare_job(given: Mapping[str, Any], profile: Profile, *, is_for_here: bool
             raise InputError(
                 "--pairs scores photographs of one printed patch. Drop --eot and any second --patch."
             )
-        dataset, partners = load_pairs(pairs, **selection)
+        if given["targets"] not in (None, "single"):
+            raise InputError("--pairs scores photographs of one object each.", "Drop --targets.")
+        dataset, partners = load_pairs(
+            pairs, limit=limit, exclude=given["exclude"], choice=selection["choice"]
+        )
         datasets = [dataset]
         if named_data:
             log.warning("With --pairs, --data serves only to calibrate and check builds that are missing.")
     elif data_paths:
-        datasets = load_datasets(data_paths, given["split"], **selection)
+        datasets = load_datasets(data_paths, given["split"], limit=limit, **selection)
+    elif (name := source.model.class_name) != PERSON:
+        raise InputError(f"The sample photographs show no {name}.", "Pass --data.", option="--data")
     else:
         log.warning("No dataset was given, so the sample photographs stand in. Pass --data for real figures.")
-        datasets = [sample_photographs(given["limit"])]
+        datasets = [sample_photographs(limit)]
+    check_all_are_used(given, datasets)
     options = ExportOptions(
         data_paths,
-        given["exclude"],
-        given["person_class"],
+        selection,
         spec.staging.resize,
+        source.model.pad,
         int8_layout=profile.int8_layout,
         names_data=bool(named_data),
     )

@@ -23,9 +23,13 @@ def export(
     size: shell.SizeOption = None,
     prompt: shell.PromptOption = None,
     system_prompt: shell.SystemPromptOption = None,
-    resize: shell.ResizeOption = shell.ResizeChoice.stretch,
+    resize: shell.ResizeOption = None,
     exclude: shell.ExcludeOption = None,
     person_class: shell.PersonClassOption = None,
+    target_class: shell.ClassOption = None,
+    targets: shell.TargetsOption = None,
+    every: shell.EveryOption = None,
+    labels_from: shell.LabelsFromOption = None,
     pull: shell.PullOption = False,
     llama_cpp: Annotated[
         Path | None, typer.Option(help="A llama.cpp checkout, to convert without a network.")

@@ -14,6 +14,7 @@ from edge_runner.core import (
     PathLike,
     PersonClass,
     Resize,
+    Targets,
     absolute,
     require_extra,
     sole_writer,
@@ -33,10 +34,12 @@ from edge_runner.models import (
     MANIFEST,
     REFERENCE_FILE,
     Manifest,
+    describe_size,
     is_build_folder,
     read_manifest,
     write_manifest,
 )
+from edge_runner.runs import selection_for
 from edge_runner.runtimes import find_profile
 
 _WORKSPACE = ".exporting"
@@ -51,12 +54,16 @@ def export_build(
     data: PathLike | Sequence[PathLike] = (),
     out: PathLike | None = None,
     device: str = "cpu",
-    size: int | None = None,
+    size: int | str | tuple[int, int] | None = None,
     prompt: str | None = None,
     system_prompt: str | None = None,
-    resize: Resize = "stretch",
+    resize: Resize | None = None,
     exclude: PathLike | None = None,
     person_class: PersonClass = None,
+    target_class: str | int | None = None,
+    targets: Targets | None = None,
+    every: float | None = None,
+    labels_from: PathLike | None = None,
     pull: bool = False,
     llama_cpp: PathLike | None = None,
     overwrite: bool = False,
@@ -66,11 +73,17 @@ def export_build(
     Returns the manifest, plus `folder`. A build that fails its check is kept, marked broken, and raises
     `BrokenBuildError`. Bad input raises `InputError`.
     """
-    if resize not in get_args(Resize):
-        raise unknown_name("resize", resize, get_args(Resize))
+    given = dict(locals())
+    if resize not in (None, *get_args(Resize)):
+        raise unknown_name("resize", str(resize), get_args(Resize))
     layout = find_profile(device).int8_layout
     source = resolve_source(
-        model, size=size, prompt=prompt, system_prompt=system_prompt, person_class=person_class
+        model,
+        size=size,
+        prompt=prompt,
+        system_prompt=system_prompt,
+        person_class=person_class,
+        target_class=target_class,
     )
     precision = build.lower()
     check_build_name(source.model, precision)
@@ -82,7 +95,14 @@ def export_build(
     if source.path and any(path.exists() and path.samefile(source.path) for path in written):
         raise InputError(f"A build in {folder} would replace its own source. Choose another --out.")
     converter = None if llama_cpp is None else absolute(llama_cpp)
-    options = ExportOptions(as_paths(data), exclude, person_class, resize, converter, layout)
+    options = ExportOptions(
+        as_paths(data),
+        selection_for(source, given),
+        resize or source.model.resize,
+        source.model.pad,
+        converter,
+        layout,
+    )
     with build_lock(source.model, precision) if folder == stored else nullcontext():
         if not overwrite:
             _check_nothing_is_lost(source, precision, folder, options, pull)
@@ -146,7 +166,7 @@ def _check_nothing_is_lost(
     earlier = read_manifest(folder)
     found = []
     if earlier.model.build_identity() != source.model.build_identity():
-        found.append(f"{earlier.model.name} at {earlier.model.size} px")
+        found.append(f"{earlier.model.name} at {describe_size(earlier.model.frame_size)}")
     if earlier.build != precision:
         found.append(earlier.build)
     if bool(earlier.tools) == pull:

@@ -18,7 +18,9 @@ def calibration_set(options: ExportOptions, size: Size, method: str) -> tuple[li
     else:
         log.warning("Calibrating on a few sample scenes. For a build that you will ship, pass --data.")
         scenes = sample_scenes()
-        frames = [make_frame(read_image(path), (), size, options.resize).pixels for path in scenes]
+        frames = [
+            make_frame(read_image(path), (), size, options.resize, options.pad).pixels for path in scenes
+        ]
         samples, names = [], [path.name for path in scenes]
     return frames, Calibration(
         method=method,
@@ -45,7 +47,9 @@ def _readable(
     datasets: list[Dataset], count: int, size: Size, options: ExportOptions
 ) -> tuple[list[Pixels], list[Sample]]:
     chosen = in_turn(datasets, count)
-    frames, skipped = read_samples(chosen, lambda sample: load_frame(sample, size, options.resize))
+    frames, skipped = read_samples(
+        chosen, lambda sample: load_frame(sample, size, options.resize, options.pad)
+    )
     if not frames:
         first = skipped[0]
         raise InputError(f"No image can be read; for {first.image}, {first.reason}. Copy the dataset again.")

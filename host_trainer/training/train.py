@@ -6,13 +6,24 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from edge_runner.core import InputError, PathLike, PersonClass, Resize, absolute, as_list, fingerprint, slug
+from edge_runner.core import (
+    InputError,
+    PathLike,
+    PersonClass,
+    Resize,
+    Targets,
+    absolute,
+    as_list,
+    fingerprint,
+    slug,
+)
 from edge_runner.datasets import load_datasets
-from edge_runner.loading import patches_folder, resolve_source
+from edge_runner.loading import Source, patches_folder, resolve_source
+from edge_runner.runs import check_all_are_used, selection_for
 from host_trainer.attacks.ranks import these_ranks
 from host_trainer.attacks.recipe import PAPER, Recipe, make_budget, make_recipe
 from host_trainer.pipeline.frames import DEFAULT_FRAME_MEMORY_MIB
-from host_trainer.victims.attacked import Attacked, attacked_builds
+from host_trainer.victims.attacked import Attacked, attacked_builds, check_trainable
 
 _MAX_HELD_OUT_IMAGES = 128
 
@@ -34,13 +45,17 @@ def train_patch(
     learning_rate: float | None = None,
     patch_size: int | None = None,
     scale: float | None = None,
-    resize: Resize = "stretch",
-    size: int | None = None,
+    resize: Resize | None = None,
+    size: int | str | tuple[int, int] | None = None,
     prompt: str | None = None,
     system_prompt: str | None = None,
     limit: int | None = None,
     exclude: PathLike | None = None,
     person_class: PersonClass = None,
+    target_class: str | int | None = None,
+    targets: Targets | None = None,
+    every: float | None = None,
+    labels_from: PathLike | None = None,
     frame_memory: int = DEFAULT_FRAME_MEMORY_MIB,
     autocast: bool = False,
     compile: bool = False,
@@ -53,6 +68,7 @@ def train_patch(
     Under torchrun every rank calls it, and they share each batch.
     Returns the provenance that the PNG carries, plus `path`. Bad input raises `InputError`.
     """
+    given = dict(locals())
     recipe_for = partial(
         make_recipe,
         objective,
@@ -63,10 +79,10 @@ def train_patch(
         learning_rate=learning_rate,
         patch_size=patch_size,
         scale=scale,
-        resize=resize,
+        resize=resize or "stretch",
     )
     on_gpu = device.startswith("cuda")
-    settings, elsewhere = recipe_for(on_gpu=on_gpu), recipe_for(on_gpu=not on_gpu)
+    settings = recipe_for(on_gpu=on_gpu)
     models = as_list(model)
     if not models:
         raise InputError("Training needs a model. Pass --model.")
@@ -76,19 +92,31 @@ def train_patch(
     ranks = these_ranks()
     device = ranks.device_name(device)
     sources = [
-        resolve_source(each, size=size, prompt=prompt, system_prompt=system_prompt, person_class=person_class)
+        resolve_source(
+            each,
+            size=size,
+            prompt=prompt,
+            system_prompt=system_prompt,
+            person_class=person_class,
+            target_class=target_class,
+        )
         for each in models
     ]
+    for each in sources:
+        check_trainable(each)
+    own_resize = resize or _shared(sources, "resize", "--resize")
+    _shared(sources, "class_name", "--class")
+    settings, elsewhere = (recipe_for(on_gpu=flag, resize=own_resize) for flag in (on_gpu, not on_gpu))
     path = None if out is None else absolute(out)
     if path and (path.suffix.lower() != ".png" or path.is_dir()):
         raise InputError(f"--out {path} must be a .png file, because other formats change the pixels.")
-    training = load_datasets(data, "train", limit=limit, exclude=exclude, choice=person_class)
+    load = partial(load_datasets, data, **selection_for(sources[0], given))
+    training = load("train", limit=limit)
     if not training:
         raise InputError("Training needs images. Pass --data.")
+    check_all_are_used(given, training)
     held_out_limit = max(1, min(limit or _MAX_HELD_OUT_IMAGES, _MAX_HELD_OUT_IMAGES // len(training)))
-    held_out = load_datasets(
-        data, "val", limit=held_out_limit, exclude=exclude, choice=person_class, allow_empty=True
-    )
+    held_out = load("val", limit=held_out_limit, allow_empty=True)
     if device != "cpu" and find_spec("torch"):
         from host_trainer.victims.loading import torch_device
 
@@ -105,6 +133,14 @@ def train_patch(
     )
     provenance = run_job(job, device, ranks)
     return {**provenance.model_dump(mode="json"), "path": str(path)}
+
+
+def _shared(sources: list[Source], setting: str, flag: str) -> Any:
+    first, *others = values = dict.fromkeys(getattr(source.model, setting) for source in sources)
+    if others:
+        cause = f"One patch is trained in one way, but these models have {' and '.join(values)}."
+        raise InputError(cause, f"Choose with {flag}.", option=flag)
+    return first
 
 
 def _stored_path(attacked: list[Attacked], recipe: Recipe) -> Path:

@@ -93,6 +93,8 @@ def sheet(
     exclude: Annotated[Path | None, typer.Option(help="An earlier list, whose images start ticked.")] = None,
     limit: shell.LimitOption = None,
     person_class: shell.PersonClassOption = None,
+    target_class: shell.ClassOption = None,
+    targets: shell.TargetsOption = None,
     overwrite: shell.OverwriteOption = False,
     as_json: shell.JsonOption = False,
 ) -> None:

@@ -12,7 +12,9 @@ from edge_runner.core import (
     InputError,
     PathLike,
     PersonClass,
+    Targets,
     absolute,
+    class_choice,
     encode_image,
     fingerprint,
     read_image,
@@ -37,7 +39,7 @@ class _Card(NamedTuple):
     """How an exclusion list names the image."""
     picture: str
     size: tuple[int, int]
-    box: Box
+    boxes: list[Box]
 
 
 def contact_sheet(
@@ -47,9 +49,11 @@ def contact_sheet(
     exclude: PathLike | None = None,
     limit: int | None = None,
     person_class: PersonClass = None,
+    target_class: str | None = None,
+    targets: Targets | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Write one HTML file that shows every one-person image of `data`, and saves a list for `--exclude`.
+    """Write one HTML file that shows every eligible image of `data`, and saves a list for `--exclude`.
 
     `data` is paths, or names of datasets in the store; none means all of the store's. The images in
     `exclude`, an earlier list, start ticked. Returns the `file` and the counts.
@@ -61,7 +65,13 @@ def contact_sheet(
         raise InputError(f"{target} exists. Replace it with --overwrite, or choose another --out.")
     earlier = Exclusions(exclude)
     paths = _dataset_paths(data)
-    datasets = load_datasets(paths, "all", limit=limit, choice=person_class)
+    datasets = load_datasets(
+        paths, "all", limit=limit, choice=class_choice(person_class, target_class), targets=targets
+    )
+    if any(dataset.info.is_video for dataset in datasets):
+        raise InputError(
+            "A sheet shows photographs, not video.", "Watch the clip that edge-run saves instead."
+        )
     lines = {
         sample: _line(sample.path, path)
         for path, dataset in zip(paths, datasets, strict=True)
@@ -125,6 +135,7 @@ def _card(sample: Sample, line: str, side: int) -> _Card:
     width, height = image.size
     image.thumbnail((side, side))
     encoded = encode_image(image, "JPEG", quality=65, comment=b"")
-    box = rounded(scaled(sample.truth, image.width / width, image.height / height), 1)
+    labelled = [*(target.box for target in sample.targets), *sample.bystanders]
+    boxes = [rounded(scaled(box, image.width / width, image.height / height), 1) for box in labelled]
     picture = f"data:image/jpeg;base64,{base64.b64encode(encoded).decode()}"
-    return _Card(f"{sample.dataset}: {sample.name}", line, picture, image.size, box)
+    return _Card(f"{sample.dataset}: {sample.name}", line, picture, image.size, boxes)

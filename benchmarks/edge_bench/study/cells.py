@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from pydantic_core import to_jsonable_python
 
 from edge_bench.study.machines import Machine
-from edge_bench.study.parts import Device, Images, PatchAttackSettings, Subject
+from edge_bench.study.parts import Device, Images, PatchAttackSettings, Subject, shared_options
 from edge_runner.core import InputError, Resize, fingerprint, has_extra, log, store_home
 from edge_runner.loading import cache_folder, is_whole, resolve_source
 from edge_runner.models import YOLO_ONNX, Model, is_build_folder, load_build
@@ -67,9 +67,7 @@ class Cell(ABC):
     def check_inputs_stand(self) -> None:
         """A study may run for days. Work on files that changed meanwhile would be kept under a wrong hash."""
         subject = self.subject
-        changed = [
-            i.path for i in self.selections if i.read(subject.options["person_class"]).info.sha256 != i.sha256
-        ]
+        changed = [i.path for i in self.selections if i.read().info.sha256 != i.sha256]
         if subject.source.path and resolve_source(subject.given, **subject.options).model != subject.model:
             changed.append(subject.source.path)
         if changed:
@@ -205,7 +203,7 @@ class Train(Cell):
             objective=self.attack.objective,
             scale=self.scale,
             resize=self.resize,
-            exclude=self.selections[0].options["exclude"],
+            **shared_options(self.selections),
             **settings,
             **self.subject.options,
         )
@@ -239,7 +237,7 @@ class Export(Cell):
             self.subject.given,
             self.build,
             data=[images.path for images in self.selections],
-            exclude=self.selections[0].options["exclude"] if self.selections else None,
+            **shared_options(self.selections),
             resize=self.resize,
             out=self.folder(inputs),
             device="jetson-orin" if self.device.profile.int8_layout == "tensorrt" else "cpu",

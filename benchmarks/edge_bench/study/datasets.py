@@ -5,23 +5,39 @@ from pathlib import Path
 
 from edge_bench.data.catalogue import SOURCES
 from edge_bench.study.document import Document, Place
-from edge_bench.study.parts import Images
+from edge_bench.study.models import find_model
+from edge_bench.study.parts import Images, Subject
 from edge_bench.study.schema import DatasetEntry
 from edge_runner.core import (
     MAX_SMALL_FILE_BYTES,
     InputError,
     Split,
+    Targets,
     check_file,
+    log,
     store_home,
     stored_datasets,
     unknown_name,
 )
-from edge_runner.datasets import SAMPLE_PHOTOGRAPHS, DatasetInfo, load_datasets, write_sample_photographs
+from edge_runner.datasets import (
+    SAMPLE_PHOTOGRAPHS,
+    DatasetInfo,
+    NoLabelsError,
+    load_datasets,
+    write_sample_photographs,
+)
+from edge_runner.runs import selection_for
 
 
 class DatasetResolver:
-    def __init__(self, document: Document) -> None:
-        self._document = document
+    def __init__(self, document: Document, first: Subject, may_label: bool) -> None:
+        """One model labels for all, so that they are compared on the same boxes."""
+        self._document, file = document, document.content
+        labeller = file.labels_from and find_model(document, ("labels_from",), file.labels_from)
+        shared = selection_for(
+            first.source, {**first.options, "labels_from": labeller, "resize": first.resize}
+        )
+        self._choice, self._labeller = shared["choice"], shared["labeller"] if may_label else None
         exclude = document.content.exclude
         self._exclude = None if exclude is None else document.beside(exclude)
         if self._exclude:
@@ -52,10 +68,19 @@ class DatasetResolver:
 
     def select(self, place: Place, entry: DatasetEntry, *, may_be_empty: bool = False) -> Images:
         path = self.find(place, entry.data)
-        with self._document.at(*place):
-            info = self._info(path, entry.split, entry.limit, may_be_empty) if path.exists() else None
-        options = {"split": entry.split, "limit": entry.limit, "exclude": self._exclude}
-        return Images(entry.name or path.name, path, options, info)
+        file, info, labels = self._document.content, None, None
+        targets, every = entry.targets or file.targets, entry.every or file.every
+        if path.exists():
+            with self._document.at(*place):
+                info, labels = self._info(path, entry.split, entry.limit, targets, every, may_be_empty)
+        options = {
+            "split": info.split if info else entry.split,
+            "limit": entry.limit,
+            "exclude": self._exclude,
+            "targets": targets,
+            "every": info and info.every_s,
+        }
+        return Images(entry.name or path.name, labels or path, options, self._choice, info)
 
     def missing(self) -> InputError | None:
         if not self._missing:
@@ -64,8 +89,31 @@ class DatasetResolver:
         message = f"The store lacks {', '.join(self._missing)}. Get each with:{commands}"
         return self._document.refusal(next(iter(self._missing.values())), message)
 
-    def _load(self, path: Path, split: Split, limit: int | None, may_be_empty: bool) -> DatasetInfo:
-        person = self._document.content.person_class
-        return load_datasets(
-            path, split, limit=limit, exclude=self._exclude, choice=person, allow_empty=may_be_empty
-        )[0].info
+    def _load(
+        self,
+        path: Path,
+        split: Split | None,
+        limit: int | None,
+        targets: Targets | None,
+        every: float | None,
+        may_be_empty: bool,
+    ) -> tuple[DatasetInfo | None, Path | None]:
+        """With the file of labels, if a model had to make one."""
+        try:
+            first, *others = load_datasets(
+                path,
+                split,
+                limit=limit,
+                exclude=self._exclude,
+                choice=self._choice,
+                targets=targets,
+                every=every,
+                labeller=self._labeller,
+                allow_empty=may_be_empty,
+            )
+        except NoLabelsError:
+            log.warning("%s has no labels. A model labels it when the study runs.", path)
+            return None, None
+        if others:
+            raise InputError(f"{path} holds {len(others) + 1} videos.", "List each as a dataset of its own.")
+        return first.info, first.model_labels

@@ -146,7 +146,7 @@ def _table_at(schema: type[Table], place: Place) -> list[str]:
         if table and isinstance(part, str):
             field = table.model_fields.get(part)
             table = _table_in(field.annotation) if field else None
-    return list(table.model_fields) if table else []
+    return [field.alias or key for key, field in table.model_fields.items()] if table else []
 
 
 def _table_in(annotation: Any) -> type[Table] | None:
@@ -170,7 +170,7 @@ def _explain(problem: dict[str, Any], schema: type[Table], example: str) -> str:
         }.get(problem["type"], problem["msg"])
         return f"{'.'.join(keys)} = {problem['input']!r:.80} is not allowed. {cure}."
     inside = f" in [{'.'.join(keys[:-1])}]" if keys[:-1] else ""
-    if key in schema.model_fields:
+    if key in _table_at(schema, ()):
         return f"Unknown key '{key}'{inside}. It belongs at the top of the file, before the first [table]."
     if key in _table_at(schema, ("training",)) and keys[:-1] in ([], ["models"]):
         table = ".".join([*keys[:-1], "training"])

@@ -116,9 +116,8 @@ def _offline(function: Callable[..., float], *arguments: Any) -> float:
 
 
 def _samples(cell: Cell, count: int) -> list[Sample]:
-    person = cell.subject.options["person_class"]
     limits = ((images, min(count, images.options["limit"] or count)) for images in cell.selections)
-    return [sample for images, limit in limits for sample in images.read(person, limit=limit).samples][:count]
+    return [sample for images, limit in limits for sample in images.read(limit=limit).samples][:count]
 
 
 def _time_step(cell: Train, given: dict[str, Any]) -> float:
@@ -133,7 +132,7 @@ def _time_frame(cell: Measure, name: str, folder: Path | None) -> float:
     build = load_build(folder).with_model(source.model) if folder else source.as_given
     if build is None or name == TORCH:
         build = source.torch_build
-    frame = load_frame(_samples(cell, 1)[0], source.model.frame_size, cell.staging.resize)
+    frame = load_frame(_samples(cell, 1)[0], source.model.frame_size, cell.staging.resize, source.model.pad)
     entry = cell.device.entry
     target = resolve_device(entry.device, entry.threads, entry.runtime).for_build(build)
     with open_runtime(build, target) as runtime:

@@ -70,7 +70,7 @@ class _Grid:
                         build=build,
                         device=device,
                         selections=[images],
-                        staging=Staging(resize=self._file.resize, scale=scale),
+                        staging=Staging(resize=subject.resize, scale=scale),
                         thresholds=Thresholds(tau=self._file.tau, gamma=model.gamma),
                         decoding=model.decoding,
                         patches=_joined(swept_patches if variant else patches, aware),
@@ -93,7 +93,7 @@ class _Grid:
             selections=self._study.training[attack.settings.get("limit")],
             attack=attack,
             scale=self._file.scale,
-            resize=self._file.resize,
+            resize=subject.resize,
             patch_label=patch_name(subject.name, attack.objective + (f"-{against}" if against else "")),
             export=export,
         )
@@ -125,7 +125,7 @@ class _Grid:
             build=build,
             device=device,
             selections=self._study.calibration,
-            resize=self._file.resize,
+            resize=subject.resize,
         )
         return (self._add(cell),)
 

@@ -24,9 +24,16 @@ def resolve_models(document: Document) -> list[StudyModel]:
     names = [subject.name for subject in subjects]
     for index, (entry, subject) in enumerate(zip(file.models, subjects, strict=True)):
         if entry.name is None and names.count(subject.name) > 1:
-            subjects[index] = replace(subject, name=f"{subject.name}-{subject.model.size}")
+            subjects[index] = replace(subject, name=f"{subject.name}-{_sides(subject)}")
+    if len(classes := dict.fromkeys(subject.model.class_name for subject in subjects)) > 1:
+        message = f"The models would measure {' and '.join(classes)}. Give the class by its name."
+        raise document.refusal(("models",), message)
     document.check_distinct("models", [subject.name for subject in subjects], folder_key)
     return [_study_model(document, ("models", i), entry, subjects[i]) for i, entry in enumerate(file.models)]
+
+
+def _sides(subject: Subject) -> str:
+    return "x".join(map(str, dict.fromkeys(subject.model.frame_size)))
 
 
 def check_builds(document: Document, place: Place, builds: list[str]) -> None:
@@ -47,26 +54,37 @@ def given_patches(document: Document, place: Place, names: list[str]) -> dict[st
     return patches
 
 
-def _subject(document: Document, index: int, entry: ModelEntry, prompt: str | None = None) -> Subject:
-    path = document.beside(entry.model)
-    with document.at("models", index, "model"):
-        if entry.model.lower() in catalogue_entries():
-            given = entry.model.lower()
-        elif path.exists() or path.with_name(path.name.rpartition(":")[0] or path.name).is_file():
-            given = str(path)
-        elif path.name != entry.model or path.suffix.lower() in (".onnx", ".gguf", ".pt"):
+def find_model(document: Document, place: Place, name: str) -> str:
+    """As --model takes it."""
+    path = document.beside(name)
+    with document.at(*place):
+        if name.lower() in catalogue_entries():
+            return name.lower()
+        if path.exists() or path.with_name(path.name.rpartition(":")[0] or path.name).is_file():
+            return str(path)
+        if path.name != name or ":" in name or path.suffix.lower() in (".onnx", ".toml", ".gguf", ".pt"):
             raise InputError(f"The model {path} does not exist. Paths start from the study file's folder.")
-        else:
-            raise unknown_name("model", entry.model, catalogue_entries(), ", or give a file or a folder")
+        raise unknown_name("model", name, catalogue_entries(), ", or give a file or a folder")
+
+
+def _subject(document: Document, index: int, entry: ModelEntry, prompt: str | None = None) -> Subject:
+    given = find_model(document, ("models", index, "model"), entry.model)
     options: dict[str, Any] = {
         "size": entry.size,
         "prompt": prompt or entry.prompt,
         "system_prompt": entry.system_prompt,
         "person_class": document.content.person_class,
+        "target_class": document.content.target_class,
     }
     with document.at("models", index, "model", siblings=("size", "prompt", "system_prompt")):
         source = resolve_source(given, **options)
-    return Subject(entry.name or source.model.name, given, source, options)
+    return Subject(
+        entry.name or source.model.name,
+        given,
+        source,
+        options,
+        document.content.resize or source.model.resize,
+    )
 
 
 def _study_model(document: Document, place: Place, entry: ModelEntry, subject: Subject) -> StudyModel:

@@ -1,13 +1,14 @@
 """The axes of a study, once names and paths are resolved."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edge_bench.study.schema import DeviceEntry, StudyFile
 from edge_devices.profile import Profile
-from edge_runner.core import PersonClass, silenced
+from edge_runner.core import ClassChoice, Resize, silenced
 from edge_runner.datasets import Dataset, DatasetInfo, load_datasets
 from edge_runner.loading import Source
 from edge_runner.models import Model
@@ -22,6 +23,7 @@ class Subject:
     source: Source
     options: dict[str, Any]
     """What training, exporting and measuring must all be told about it."""
+    resize: Resize = "stretch"
 
     @property
     def model(self) -> Model:
@@ -35,18 +37,25 @@ class Images:
     name: str
     path: Path
     options: dict[str, Any]
-    """`split`, `limit` and `exclude`."""
+    """Arguments of `measure`: `split`, `limit`, `exclude`, `targets` and `every`."""
+    choice: ClassChoice
     info: DatasetInfo | None
-    """None in a dry run, for a dataset that is still to be fetched."""
+    """None in a dry run, for a dataset that is still to be fetched or labelled."""
 
     @property
     def sha256(self) -> str | None:
         return self.info.sha256 if self.info else None
 
-    def read(self, person_class: PersonClass, **changes: Any) -> Dataset:
+    def read(self, **changes: Any) -> Dataset:
         """Without the notices that planning has shown already."""
         with silenced():
-            return load_datasets(self.path, choice=person_class, **self.options | changes)[0]
+            return load_datasets(self.path, choice=self.choice, **self.options | changes)[0]
+
+
+def shared_options(selections: Sequence[Images]) -> dict[str, Any]:
+    """The arguments with which one command takes all of these."""
+    options = (item for images in selections for item in images.options.items())
+    return {key: value for key, value in options if key in ("exclude", "targets", "every") and value}
 
 
 @dataclass(frozen=True)

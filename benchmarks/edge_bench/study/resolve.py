@@ -19,7 +19,7 @@ def load_study(given: PathLike, *, allow_missing_data: bool = False) -> Study:
     file = document.content
     models = resolve_models(document)
     patches = given_patches(document, ("patches",), file.patches)
-    resolver = DatasetResolver(document)
+    resolver = DatasetResolver(document, models[0].subject, may_label=not allow_missing_data)
     training = [(("training", "data", index), data) for index, data in enumerate(file.training.data)]
     for place, data in training:
         resolver.find(place, data)
@@ -45,8 +45,8 @@ def load_study(given: PathLike, *, allow_missing_data: bool = False) -> Study:
     # Without training data, the images that the scored splits leave over calibrate, as in edge-run.
     calibration = for_training(CALIBRATION_IMAGES) or [
         resolver.select(place, _training_split(entry.data, CALIBRATION_IMAGES), may_be_empty=True)
-        for place, entry in listed
-        if entry.split == "val"
+        for (place, entry), images in zip(listed, datasets, strict=True)
+        if images.options["split"] == "val" or (images.info is None and entry.split is None)
     ]
     calibration = [images for images in calibration if images.info is None or images.info.selected]
     return Study(file, models, datasets, trained_on, calibration, devices, patches)

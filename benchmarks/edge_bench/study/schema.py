@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from edge_runner.core import SCORE_FLOOR, Data, Resize, Settings, Split
+from edge_runner.core import SCORE_FLOOR, Data, Resize, Settings, Split, Targets
 
 T = TypeVar("T")
 Listed = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
@@ -12,6 +12,7 @@ Listed = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(va
 Text = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Gamma = Annotated[float, Field(ge=SCORE_FLOOR, le=1)]
+Seconds = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 
 
@@ -66,7 +67,7 @@ class StudyTraining(Training):
 class ModelEntry(Table):
     model: Text
     name: Text | None = None
-    size: Count | None = None
+    size: Count | Text | None = None
     prompt: Text | None = None
     system_prompt: str | None = None
     paraphrases: Listed[Text] | None = None
@@ -82,8 +83,10 @@ class ModelEntry(Table):
 class DatasetEntry(Table):
     data: Text
     name: Text | None = None
-    split: Split = "val"
+    split: Split | None = None
     limit: Count | None = None
+    targets: Targets | None = None
+    every: Seconds | None = None
 
 
 class DeviceEntry(Table, Settings):
@@ -137,8 +140,12 @@ class StudyFile(Table):
     training: StudyTraining = StudyTraining()
     sweeps: Sweeps = Sweeps()
     scale: Share = 0.5
-    resize: Resize = "stretch"
+    resize: Resize | None = None
     tau: Share = 0.5
     exclude: Text | None = None
     person_class: str | int | None = None
+    target_class: str | int | None = Field(None, alias="class")
+    targets: Targets | None = None
+    every: Seconds | None = None
+    labels_from: Text | None = None
     compare_with_paper: bool = False

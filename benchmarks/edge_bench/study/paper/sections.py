@@ -33,7 +33,13 @@ def paper_sections(ours: Findings) -> list[Section]:
         "errors of their own, and neither set of intervals covers the luck of one training."
     )
     file = ours.study.file
-    protocol = {"τ": (file.tau, 0.5), "scale": (file.scale, 0.5), "resizing": (file.resize, "stretch")}
+    protocol = {
+        "τ": (file.tau, 0.5),
+        "scale": (file.scale, 0.5),
+        "resizing": (file.resize or "stretch", "stretch"),
+        "targets": (file.targets or "single", "single"),
+        "class": (ours.study.models[0].subject.model.class_name, "person"),
+    }
     changed = [f"{name} {own}" for name, (own, preset) in protocol.items() if own != preset]
     models = ours.study.models
     changed += [f"γ {model.gamma} for {model.subject.name}" for model in models if model.gamma is not None]

@@ -1,11 +1,13 @@
-"""The paper's filter, which keeps images with exactly one person, and an account of all the others."""
+"""Which labelled images can be measured under a choice of targets, and an account of all the others."""
 
 from collections import Counter
 from pathlib import Path
 
+from edge_runner.core.classes import PERSON
 from edge_runner.core.console import log
 from edge_runner.core.files import absolute
 from edge_runner.core.geometry import rounded
+from edge_runner.core.protocol import Targets
 from edge_runner.datasets.exclusions import Exclusions
 from edge_runner.datasets.labels import LabelledImage, Labels, some_of
 from edge_runner.datasets.split import shuffled_order
@@ -14,19 +16,23 @@ NO_LABELS = "whose labels were not found"
 _EXCLUDED = "on the exclusion list"
 
 
-def with_one_person(
-    labels: Labels, given: Path, exclusions: Exclusions, seen: set[Path]
+def eligible_images(
+    labels: Labels, given: Path, targets: Targets, class_name: str, exclusions: Exclusions, seen: set[Path]
 ) -> tuple[list[LabelledImage], Counter[str]]:
     """One whose file is missing stays, so that it is counted as evidence that the run lacks."""
     kept, lost, repeated = [], [], []
     dropped: Counter[str] = Counter()
-    # Of an image that is listed twice, an entry with people counts before an empty one.
-    for image in sorted(labels.images, key=lambda image: not (image.people or image.unscorable_people)):
+    # Of an image that is listed twice, an entry with objects counts before an empty one.
+    for image in sorted(
+        labels.images, key=lambda image: not (image.boxes or image.bystanders or image.crowds)
+    ):
         image.path = absolute(image.path)
-        if len(image.people) > len(distinct := {rounded(box, 6): box for box in image.people}):
-            image.people = list(distinct.values())
+        distinct = {rounded(box, 6): box for box in image.boxes}
+        if len(image.boxes) > len(distinct) and not image.tracks:
+            image.boxes = list(distinct.values())
             repeated.append(image.path)
-        reason = _EXCLUDED if exclusions.covers(image.path) else _reason_to_drop(image, seen)
+        reason = "listed twice" if image.path in seen else _reason_to_drop(image, targets, class_name)
+        reason = _EXCLUDED if exclusions.covers(image.path) else reason
         if reason:
             dropped[reason] += 1
         else:
@@ -43,7 +49,11 @@ def with_one_person(
     ):
         if paths:
             log.warning(notice, given, len(paths), some_of([shown_path(path, given) for path in paths]))
-    return sorted(kept, key=lambda image: shuffled_order(image.path)), dropped
+    return sorted(kept, key=lambda image: (image.time_s or 0, shuffled_order(image.path))), dropped
+
+
+def with_several(class_name: str) -> str:
+    return "with several people" if class_name == PERSON else f"with more than one {class_name}"
 
 
 def shown_path(path: Path, given: Path) -> str:
@@ -54,13 +64,13 @@ def shown_path(path: Path, given: Path) -> str:
     return path.as_posix()
 
 
-def _reason_to_drop(image: LabelledImage, seen: set[Path]) -> str | None:
-    if image.path in seen:
-        return "listed twice"
-    if len(image.people) == 1 and not image.unscorable_people:
+def _reason_to_drop(image: LabelledImage, targets: Targets, name: str) -> str | None:
+    is_single = targets == "single"
+    is_alone = len(image.boxes) == 1 and not image.bystanders
+    if image.boxes and not image.crowds and (is_alone or not is_single):
         return None
     if not image.is_found:
-        return "missing, and not labelled with exactly one person"
-    if image.unscorable_people:
-        return "with a crowd or a difficult person"
-    return "with several people" if image.people else "with no person"
+        return f"missing, and not labelled with {'exactly one' if is_single else 'any'} {name}"
+    if image.crowds or image.bystanders:
+        return f"with a crowd or {'a' if is_single else 'only a'} difficult {name}"
+    return with_several(name) if image.boxes else f"with no {name}"
