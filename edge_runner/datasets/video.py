@@ -1,5 +1,6 @@
 """Decodes video files with PyAV, a frame at a time. A frame is known by its time, as rates may vary."""
 
+import atexit
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -160,3 +161,7 @@ class _Reader:
 def _reader(path: Path, sha256: str) -> _Reader:
     """The checksum keeps a file apart from one that has replaced it."""
     return _Reader(path)
+
+
+# Their files must close while PyAV is still loaded.
+atexit.register(_reader.cache_clear)

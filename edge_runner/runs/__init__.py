@@ -6,7 +6,7 @@ from edge_runner.startup import lazy_exports
 
 if TYPE_CHECKING:
     from .execution import ThisMachine
-    from .labelling import check_all_are_used, selection_for
+    from .labelling import check_all_are_used, hand_over_labels, selection_for
     from .preparation import prepare_job
 else:
     __getattr__ = lazy_exports(__name__)

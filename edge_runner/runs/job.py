@@ -1,6 +1,5 @@
 """A run of builds under patches, resolved to files."""
 
-import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,9 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from edge_runner.core.console import log
 from edge_runner.core.errors import InputError
-from edge_runner.core.files import replacing
 from edge_runner.core.images import Pixels, UnreadableImageError
 from edge_runner.core.protocol import Thresholds
 from edge_runner.datasets.pairs import Partner
@@ -28,6 +25,7 @@ from edge_runner.results.run_folder import PlannedBuild, PlannedPatch, RunPlan, 
 from edge_runner.results.schema import Summary
 from edge_runner.results.summary import ScoredRun
 from edge_runner.runs.execution import Job, RunFolder
+from edge_runner.runs.labelling import hand_over_labels
 from edge_runner.runs.recorder import Recorder
 from edge_runner.runtimes.compute_device import ComputeDevice
 
@@ -109,11 +107,7 @@ class PatchJob(Job[RunPlan]):
     def claim(self, path: Path, plan: RunPlan, overwrite: bool) -> RunPlan:
         claimed = claim_folder(path, plan, overwrite)
         for labels in filter(None, (dataset.model_labels for dataset in self.datasets)):
-            # One that is there may have been corrected.
-            if not (copy := path / labels.name).exists():
-                with replacing(copy) as partial:
-                    shutil.copyfile(labels, partial)
-            log.info("The model's labels are in %s. Once corrected, give that file as --data.", copy)
+            hand_over_labels(labels, path)
         return claimed
 
     def record(self, folder: RunFolder[RunPlan], devices: Mapping[str, ComputeDevice]) -> None:

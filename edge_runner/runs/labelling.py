@@ -1,5 +1,6 @@
 """Has a model label photographs and video that have no labels, and keeps the labels in the store."""
 
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from edge_devices.profile import Profile
 from edge_runner.core.classes import PERSON, choice_for_labels, class_choice
 from edge_runner.core.console import log, progress
 from edge_runner.core.errors import BrokenBuildError, InputError, require_extra
-from edge_runner.core.files import PathLike, atomic_file, fingerprint
+from edge_runner.core.files import PathLike, atomic_file, fingerprint, replacing
 from edge_runner.core.geometry import Box, Size, area, clip, scaled
 from edge_runner.core.protocol import Resize
 from edge_runner.core.store import slug, store_home
@@ -67,6 +68,14 @@ def check_all_are_used(given: Mapping[str, Any], datasets: Sequence[Dataset]) ->
         raise InputError(
             "--labels-from has nothing to label: all data has labels.", remedy, option="--labels-from"
         )
+
+
+def hand_over_labels(stored: Path, folder: Path) -> None:
+    """A copy that is there already stays, since it may have been corrected."""
+    if not (copy := folder / stored.name).exists():
+        with replacing(copy) as partial:
+            shutil.copyfile(stored, partial)
+    log.info("The model's labels are in %s. Once corrected, give that file as the dataset.", copy)
 
 
 @dataclass

@@ -48,7 +48,15 @@ def test_the_runners_dependencies_have_wheels_for_jetpack_6(tmp_path):
         tmp_path,
     ]
     command += ["--only-binary=:all:", "--python-version=3.10", *(f"--platform={name}" for name in PLATFORMS)]
-    wanted = applying([*PROJECT["dependencies"], "numpy==1.21.*", "cuda-python==12.6.*"], JETPACK_6)
+    wanted = applying(
+        [
+            *PROJECT["dependencies"],
+            *PROJECT["optional-dependencies"]["video"],
+            "numpy==1.21.*",
+            "cuda-python==12.6.*",
+        ],
+        JETPACK_6,
+    )
     found = set()
     # pip reads markers as this machine would, so what only the board needs takes another round.
     while not {name for name, _ in wanted} <= found:
@@ -57,7 +65,7 @@ def test_the_runners_dependencies_have_wheels_for_jetpack_6(tmp_path):
         packages = [item["metadata"] for item in json.loads(done.stdout)["install"]]
         found = {canonicalize_name(package["name"]) for package in packages}
         wanted |= applying([line for item in packages for line in item.get("requires_dist", [])], JETPACK_6)
-    assert {"pydantic-core", "tomli"} <= found
+    assert {"av", "pydantic-core", "tomli"} <= found
     assert not found & {"onnxruntime", "torch"}
 
 

@@ -16,6 +16,7 @@ from tests.support import datasets
 from tests.support.boards import board_variables, engine_builds
 from tests.support.commands import assert_refused, command_line, run_command
 from tests.support.sshd import needs_sshd, serving_ssh
+from tests.support.videos import steady, write_video
 
 pytestmark = [pytest.mark.slow, needs_sshd]
 
@@ -43,6 +44,17 @@ def wait_for_records(board, process):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.02)
     return paths[0]
+
+
+def test_a_video_is_labelled_here_and_measured_on_the_board(board, toy, blue_patch, tmp_path):
+    video = write_video(tmp_path / "aisle.mp4", steady(8))
+    (here,) = measure(toy, data=video, patch=blue_patch)["runs"]
+    inputs = ["--model", toy, "--data", video, "--patch", blue_patch]
+    done = run_command("edge-run", *inputs, *board.flags, "--json")
+    assert done.returncode == 0, done.stderr
+    (there,) = json.loads(done.stdout)["runs"]
+    assert there["tracks"] == here["tracks"]
+    assert there["longest_lost_s"] == pytest.approx(0.7)
 
 
 def test_a_run_on_a_board_with_awkward_paths(board, toy, figures, blue_patch, tmp_path):

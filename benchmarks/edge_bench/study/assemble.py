@@ -18,6 +18,8 @@ from edge_runner.results import (
     save_plan,
 )
 
+_AROUND_THE_IMAGES = ("caveat", "split", "labelled", "dropped", "target_choice", "every_s", "labelled_by")
+
 Origins = dict[str, tuple[Path, str]]
 """For each patch of the study: its piece, and its label there."""
 
@@ -58,7 +60,7 @@ def _plan(cell: Measure, origins: Origins, plans: dict[Path, RunPlan], trained_o
                 holder["model"]["name"] = trained_on[name]
     # A reused piece has the same images, but the dataset around them may have changed.
     if info := cell.images.info:
-        fields["datasets"][0] |= info.model_dump(include={"caveat", "split", "labelled", "dropped"})
+        fields["datasets"][0] |= {key: getattr(info, key) for key in _AROUND_THE_IMAGES}
     fields["datasets"][0]["name"] = cell.images.name
     fields["device"] |= cell.device.entry.model_dump(include={"name", "conditions"}, exclude_none=True)
     for skip in fields["skipped"]:

@@ -80,7 +80,9 @@ class DatasetResolver:
             "targets": targets,
             "every": info and info.every_s,
         }
-        return Images(entry.name or path.name, labels or path, options, self._choice, info)
+        return Images(
+            entry.name or path.name, labels or path, options, self._choice, info, labels is not None
+        )
 
     def missing(self) -> InputError | None:
         if not self._missing:

@@ -41,6 +41,8 @@ class Images:
     choice: ClassChoice
     info: DatasetInfo | None
     """None in a dry run, for a dataset that is still to be fetched or labelled."""
+    is_labelled_here: bool = False
+    """Whether `path` is the store's file of the labels that a model made for this study."""
 
     @property
     def sha256(self) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from edge_runner.core import (
     write_atomically,
 )
 from edge_runner.results import telemetry_metrics
+from edge_runner.runs import hand_over_labels
 from edge_runner.runtimes import resolve_device
 
 _CONTENDED = (
@@ -88,6 +90,9 @@ def _check_hardware(cells: Sequence[Cell]) -> None:
 def _run(text: StudyText, folder: StudyFolder, scheduler: str | None) -> dict[str, Any]:
     study = load_study(text.path)
     cells = lay_out(study)
+    for images in chain(study.datasets, *study.training.values()):
+        if images.is_labelled_here:
+            hand_over_labels(images.path, folder.path)
     outcomes = execute(cells, folder, scheduler, _check_hardware)
 
     from edge_bench.study.reporting import write_report
