@@ -17,6 +17,7 @@ from edge_runner.loading.described_outputs import (
     described_head,
 )
 from edge_runner.loading.description import Description, file_beside, read_description
+from edge_runner.loading.description_draft import AS_A_FUNCTION
 from edge_runner.loading.engine_file import ENGINE_SUFFIXES
 from edge_runner.loading.onnx_file import OnnxFile, probe_pixels
 from edge_runner.loading.onnx_ports import listed
@@ -26,7 +27,6 @@ from edge_runner.models.layouts import Axes, GraphInput, Head
 from edge_runner.models.spec import ModelSpec, Preprocessing, describe_size
 from edge_runner.runtimes.onnx import to_batch
 
-_IMAGE_TYPES = ("float", "float16", "uint8")
 _CONFIDENT = 0.5
 
 
@@ -61,13 +61,11 @@ def _graph_path(path: Path, description: Description) -> Path:
 
 
 def _graph_input(description: Description, file: OnnxFile) -> GraphInput:
-    inputs = file.inputs
-    if len(inputs) != 1 or inputs[0].type not in _IMAGE_TYPES or not inputs[0].possible_axes:
+    image, layout = file.image, description.layout
+    if image is None:
         raise MisfitError(
-            f"it takes {listed(inputs)}, not one colour image in float or uint8. Export it so, or call it "
-            "from a Python function, given as --model x.py:detect."
+            f"it takes {listed(file.inputs)}, not one colour image in float or uint8. {AS_A_FUNCTION}"
         )
-    image, layout = inputs[0], description.layout
     fitting = [axes for axes in image.possible_axes if not layout or layout.endswith(axes)]
     if not fitting:
         raise MisfitError(f"it takes {image}, which is not {layout}. Correct 'layout'.")

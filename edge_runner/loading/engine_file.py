@@ -11,7 +11,7 @@ from edge_runner.core.files import MIB, check_file
 from edge_runner.core.geometry import Size
 from edge_runner.loading.onnx_file import probe_pixels
 from edge_runner.loading.yolo_file import YoloFile, checked_size, default_size, with_score_floor
-from edge_runner.loading.yolo_layout import recognise_head
+from edge_runner.loading.yolo_layout import UnrecognisedError, recognise_head
 from edge_runner.loading.yolo_metadata import DEFAULT_NMS_THRESHOLD, Metadata
 from edge_runner.models.builds import Build, Parity, hashed_files
 from edge_runner.models.catalogue import YOLO_ONNX
@@ -26,6 +26,7 @@ ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 UNKNOWN_PRECISION = "engine"
 
 _MAX_ENGINE_BYTES = 8192 * MIB
+_DESCRIBE = "Give a description of its ONNX file as --model, and the engine as --build."
 
 
 def inspect_engine_file(path: Path, wanted: Size | None) -> YoloFile:
@@ -101,7 +102,10 @@ def engine_of(graph: Build | None, path: Path) -> Build:
 
 def _observed_head(path: Path, outputs: list[Floats], size: Size, metadata: Metadata) -> Head:
     for output in outputs:
-        head = recognise_head(path, output, size, metadata)
+        try:
+            head = recognise_head(path, output, size, metadata)
+        except UnrecognisedError as error:
+            raise error.restated(remedy=_DESCRIBE) from None
         if head.layout != "end-to-end":
             return head
     # An engine hides its threshold. Empty rows show that it has one, and any score is at or above it.
@@ -117,6 +121,10 @@ def _run_on_probes(path: Path, size: Size) -> tuple[Size, list[Floats]]:
     from edge_runner.runtimes.trt.runtime import detection_table
 
     engine, outputs = own_engine(path, size), []
+    if engine.input.dtype.kind != "f":
+        raise UnrecognisedError(
+            f"{path} takes {engine.input.dtype}, but a YOLO model takes floats.", _DESCRIBE
+        )
     size = Size(engine.input.shape[3], engine.input.shape[2])
     for pixels in probe_pixels(size):
         engine.input[:] = to_batch(pixels)

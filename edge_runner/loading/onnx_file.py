@@ -17,9 +17,11 @@ from edge_runner.loading.onnx_ports import Port
 from edge_runner.loading.yolo_metadata import Metadata
 from edge_runner.models.heads import Floats
 from edge_runner.models.onnx_outline import Outline, read_outline
+from edge_runner.models.spec import PIXEL_MASK
 from edge_runner.runtimes.onnx_session import CPU_PROVIDER, image_feed, input_dtype, open_session
 
 MAX_ONNX_BYTES = 2048 * MIB
+_IMAGE_TYPES = ("float", "float16", "uint8")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,14 @@ class OnnxFile:
     @property
     def inputs(self) -> list[Port]:
         return [Port.of(declared) for declared in self.session.get_inputs()]
+
+    @property
+    def image(self) -> Port | None:
+        """None unless the file takes one colour image, and at most transformers' mask of it."""
+        inputs = self.inputs
+        if not inputs or [(port.name, len(port.shape)) for port in inputs[1:]] not in ([], [(PIXEL_MASK, 3)]):
+            return None
+        return inputs[0] if inputs[0].type in _IMAGE_TYPES and inputs[0].possible_axes else None
 
     @property
     def outputs(self) -> list[Port]:

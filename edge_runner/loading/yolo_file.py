@@ -11,9 +11,10 @@ from edge_runner.core.files import fingerprint
 from edge_runner.core.geometry import Size
 from edge_runner.core.images import Pixels
 from edge_runner.core.protocol import SCORE_FLOOR
+from edge_runner.loading.description_draft import what_to_write
 from edge_runner.loading.onnx_file import OnnxFile, probe_pixels
 from edge_runner.loading.onnx_ports import listed
-from edge_runner.loading.yolo_layout import recognise_head
+from edge_runner.loading.yolo_layout import UnrecognisedError, recognise_head
 from edge_runner.loading.yolo_metadata import Metadata
 from edge_runner.models.builds import Build, Manifest, hashed_files
 from edge_runner.models.catalogue import (
@@ -74,7 +75,17 @@ class YoloFile:
 
 def inspect_yolo_file(path: Path, size: Size | None) -> YoloFile:
     file = OnnxFile.open(path)
-    size = _input_size(file, size)
+    try:
+        return _recognised(file, size)
+    except UnrecognisedError as error:
+        # What is wrong with the first of several tables says little about the file.
+        is_in_parts = file.image and sum(len(port.shape) in (1, 2, 3) for port in file.outputs) > 1
+        cause = f"{path} gives several outputs, not one table of boxes and scores." if is_in_parts else None
+        raise error.restated(cause, what_to_write(file, size or default_size(file.metadata))) from None
+
+
+def _recognised(file: OnnxFile, wanted: Size | None) -> YoloFile:
+    path, size = file.path, _input_size(file, wanted)
     for pixels in probe_pixels(size):
         head = recognise_head(path, _first_output(file, pixels), size, file.metadata, file.outline.has_nms)
         if head.layout != "end-to-end":
@@ -111,9 +122,8 @@ def _first_output(file: OnnxFile, pixels: Pixels) -> Floats:
 def _input_size(file: OnnxFile, wanted: Size | None) -> Size:
     path, inputs = file.path, file.inputs
     if len(inputs) != 1 or "nchw" not in inputs[0].possible_axes or "float" not in inputs[0].type:
-        raise InputError(
-            f"{path} takes {listed(inputs)}, but a YOLO model takes one float image (1, 3, height, width). "
-            "Export it with its own library's defaults."
+        raise UnrecognisedError(
+            f"{path} takes {listed(inputs)}, but a YOLO model takes one float image (1, 3, height, width)."
         )
     batch, _, height, width = inputs[0].shape
     if batch not in (1, None):

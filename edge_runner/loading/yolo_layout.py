@@ -15,7 +15,7 @@ from edge_runner.models.layouts import LAYOUTS, Head
 from edge_runner.models.readers import STRIDE_SETS, cell_count
 from edge_runner.models.spec import ModelSpec
 
-_V5_ANCHORS = 3
+V5_ANCHORS = 3
 MAX_FRACTION = 2
 # Offsets from a cell and logarithms of a size are a few units, whatever the size of the frame.
 _UNDECODED_SHARE_OF_FRAME = 1 / 16
@@ -25,14 +25,14 @@ _LEAST_BEST_CLASS_SUM = 0.5
 MAX_INVERTED_SHARE = 0.1
 
 _EXPECTED = (
-    "Expected one of (1, N, 5 + classes) as in YOLOv5, (1, 4 + classes, N) as in YOLOv8 and 11, or "
-    "(1, K, 6) as in end-to-end models, with boxes in pixels and scores from 0 to 1, or Ultralytics' "
-    "RT-DETR with its metadata. Export the detector with its own library's defaults."
+    "Without a description it must be (1, N, 5 + classes) as in YOLOv5, (1, 4 + classes, N) as in YOLOv8 and "
+    "11, or (1, K, 6) as in end-to-end models, with boxes in pixels and scores from 0 to 1, or Ultralytics' "
+    "RT-DETR with its metadata."
 )
-_YOLOX = (
-    "YOLOX, which also takes BGR pixels from 0 to 255, is not supported: give a YOLOv5, v8, 11 or 26 file, "
-    "or Ultralytics' RT-DETR."
-)
+
+
+class UnrecognisedError(InputError):
+    """The file alone does not say how to read it, though a description might."""
 
 
 class _UnreadableError(Exception):
@@ -48,14 +48,14 @@ def recognise_head(path: Path, output: Floats, size: Size, metadata: Metadata, h
         head = _head_of(table, size, metadata, has_nms)
         _check_values(head, table, size, metadata)
     except _UnreadableError as error:
-        raise InputError(f"{path} {error}") from None
+        raise UnrecognisedError(f"{path} {error}") from None
     return head
 
 
 def _head_of(table: Floats, size: Size, metadata: Metadata, has_nms: bool) -> Head:
     rows, columns = table.shape
-    classes, cells = len(metadata.names), _cell_counts(size)
-    anchors = {_V5_ANCHORS * count for count in cells}
+    classes, cells = len(metadata.names), cell_counts(size)
+    anchors = {V5_ANCHORS * count for count in cells}
     if metadata.is_rt_detr:
         if columns == 6 and are_class_ids(table[:, 5]):
             return Head(layout="rt-detr")
@@ -68,7 +68,7 @@ def _head_of(table: Floats, size: Size, metadata: Metadata, has_nms: bool) -> He
             return Head(layout="end-to-end")
         raise _UnreadableError(
             f"has NMS or an end-to-end head, but its output of shape {(1, rows, columns)} is not rows of "
-            "x1, y1, x2, y2, score and class. Export it again without NMS, and leave its graph as it is."
+            "x1, y1, x2, y2, score and class."
         )
     # A table of candidates may have six columns too, and rounding can make its last one whole.
     is_dense = rows in anchors or (rows in cells and bool((np.diff(table[:, 4:5], axis=0) > 0).any()))
@@ -99,8 +99,7 @@ def _by_column(table: Floats, classes: int, metadata: Metadata, has_anchors: boo
     if has_objectness:
         raise _UnreadableError(
             f"has an output of shape {(1, *table.shape)} with one row more than boxes and classes, as a "
-            "transposed YOLOv5 or rotated boxes have. Export a detection model with its own library's "
-            "defaults."
+            "transposed YOLOv5 or rotated boxes have."
         )
     if classes:
         _check_extras(extras, (1, *table.shape), classes, metadata)
@@ -120,15 +119,21 @@ def _by_row(table: Floats, classes: int, metadata: Metadata, has_cells: bool, ha
             raise _UnreadableError(f"seems to give each box's class ahead of its score. {_EXPECTED}")
     if columns < 5 + max(1, classes):
         raise _unknown_shape(shape)
-    if classes and (has_anchors or columns == 5 + classes):
+    # YOLOX has one row a cell, and takes other pixels. So has YOLOv6, which fills the objectness with ones.
+    may_be_yolox = has_cells and not _is_certain(table[:, 4])
+    if classes and (has_anchors or (columns == 5 + classes and not may_be_yolox)):
         return Head(layout="yolov5", classes=classes)
-    # YOLOv6 has one row a cell, and fills the objectness with ones.
+    if columns == 5 + classes and may_be_yolox:
+        raise _UnreadableError(
+            f"has an output of shape {shape} with an objectness and one row a cell, as YOLOX has, and "
+            "nothing says which pixels it takes."
+        )
     if not classes and (_is_certain(table[:, 4]) or (not has_cells and _has_objectness(table))):
         return Head(layout="yolov5", classes=columns - 5)
     raise _UnreadableError(
         f"has an output of shape {shape} that is not YOLOv5's, and nothing says whether its fifth column is "
         "a class, as in a transposed YOLOv8, or an objectness, as in YOLOX. Export a YOLOv8, 11 or 26 with "
-        f"Ultralytics' defaults, or keep the class names in its metadata. {_YOLOX}"
+        "Ultralytics' defaults, or keep the class names in its metadata."
     )
 
 
@@ -178,7 +183,7 @@ def _check_is_decoded(boxes: Floats, size: Size) -> None:
     _check_is_in_pixels(boxes)
     if are_undecoded(boxes, size):
         raise _UnreadableError(
-            f"gives boxes that are still to be decoded from its grid into pixels, as YOLOX does. {_YOLOX}"
+            "gives boxes that are still to be decoded from its grid into pixels, as YOLOX does."
         )
 
 
@@ -188,8 +193,8 @@ def are_undecoded(boxes: Floats, size: Size) -> bool:
 
 def are_corners(boxes: Floats, size: Size) -> bool:
     """Far corners move along with the cells of the finest grid, which come first. Sizes do not."""
-    cells = _cell_counts(size)
-    stride = cells.get(len(boxes)) or cells.get(len(boxes) // _V5_ANCHORS)
+    cells = cell_counts(size)
+    stride = cells.get(len(boxes)) or cells.get(len(boxes) // V5_ANCHORS)
     if not stride or min(size) // stride < 4:
         return False
     columns, rows = (side // stride for side in size)
@@ -198,7 +203,7 @@ def are_corners(boxes: Floats, size: Size) -> bool:
     return all(np.median(step) > stride / 2 for step in steps)
 
 
-def _cell_counts(size: Size) -> dict[int, int]:
+def cell_counts(size: Size) -> dict[int, int]:
     """Each with the finest stride of its grids."""
     return {cell_count(size, strides): strides[0] for strides in STRIDE_SETS}
 

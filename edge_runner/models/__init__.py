@@ -31,6 +31,6 @@ if TYPE_CHECKING:
     from .replies.grammars import GRAMMARS
     from .replies.reading import read_reply
     from .replies.writing import write_box
-    from .spec import ModelSpec, Preprocessing, corners, describe_size, input_shape
+    from .spec import PIXEL_MASK, ModelSpec, Preprocessing, corners, describe_size, input_shape, mask_shape
 else:
     __getattr__ = lazy_exports(__name__)

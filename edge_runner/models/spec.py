@@ -9,6 +9,9 @@ from edge_runner.models.catalogue import Model
 from edge_runner.models.layouts import Axes, GraphInput, Head, Layout, Triple
 from edge_runner.models.readers import Array, library_of
 
+PIXEL_MASK = "pixel_mask"
+"""A second input of some of transformers' exports, which says what is padding. It is given ones."""
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -118,6 +121,12 @@ def corners(centred: Array, library: ModuleType) -> Array:
 def input_shape(size: Size, batch: int = 1, axes: Axes = "nchw") -> tuple[int, ...]:
     sides = {"n": batch, "c": 3, "h": size.height, "w": size.width}
     return tuple(sides[axis] for axis in axes)
+
+
+def mask_shape(declared: Sequence[object], image: Sequence[int]) -> tuple[int, ...]:
+    """Of the `PIXEL_MASK` beside an image of that shape, where the graph leaves sides open."""
+    sides = zip(declared, (1, *image[-2:]), strict=True)
+    return tuple(own if isinstance(own, int) and own > 0 else side for own, side in sides)
 
 
 def describe_size(size: Size) -> str:

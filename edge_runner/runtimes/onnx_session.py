@@ -7,7 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edge_runner.core.errors import InputError, first_line
+from edge_runner.models.spec import mask_shape
 from edge_runner.runtimes import gpu_libraries
 
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -100,12 +103,20 @@ def _provider_error(provider: str, reason: str) -> ProviderError:
 
 
 def input_dtype(session: Any) -> str:
-    return {"tensor(float16)": "float16", "tensor(uint8)": "uint8"}.get(
-        session.get_inputs()[0].type, "float32"
-    )
+    return _dtype(session.get_inputs()[0])
 
 
 def image_feed(session: Any) -> Callable[[Any], dict[str, Any]]:
     """Makes all that the session takes from one preprocessed frame."""
-    name, dtype = session.get_inputs()[0].name, input_dtype(session)
-    return lambda batch: {name: batch.astype(dtype, copy=False)}
+    (image, *masks), dtype = session.get_inputs(), input_dtype(session)
+
+    def feed(batch: Any) -> dict[str, Any]:
+        ones = {mask.name: np.ones(mask_shape(mask.shape, batch.shape), _dtype(mask)) for mask in masks}
+        return {image.name: batch.astype(dtype, copy=False), **ones}
+
+    return feed
+
+
+def _dtype(declared: Any) -> str:
+    name = str(declared.type).removeprefix("tensor(").removesuffix(")")
+    return "float32" if name == "float" else name

@@ -153,13 +153,12 @@ def test_heads_with_two_outputs(run, figures, tmp_path, name):
     assert (result["runtime"]["name"], result["device_parity"]["verdict"]) == ("tensorrt", "equal")
 
 
-@pytest.mark.parametrize(("sides", "chosen"), [((-1, -1), 64), ((48, 96), None), ((-1, 96), 96)])
+@pytest.mark.parametrize(("sides", "chosen"), [((-1, -1), (32, 64)), ((48, 96), None), ((-1, 96), (32, 96))])
 def test_an_engines_own_sides_come_before_the_size_asked_for(sides, chosen):
     engine = mock.Mock(**{"_engine.get_tensor_shape.return_value": (1, 3, *sides)})
-    engine._type.return_value.kind = "f"
-    Engine._fix_input_shape(engine, ["images"], Size.square(64))
+    Engine._fix_input_shape(engine, ["images"], Size(64, 32), "nchw")
     asked = [call.args[1] for call in engine._context.set_input_shape.call_args_list]
-    assert asked == ([(1, 3, chosen, chosen)] if chosen else [])
+    assert asked == ([(1, 3, *chosen)] if chosen else [])
 
 
 def test_a_provider_that_leaves_the_work_to_the_cpu_is_found_out(toy, tmp_path):

@@ -146,6 +146,7 @@ def recognised(table, entries, size=SQUARE):
         (grid_table("objectness", anchors=4), {}, "yolov5", 3),
         (grid_table("objectness", 1, anchors=3), {}, "yolov5", 1),
         (grid_table("v6"), {}, "yolov5", 3),
+        (grid_table("v6"), named(), "yolov5", 3),
         (ranked(10, 20, 50, 90, 0.1, 2), {}, "end-to-end", None),
         (
             ranked(10, 20, 50, 90, 0.1, 2, *[-3] * 32),
@@ -169,7 +170,9 @@ def test_outputs_that_leave_no_doubt(table, entries, layout, classes):
         (grid_table("v8", anchors=3), {}, "transposed YOLOv8"),
         (grid_table("v8 with masks"), named(), "transposed YOLOv8"),
         (grid_table("objectness"), {}, "as in YOLOX"),
-        (grid_table("yolox"), {}, "still to be decoded.*YOLOX.*give a YOLOv5"),
+        (grid_table("objectness"), named(), "as YOLOX has"),
+        (grid_table("objectness", 1), named(1), "as YOLOX has"),
+        (grid_table("yolox"), {}, "still to be decoded.*YOLOX"),
         (grid_table("yolox"), named(), "still to be decoded"),
         (grid_table("yolox").T, {}, "still to be decoded"),
         (grid_table("objectness", anchors=3).T, {}, "transposed YOLOv5"),

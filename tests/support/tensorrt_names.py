@@ -22,7 +22,7 @@ OTHER_NAMES = {
     "IOptimizationProfile": ["set_shape"],
     "ParserError": ["desc"],
     "OnnxParser": ["num_errors"],
-    "INetworkDefinition": ["num_layers"],
+    "INetworkDefinition": ["num_layers", "num_inputs"],
     "ICudaEngine": ["num_io_tensors"],
 }
 # The runner takes another path where these are absent, or must not use them there.

@@ -8,14 +8,14 @@ import psutil
 
 from edge_runner.core.errors import RuntimeFailedError
 from edge_runner.core.files import MIB, write_atomically
-from edge_runner.core.geometry import Size
-from edge_runner.models.spec import input_shape
+from edge_runner.models.spec import PIXEL_MASK, mask_shape
 from edge_runner.runtimes.trt.library import logger, take_error, tensorrt
 
 _MAX_WORKSPACE_BYTES = 4096 * MIB
 
 
-def build_plan(graph: Path, precision: str, size: Size, timing_cache: Path) -> bytes:
+def build_plan(graph: Path, precision: str, shape: tuple[int, ...], timing_cache: Path) -> bytes:
+    """`shape` is that of the image, where the graph leaves it open."""
     trt = tensorrt()
     builder = trt.Builder(logger())
     flags = trt.NetworkDefinitionCreationFlag
@@ -38,10 +38,12 @@ def build_plan(graph: Path, precision: str, size: Size, timing_cache: Path) -> b
     config.clear_flag(trt.BuilderFlag.TF32)
     if not follows_types:
         _allow_the_graphs_types(network, config, precision)
-    image = network.get_input(0)
-    if any(side < 0 for side in image.shape):
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    if open_inputs := [tensor for tensor in inputs if any(side < 0 for side in tensor.shape)]:
         shapes = builder.create_optimization_profile()
-        shapes.set_shape(image.name, *[input_shape(size)] * 3)
+        for tensor in open_inputs:
+            fixed = mask_shape(tuple(tensor.shape), shape) if tensor.name == PIXEL_MASK else shape
+            shapes.set_shape(tensor.name, *[fixed] * 3)
         config.add_optimization_profile(shapes)
     timings = _attach_timings(config, timing_cache)
 

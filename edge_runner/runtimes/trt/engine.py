@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from edge_runner.core.errors import InputError
 from edge_runner.core.geometry import Size
-from edge_runner.models.spec import describe_size, input_shape
+from edge_runner.models.layouts import Axes
+from edge_runner.models.spec import PIXEL_MASK, describe_size, input_shape, mask_shape
 from edge_runner.runtimes.trt.cuda import Buffer, Stream
 from edge_runner.runtimes.trt.library import logger, take_error, tensorrt
 
@@ -38,7 +39,7 @@ def split_prefix(content: bytes) -> tuple[dict[str, Any], int]:
 
 
 class Engine:
-    def __init__(self, plan: bytes, size: Size, name: str) -> None:
+    def __init__(self, plan: bytes, size: Size, name: str, axes: Axes = "nchw") -> None:
         """`size` applies where the engine leaves its input's open. `name` is for messages."""
         trt = tensorrt()
         # Each of these must outlive those made from it.
@@ -52,10 +53,17 @@ class Engine:
         self._name = name
         tensors = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         inputs = [t for t in tensors if engine.get_tensor_mode(t) == trt.TensorIOMode.INPUT]
-        self._fix_input_shape(inputs, size)
+        masks = [t for t in inputs if t == PIXEL_MASK]
+        images = [t for t in inputs if t != PIXEL_MASK]
+        shape = self._fix_input_shape(images, size, axes)
+        for mask in masks:
+            self._context.set_input_shape(mask, mask_shape(tuple(engine.get_tensor_shape(mask)), shape))
 
         self._stream = Stream()
-        self._input = self._bind(inputs[0])
+        self._input = self._bind(images[0])
+        for buffer in map(self._bind, masks):
+            buffer.host.fill(1)
+            self._stream.upload(buffer)
         self._outputs = {tensor: self._bind(tensor) for tensor in tensors if tensor not in inputs}
         # TensorRT finishes setting up in its first run, which a graph cannot hold.
         self._enqueue()
@@ -63,6 +71,7 @@ class Engine:
         self._graph = self._stream.capture(self._enqueue)
         take_error()
         self.input, self.uses_cuda_graph = self._input.host, self._graph is not None
+        self.output_names = list(self._outputs)
 
     def run(self) -> dict[str, NDArray[Any]]:
         """The outputs for what `input` holds. The next run overwrites them."""
@@ -81,22 +90,26 @@ class Engine:
         for buffer in self._outputs.values():
             self._stream.download(buffer)
 
-    def _fix_input_shape(self, inputs: list[str], size: Size) -> None:
+    def _fix_input_shape(self, inputs: list[str], size: Size, axes: Axes) -> tuple[int, ...]:
         shapes = [tuple(self._engine.get_tensor_shape(tensor)) for tensor in inputs]
-        if shapes and len(shapes[0]) == 4 and (width := shapes[0][3]) > 0:
-            size = Size(width, shapes[0][2] if shapes[0][2] > 0 else width)
-        wanted = input_shape(size)
-        fits = [len(s) == 4 and all(a in (b, -1) for a, b in zip(s, wanted, strict=True)) for s in shapes]
-        if fits != [True] or self._type(inputs[0]).kind != "f":
+        own = {axis: side for axis, side in zip(axes, shapes[0] if shapes else (), strict=False) if side > 0}
+        size = Size(own.get("w", size.width), own.get("h", size.height))
+        wanted = input_shape(size, axes=axes)
+        fits = [
+            len(s) == len(axes) and all(a in (b, -1) for a, b in zip(s, wanted, strict=True)) for s in shapes
+        ]
+        if fits != [True]:
             raise InputError(
-                f"{self._name} takes {', '.join(map(str, shapes))}, but a detector takes one float image "
-                "(1, 3, height, width). Export it with batch=1."
+                f"{self._name} takes {', '.join(map(str, shapes))}, not one colour image laid out as {axes}. "
+                "Export it with batch=1, or give a description of its ONNX file as --model and the engine as "
+                "--build."
             )
         if -1 in shapes[0] and not self._context.set_input_shape(inputs[0], wanted):
             raise InputError(
                 f"{self._name} does not take {describe_size(size)} ({take_error()}). Choose another --size.",
                 option="--size",
             )
+        return wanted
 
     def _type(self, tensor: str) -> "np.dtype[Any]":
         kind = self._engine.get_tensor_dtype(tensor).name
@@ -108,7 +121,8 @@ class Engine:
         shape = tuple(self._context.get_tensor_shape(tensor))
         if any(side < 0 for side in shape):
             raise InputError(
-                f"In {self._name}, the size of {tensor} depends on the image. Export it without NMS."
+                f"In {self._name}, the size of {tensor} depends on the image. Export it without NMS or "
+                "with a fixed number of rows, or run its ONNX file with --runtime onnxruntime-cuda."
             )
         buffer = self._stream.buffer(shape, self._type(tensor))
         if not self._context.set_tensor_address(tensor, buffer.device):

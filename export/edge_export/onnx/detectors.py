@@ -37,6 +37,12 @@ def export_detector(source: Source, precision: str, workspace: Path, options: Ex
     if source.as_given and (given := source.as_given.manifest.build) != "fp32":
         raise InputError(f"{source.path} is {given} already.", "Export from the FP32 model.")
     model, path = source.model, workspace / "model.onnx"
+    published = workspace.with_name(path.name)
+    # A description names its graph, so the caller could not see this from --model.
+    if source.as_given and published.exists() and published.samefile(source.as_given.file()):
+        raise InputError(
+            f"A build in {published.parent} would replace its own source.", "Choose another --out."
+        )
     frames = parity_frames(options, model.frame_size)
     # Read before the export, so that a faulty dataset costs no time.
     layout = options.int8_layout

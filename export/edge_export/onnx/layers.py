@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 
 from edge_runner.core import Pixels
-from edge_runner.models import Floats, Preprocessing
+from edge_runner.models import Floats, Preprocessing, mask_shape
 from edge_runner.runtimes import to_batch
 from host_trainer.victims import initializers
 
@@ -25,8 +26,17 @@ class Frames(NamedTuple):
 
     def feeds(self, graph: onnx.GraphProto, *more: Pixels) -> Iterator[dict[str, Floats]]:
         """What a session of `graph` takes for each frame."""
-        (name,) = {item.name for item in graph.input} - initializers(graph).keys()
-        return ({name: to_batch(frame, self.preprocessing)} for frame in (*self.pixels, *more))
+        weights = initializers(graph).keys()
+        image, *masks = (item for item in graph.input if item.name not in weights)
+        for frame in (*self.pixels, *more):
+            batch = to_batch(frame, self.preprocessing)
+            yield {image.name: batch, **{mask.name: _ones(mask, batch.shape) for mask in masks}}
+
+
+def _ones(mask: onnx.ValueInfoProto, image: Sequence[int]) -> Floats:
+    declared = mask.type.tensor_type
+    shape = mask_shape([side.dim_value for side in declared.shape.dim], image)
+    return np.ones(shape, onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))
 
 
 def name_nodes(graph: onnx.GraphProto) -> None:

@@ -23,7 +23,9 @@ NetworkDefinitionCreationFlag = IntEnum("NetworkDefinitionCreationFlag", _NETWOR
 BuilderFlag = Enum("BuilderFlag", ["TF32", *(_PRECISION_FLAGS if MAJOR < 11 else [])])
 MemoryPoolType = Enum("MemoryPoolType", ["WORKSPACE"])
 TensorIOMode = Enum("TensorIOMode", ["INPUT", "OUTPUT"])
-DataType = Enum("DataType", ["FLOAT", "HALF", "INT8", "INT32", "BOOL", *(["INT64"] if MAJOR > 8 else [])])
+DataType = Enum(
+    "DataType", ["FLOAT", "HALF", "INT8", "INT32", "BOOL", "UINT8", *(["INT64"] if MAJOR > 8 else [])]
+)
 LayerType = Enum("LayerType", ["CONVOLUTION", "ELEMENTWISE", "QUANTIZE", "DEQUANTIZE"])
 
 _LAYER_TYPES = {
@@ -31,7 +33,19 @@ _LAYER_TYPES = {
     "QuantizeLinear": LayerType.QUANTIZE,
     "DequantizeLinear": LayerType.DEQUANTIZE,
 }
-_TYPES = {onnx.TensorProto.FLOAT: DataType.FLOAT, onnx.TensorProto.FLOAT16: DataType.HALF}
+_TYPES = {
+    onnx.TensorProto.FLOAT: DataType.FLOAT,
+    onnx.TensorProto.FLOAT16: DataType.HALF,
+    onnx.TensorProto.UINT8: DataType.UINT8,
+    onnx.TensorProto.INT64: DataType.INT64 if MAJOR > 8 else DataType.INT32,
+}
+_NUMPY_TYPES = {
+    "FLOAT": np.float32,
+    "HALF": np.float16,
+    "UINT8": np.uint8,
+    "INT32": np.int32,
+    "INT64": np.int64,
+}
 
 
 class ILogger:
@@ -92,7 +106,7 @@ class _Network:
             )
             for node in graph.node
         ]
-        self.num_layers = len(self._layers)
+        self.num_layers, self.num_inputs = len(self._layers), len(graph.input)
 
     def _quantized(self):
         rounded = [layer._outputs[0] for layer in self._layers if layer.type == LayerType.DEQUANTIZE]
@@ -196,7 +210,10 @@ class Builder:
             "Could not find any implementation for node": MAJOR == 8 and network._has_quantized_depthwise(),
             "a strongly typed network takes no precision flag": follows_types and flags & {"FP16", "INT8"},
             "a Q/DQ network needs the INT8 flag": is_quantized and not follows_types and "INT8" not in flags,
-            "a dynamic input needs a profile": -1 in network.get_input(0).shape and not config._shapes,
+            "a dynamic input needs a profile": any(
+                -1 in tensor.shape and tensor.name not in config._shapes
+                for tensor in map(network.get_input, range(network.num_inputs))
+            ),
             "no tactic was found for this layer": FAULT == "build",
         }
         for complaint, applies in complaints.items():
@@ -226,16 +243,22 @@ class _Engine:
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         graph = onnx.load_from_string(content).graph
-        self._input = graph.input[0].name
+        self._inputs = {
+            value.name: onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+            for value in graph.input
+            if value.name in [declared.name for declared in self._session.get_inputs()]
+        }
+        self._filters = any(node.op_type in ("NonZero", "NonMaxSuppression") for node in graph.node)
+        inputs = [value for value in graph.input if value.name in self._inputs]
         # An engine need not list its tensors in the graph's order.
-        self._tensors = {value.name: _tensor(value) for value in [*reversed(graph.output), graph.input[0]]}
+        self._tensors = {value.name: _tensor(value) for value in reversed([*inputs, *graph.output])}
         self.num_io_tensors = len(self._tensors)
 
     def get_tensor_name(self, index):
         return list(self._tensors)[index]
 
     def get_tensor_mode(self, name):
-        return TensorIOMode.INPUT if name == self._input else TensorIOMode.OUTPUT
+        return TensorIOMode.INPUT if name in self._inputs else TensorIOMode.OUTPUT
 
     def get_tensor_shape(self, name):
         return self._tensors[name].shape
@@ -250,19 +273,20 @@ class _Engine:
 class _Context:
     def __init__(self, engine):
         self._engine, self._addresses, self._has_run = engine, {}, False
-        self._shape = engine.get_tensor_shape(engine._input)
+        self._shapes = {name: engine.get_tensor_shape(name) for name in engine._inputs}
 
     def set_input_shape(self, name, shape):
-        self._shape = tuple(shape)
+        self._shapes[name] = tuple(shape)
         return True
 
     def get_tensor_shape(self, name):
         engine = self._engine
-        if name == engine._input:
-            return self._shape
-        return engine._session.run([name], {engine._input: np.zeros(self._shape, self._type(engine._input))})[
-            0
-        ].shape
+        if name in engine._inputs:
+            return self._shapes[name]
+        if engine._filters and -1 in engine.get_tensor_shape(name)[-2:]:
+            return engine.get_tensor_shape(name)
+        zeros = {each: np.zeros(shape, engine._inputs[each]) for each, shape in self._shapes.items()}
+        return engine._session.run([name], zeros)[0].shape
 
     def set_tensor_address(self, name, memory):
         self._addresses[name] = memory
@@ -278,17 +302,15 @@ class _Context:
         return True
 
     def _type(self, name):
-        return {DataType.FLOAT: np.float32, DataType.HALF: np.float16}[self._engine.get_tensor_dtype(name)]
+        return _NUMPY_TYPES[self._engine.get_tensor_dtype(name).name]
 
     def _compute(self):
         engine = self._engine
         memory = {
             n: np.frombuffer(on_device[address], self._type(n)) for n, address in self._addresses.items()
         }
-        image = memory.pop(engine._input).reshape(self._shape)
+        feed = {n: memory.pop(n).reshape(self._shapes[n]).astype(kind) for n, kind in engine._inputs.items()}
         if FAULT == "wrong":
-            image = np.ascontiguousarray(image[..., ::-1, ::-1])
-        for name, output in zip(
-            memory, engine._session.run(list(memory), {engine._input: image}), strict=True
-        ):
+            feed = {name: np.ascontiguousarray(values[..., ::-1, ::-1]) for name, values in feed.items()}
+        for name, output in zip(memory, engine._session.run(list(memory), feed), strict=True):
             memory[name][:] = output.ravel()
