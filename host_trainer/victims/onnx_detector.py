@@ -1,19 +1,23 @@
 """A detector's ONNX graph, made differentiable: a user's YOLO file, or any FP32, FP16 or INT8 build."""
 
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from edge_runner.core import InputError, first_line, log
 from edge_runner.models import Build, compare_detectors
 from host_trainer.victims.base import Detector, Proposals, decode_proposals, probe_frames
 from host_trainer.victims.onnx_conversion import call, convert
+from host_trainer.victims.onnx_described import adapt_ports, as_one_table
 from host_trainer.victims.onnx_dynamic import dynamic_quantizers
 from host_trainer.victims.onnx_graph import load_with_plain_weights
 from host_trainer.victims.onnx_pruning import for_one_class
-from host_trainer.victims.onnx_reference import outputs_beside, run_reference, unrounded
+from host_trainer.victims.onnx_reference import Reference, outputs_beside, run_reference, unrounded
 from host_trainer.victims.onnx_selection import before_selection
 
 _CURE = "Export it again at opset 17 and without NMS; for INT8, give the FP32 model to edge-export."
@@ -27,12 +31,12 @@ class OnnxDetector(Detector):
     def __init__(self, build: Build) -> None:
         super().__init__(build.manifest.model, build.head)
         path, inputs = build.file(), self.spec.preprocessing.apply(probe_frames(self.spec.size), torch)
-        self._outputs = len(self.spec.layout.output_names)
+        self._outputs = len(self.head.outputs or self.spec.layout.output_names)
         try:
             graph = load_with_plain_weights(path)
             is_half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.graph.initializer)
             is_dynamic = bool(dynamic_quantizers(graph.graph))
-            references = run_reference(path, graph, inputs)
+            references = self._adapt_and_run(path, graph, inputs)
             self.graph = convert(graph)
             found = [outputs_beside(reference, self.graph)[: self._outputs] for reference in references]
         except Exception as error:  # The converter passes on whatever its layers raise.
@@ -55,19 +59,30 @@ class OnnxDetector(Detector):
             if self.proposal_graph:
                 self._proposal_spec = replace(spec, class_id=0)
         elif spec.layout.scores == "score and class id":
-            self.proposal_graph = before_selection(self.graph, spec.class_id, inputs)
-            if self.proposal_graph:
-                self._proposal_spec = replace(spec, layout=replace(spec.layout, scores="second output"))
+            table = as_one_table(self.graph, spec) if spec.layout.reader else self.graph
+            layout = replace(spec.layout, reader=None)
+            if cut := before_selection(table, spec.class_id, inputs):
+                layout = replace(layout, scores="second output")
             else:
                 log.warning(_ONLY_DETECTIONS, path.name, self.model.class_name)
+            self.proposal_graph = cut or (table if spec.layout.reader else None)
+            self._proposal_spec = replace(spec, layout=layout)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
         return self._run(self.graph, frames, self._outputs)
 
     def proposals(self, frames: Tensor) -> Proposals:
         spec = self._proposal_spec
-        outputs = self._run(self.proposal_graph or self.graph, frames, len(spec.layout.output_names))
-        return decode_proposals(spec, outputs)
+        count = len(spec.layout.output_names) if self.proposal_graph else self._outputs
+        return decode_proposals(spec, self._run(self.proposal_graph or self.graph, frames, count))
+
+    def _adapt_and_run(self, path: Path, model: onnx.ModelProto, inputs: Tensor) -> list[Reference]:
+        if not self.head.is_described:
+            return run_reference(path, model, inputs)
+        adapt_ports(model.graph, self.spec, self.head)
+        with tempfile.TemporaryDirectory() as scratch:
+            onnx.save(model, adapted := Path(scratch, path.name))
+            return run_reference(adapted, model, inputs)
 
     def _run(self, graph: nn.Module, frames: Tensor, outputs: int) -> tuple[Tensor, ...]:
         frames = self.spec.preprocessing.apply(frames, torch)
@@ -89,4 +104,12 @@ class OnnxDetector(Detector):
 
 
 def _joined(by_frame: list[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
-    return tuple(torch.cat(parts) for parts in zip(*by_frame, strict=True))
+    """Frames with fewer detections than others get rows of zeros."""
+    # torchvision's outputs have no batch axis.
+    batches = [[part[None] for part in outputs] if outputs[0].ndim == 2 else outputs for outputs in by_frame]
+    return tuple(
+        torch.cat(parts)
+        if len({part.shape for part in parts}) == 1
+        else pad_sequence([part[0] for part in parts], batch_first=True)
+        for parts in zip(*batches, strict=True)
+    )
