@@ -14,6 +14,7 @@ from edge_runner.core.files import PathLike, absolute
 from edge_runner.core.plugins import EXPORTERS, load_plugin
 from edge_runner.loading.calibration import ExportOptions, describe_calibration, folder_for_calibration
 from edge_runner.loading.engine_file import ENGINE_SUFFIXES, engine_of
+from edge_runner.loading.function_source import no_builds
 from edge_runner.loading.gguf.published import pull_build, warn_of_other_weights
 from edge_runner.loading.gguf.types import BITS_PER_WEIGHT, FAMILIES, check_has_gguf
 from edge_runner.loading.model_store import build_folder, build_lock, why_no_build
@@ -22,6 +23,7 @@ from edge_runner.loading.sources import Source
 from edge_runner.models.builds import ONNX_BUILDS, TORCH, Build, is_build_folder, load_build, read_manifest
 from edge_runner.models.catalogue import Model
 from edge_runner.models.spec import describe_size
+from edge_runner.runtimes.function import PYTHON
 
 _PRECISIONS = {"vlm": tuple(BITS_PER_WEIGHT), "detector": ONNX_BUILDS}
 
@@ -46,6 +48,8 @@ def plan_builds(
     """Decide everything before any work, so that a typing mistake costs no time."""
     is_on_board = is_for_here and profile.soc is not None
     items = as_list(wanted)
+    if source.model.is_function and (pull or any(item != PYTHON for item in items)):
+        raise no_builds(source.model)
     if not items and source.as_given:
         items = [source.as_given.manifest.build]
     items = items or [*_defaults(source.model, profile, is_on_board and not pull)]
@@ -67,6 +71,12 @@ def obtain_builds(source: Source, requests: list[BuildRequest], options: ExportO
     for label, build in labelled.items():
         log.info("Build %s: %s", label, build.file() if build.manifest.files else build.location)
         warn_of_other_weights(label, build.manifest)
+        if build.manifest.model.one_off:
+            log.warning(
+                "%s does not list the files that it loads, so its weights could change unseen and no later "
+                'command can resume this run. To allow that, list them there: DEPENDS_ON = ["weights.bin"].',
+                source.path,
+            )
         if (made := build.manifest.calibration) and made.layout == "cpu" and made.kernels is None:
             log.warning("An earlier release made %s, which may be slow. Export it again.", build.location)
     return labelled
@@ -90,6 +100,8 @@ def with_calibration(request: BuildRequest, options: ExportOptions) -> BuildRequ
 
 
 def check_build_name(model: Model, name: str, *also: str) -> None:
+    if model.is_function:
+        raise no_builds(model)
     if name not in (known := (*also, *_PRECISIONS[model.kind])):
         otherwise = ", or a folder as ./FOLDER" if also else ""
         raise unknown_name(f"build of {model.name}:", name, known, otherwise)

@@ -13,6 +13,7 @@ from edge_runner.core.person_class import PersonClass
 from edge_runner.core.plugins import FAMILIES, plugin_names
 from edge_runner.core.stored import from_options
 from edge_runner.loading.engine_file import ENGINE_SUFFIXES, inspect_engine_file
+from edge_runner.loading.function_source import function_build, once_unless_known
 from edge_runner.loading.gguf.own_files import own_gguf_build, projector_beside
 from edge_runner.loading.hub import checkpoint_sha256, download_checkpoint, own_checkpoint_model
 from edge_runner.loading.input_size import SizeChoice, at_size, parse_size
@@ -33,7 +34,7 @@ class Source:
     path: Path | None = None
     """A user's own file or folder; None for a catalogue entry."""
     as_given: Build | None = None
-    """Set where the source can run as it is: an ONNX or GGUF file, or a build folder."""
+    """Set where the source can run as it is: an ONNX or GGUF file, a build folder or a function."""
     is_only_a_build: bool = False
     """Whether no other build can be made from it."""
 
@@ -87,7 +88,7 @@ def resolve_source(
         return replace(source, model=model)
     if folder:
         _check_fits(model, folder)
-    return replace(source, model=model, as_given=source.as_given.with_model(model))
+    return replace(source, model=model, as_given=once_unless_known(source.as_given.with_model(model)))
 
 
 def _check_fits(model: Model, build: Build) -> None:
@@ -123,6 +124,8 @@ def _find(
         path = path.with_name(file_name)
     elif file_name and not path.exists() and path.with_name(file_name).is_file():
         path = path.with_name(file_name)
+        if path.suffix.lower() == ".py":
+            return Source.of(function_build(path, family, size, choice), path)
         return Source(plugin_model(path, family, choice), path)
     if not path.exists():
         raise _not_found(str(given), path)
@@ -131,6 +134,8 @@ def _find(
         return Source.of(onnx_build(path, size, choice), path, is_only_a_build=False)
     if suffix in ENGINE_SUFFIXES:
         return Source.of(inspect_engine_file(path, size).as_build(path, TENSORRT, choice), path)
+    if suffix == ".py":
+        return Source.of(function_build(path, "", size, choice), path)
     if suffix == ".pt":
         return Source(own_pt_model(path, one_to_one, prompt, choice), path)
     if suffix == ".gguf":
@@ -144,6 +149,7 @@ def _find(
     raise InputError(
         f"{path} is not a model. Give a YOLO file (.onnx, .engine or Ultralytics' .pt), a VLM's .gguf file, "
         "a folder from edge-export (with manifest.json) or a transformers folder (with config.json). "
+        "For a Python function, write FILE.py:FUNCTION. "
         "For the weights of a family that another package adds, write WEIGHTS:FAMILY."
     )
 
@@ -156,7 +162,11 @@ def _not_found(given: str, path: Path) -> InputError:
         return InputError(
             f"{given} is a family of models.", f"Give --model WEIGHTS:{given}.", option="--model"
         )
-    if os.sep in given or ":" in given or path.suffix.lower() in (".onnx", ".gguf", ".pt", *ENGINE_SUFFIXES):
+    if (
+        os.sep in given
+        or ":" in given
+        or path.suffix.lower() in (".onnx", ".gguf", ".pt", ".py", *ENGINE_SUFFIXES)
+    ):
         remedy = "Check the path given to --model."
         return InputError(f"The model {path} does not exist.", remedy, option="--model")
     return unknown_name("model", given, catalogue_entries(), ", or give a file or a folder")

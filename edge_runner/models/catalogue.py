@@ -19,6 +19,7 @@ YOLO_ONNX = "yolo-onnx"
 YOLO = "yolo"
 YOLO_ONE_TO_ONE = "yolo-one-to-one"
 YOLO_WORLD = "yolo-world"
+PYTHON_FUNCTION = "python-function"
 PLUGIN_PREFIX = "plugin:"
 CLOSED_SET_THRESHOLD = 0.5
 MIN_SIZE = 32
@@ -40,6 +41,8 @@ class Model(Settings):
     """A Hugging Face id, or the name of Ultralytics' file. None for a user's own file or folder."""
     own_sha256: str | None = None
     """Stands in for the id of a user's own file or folder."""
+    one_off: Annotated[str | None, Since(3)] = None
+    """Random, where the weights may have changed unseen. It keeps a run apart from every other."""
     size: int = Field(ge=MIN_SIZE, le=MAX_SIZE)
     """The input's width, and its height too unless `height` is set."""
     height: Annotated[int | None, Since(3)] = Field(None, ge=MIN_SIZE, le=MAX_SIZE)
@@ -85,6 +88,11 @@ class Model(Settings):
         return self.family.partition(PLUGIN_PREFIX)[2] or None
 
     @property
+    def is_function(self) -> bool:
+        """Whether it is a user's Python code."""
+        return self.family == PYTHON_FUNCTION
+
+    @property
     def is_ultralytics(self) -> bool:
         """Whether its weights are a .pt file of theirs."""
         return self.family in (YOLO, YOLO_ONE_TO_ONE, YOLO_WORLD)
@@ -124,7 +132,10 @@ class Model(Settings):
     def identity(self) -> dict[str, object]:
         """All that an answer depends on."""
         asked = {"prompt": self.prompt, "max_tokens": self.max_tokens} if self.kind == "vlm" else {}
-        return {**self.build_identity(), **asked, **self.added_settings()}
+        identity = {**self.build_identity(), **asked, **self.added_settings()}
+        if one_off := identity.pop("one_off", None):
+            identity["weights"] = [identity["weights"], one_off]
+        return identity
 
 
 def stored_size(size: Size) -> dict[str, Any]:

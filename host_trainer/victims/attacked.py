@@ -46,6 +46,11 @@ class Attacked:
 
 def check_trainable(source: Source) -> None:
     given = source.as_given.manifest if source.as_given else None
+    if source.model.is_function:
+        raise InputError(
+            f"{source.model.name} is a Python function, which gives no gradient to train a patch with.",
+            "Train one on a similar model, and pass it to edge-run as --patch.",
+        )
     if given and given.runtime == TENSORRT:
         raise InputError(
             f"Cannot train through the engine {source.path}, whose weights cannot be read. Train on the ONNX "
