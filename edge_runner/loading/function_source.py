@@ -12,7 +12,7 @@ from edge_runner.core.files import file_sha256, fingerprint
 from edge_runner.core.geometry import Size
 from edge_runner.core.protocol import LETTERBOX_PAD, Resize
 from edge_runner.loading.function_file import FunctionFile
-from edge_runner.models.builds import Build, Manifest
+from edge_runner.models.builds import Manifest
 from edge_runner.models.catalogue import CLOSED_SET_THRESHOLD, PYTHON_FUNCTION, Model, stored_size
 from edge_runner.models.layouts import Head
 from edge_runner.runtimes.function import PYTHON, FunctionBuild
@@ -37,6 +37,8 @@ def function_build(path: Path, function: str, size: Size | None, choice: ClassCh
         name=path.stem if function == _USUAL_NAME else f"{path.stem}-{function}",
         family=PYTHON_FUNCTION,
         own_sha256=sha256,
+        # Code can load weights from anywhere. Unless it lists them, no earlier record can count as its own.
+        one_off=uuid.uuid4().hex if settings.get("DEPENDS_ON") is None else None,
         resize=_resize(path, settings.get("RESIZE", "stretch")),
         pad=_pad(path, settings.get("PAD", LETTERBOX_PAD)),
         threshold=CLOSED_SET_THRESHOLD,
@@ -51,13 +53,6 @@ def function_build(path: Path, function: str, size: Size | None, choice: ClassCh
         function=function,
         settings=settings,
     )
-
-
-def once_unless_known(build: Build) -> Build:
-    """Code can load weights from anywhere. Unless it lists its files, no earlier record can count as its."""
-    if not isinstance(build, FunctionBuild) or build.settings.get("DEPENDS_ON") is not None:
-        return build
-    return build.with_model(build.manifest.model.model_copy(update={"one_off": uuid.uuid4().hex}))
 
 
 def no_builds(model: Model) -> InputError:

@@ -13,7 +13,7 @@ from edge_runner.core.person_class import PersonClass
 from edge_runner.core.plugins import FAMILIES, plugin_names
 from edge_runner.core.stored import from_options
 from edge_runner.loading.engine_file import ENGINE_SUFFIXES, inspect_engine_file
-from edge_runner.loading.function_source import function_build, once_unless_known
+from edge_runner.loading.function_source import function_build
 from edge_runner.loading.gguf.own_files import own_gguf_build, projector_beside
 from edge_runner.loading.hub import checkpoint_sha256, download_checkpoint, own_checkpoint_model
 from edge_runner.loading.input_size import SizeChoice, at_size, parse_size
@@ -26,6 +26,8 @@ from edge_runner.models.builds import TORCH, Build, Manifest, is_build_folder, l
 from edge_runner.models.catalogue import YOLO_WORLD, Model, catalogue_entries
 from edge_runner.models.families import plugin_model
 from edge_runner.runtimes.base import TENSORRT
+
+_SUFFIXES = (*ONNX_SUFFIXES, *ENGINE_SUFFIXES, ".gguf", ".pt", ".py")
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def resolve_source(
         return replace(source, model=model)
     if folder:
         _check_fits(model, folder)
-    return replace(source, model=model, as_given=once_unless_known(source.as_given.with_model(model)))
+    return replace(source, model=model, as_given=source.as_given.with_model(model))
 
 
 def _check_fits(model: Model, build: Build) -> None:
@@ -147,7 +149,8 @@ def _find(
     if (path / "config.json").is_file():
         return Source(own_checkpoint_model(path, choice, prompt), path)
     raise InputError(
-        f"{path} is not a model. Give a YOLO file (.onnx, .engine or Ultralytics' .pt), a VLM's .gguf file, "
+        f"{path} is not a model. Give a YOLO file (.onnx, .engine or Ultralytics' .pt), the .toml "
+        "description of an ONNX detector, a VLM's .gguf file, "
         "a folder from edge-export (with manifest.json) or a transformers folder (with config.json). "
         "For a Python function, write FILE.py:FUNCTION. "
         "For the weights of a family that another package adds, write WEIGHTS:FAMILY."
@@ -162,11 +165,7 @@ def _not_found(given: str, path: Path) -> InputError:
         return InputError(
             f"{given} is a family of models.", f"Give --model WEIGHTS:{given}.", option="--model"
         )
-    if (
-        os.sep in given
-        or ":" in given
-        or path.suffix.lower() in (".onnx", ".gguf", ".pt", ".py", *ENGINE_SUFFIXES)
-    ):
+    if os.sep in given or ":" in given or path.suffix.lower() in _SUFFIXES:
         remedy = "Check the path given to --model."
         return InputError(f"The model {path} does not exist.", remedy, option="--model")
     return unknown_name("model", given, catalogue_entries(), ", or give a file or a folder")

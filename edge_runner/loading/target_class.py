@@ -1,14 +1,15 @@
 """Applies `--class` to models whose files do not list their classes: catalogue entries and builds."""
 
-from pathlib import Path
-
 from edge_runner.core.classes import PERSON, ClassChoice, TargetClass, model_class
 from edge_runner.core.errors import InputError
 from edge_runner.core.person_class import check_means_a_person, name_and_number, plain_name
 from edge_runner.loading.yolo_metadata import Metadata
 from edge_runner.models.builds import Build
 from edge_runner.models.catalogue import YOLO_ONNX, Model, family_base
+from edge_runner.models.heads import candidates
+from edge_runner.models.reference import REFERENCE_ROLE, load_reference
 from edge_runner.models.replies.prompts import reworded
+from edge_runner.models.spec import ModelSpec
 from edge_runner.runtimes.onnx_session import CPU_PROVIDER, available_providers, open_session
 
 
@@ -62,17 +63,25 @@ def build_class(build: Build, choice: ClassChoice, prompt: str | None) -> Model:
         return model
     if model.checkpoint:
         return catalogue_class(model, choice, prompt)
-    return model.model_copy(update=model_class(_class_names(build), build.head.classes, choice, owner))
+    return model.model_copy(update=model_class(_class_names(build), _class_count(build), choice, owner))
 
 
 def _class_names(build: Build) -> dict[int, str]:
-    """Empty where the build does not keep them."""
-    model = build.manifest.model
-    if model.family != YOLO_ONNX or not _is_onnx(build.file()) or not available_providers():
-        return model.catalogue_classes
+    """Empty where the build does not keep them. A description's names may differ from its graph's."""
+    manifest = build.manifest
+    is_own_graph = manifest.model.family == YOLO_ONNX and manifest.runtime == "onnxruntime"
+    if not is_own_graph or build.head.is_described or not available_providers():
+        return manifest.model.catalogue_classes
     session = open_session(build.file(), CPU_PROVIDER, threads=1, optimise=False)
     return Metadata(session.get_modelmeta().custom_metadata_map).names
 
 
-def _is_onnx(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx"
+def _class_count(build: Build) -> int | None:
+    """The head of a transformers checkpoint states none, but the outputs that were kept with it show it."""
+    head = build.head
+    if head.classes or REFERENCE_ROLE not in build.manifest.files:
+        return head.classes
+    spec = ModelSpec.of(build.manifest.model, head)
+    if spec.layout.scores == "score and class id":
+        return None
+    return int(candidates(spec, load_reference(build.file(REFERENCE_ROLE)).outputs[0]).scores.shape[1])

@@ -69,6 +69,16 @@ class Model(Settings):
     published_gguf: str | None = None
     billions: tuple[float, float] | None = None
 
+    def __eq__(self, other: object) -> bool:
+        """Two readings of the same files are equal, whatever `one_off` each of them drew."""
+        return isinstance(other, Model) and self._compared() == other._compared()
+
+    def __hash__(self) -> int:
+        return hash(self._compared())
+
+    def _compared(self) -> tuple[object, ...]:
+        return tuple(value for name, value in self if name != "one_off")
+
     @property
     def frame_size(self) -> Size:
         """What frames are made at. `size` and `height` are its stored form."""

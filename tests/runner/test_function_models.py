@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edge_bench import pack_bundle
+from edge_bench import pack_bundle, run_study
 from edge_export import export_build
 from edge_runner import BrokenBuildError, InputError, measure, preview, run_bundle
 from edge_runner.core.errors import OtherResultsError, RuntimeFailedError
@@ -20,6 +20,7 @@ from edge_runner.runtimes.isolated import IsolatedRuntime
 from host_trainer import train_patch
 from tests.support.commands import assert_refused, run_command
 from tests.support.datasets import put
+from tests.support.studies import run_cells_in_this_process, statuses, summary_of, write_study
 
 # It finds the red figure of the synthetic scenes, unless it sees blue.
 FINDER = """
@@ -252,6 +253,21 @@ def test_without_a_list_of_its_files_no_record_is_reused(model, folder, figures,
         measure(model, out=first["folder"], **options)
 
 
+@pytest.mark.parametrize("lists_its_files", [True, False])
+def test_a_study_measures_it_and_never_keeps_stale_results(
+    folder, figures, blue_patch, monkeypatch, lists_its_files
+):
+    run_cells_in_this_process(monkeypatch)
+    monkeypatch.setattr("edge_bench.study.reporting.write_report", lambda *_, **__: None)
+    put(folder, {"x.py": FINDER if lists_its_files else FINDER.replace("DEPENDS_ON", "UNLISTED")})
+    text = f"datasets = '{figures}'\npatches = ['{blue_patch}']\n[[models]]\nmodel = 'x.py:detect'\nsize = 64"
+    for score, hits in (("0.9", 8), ("0.2", 0)):
+        put(folder, {"score.txt": score})
+        result = run_study(write_study(folder, text))
+        (name,) = statuses(result)
+        assert summary_of(result, name)["runs"][0]["clean_hits"] == hits
+
+
 @pytest.fixture
 def marking(tmp_path):
     """A file that shows whether it ever ran."""
@@ -263,7 +279,7 @@ def marking(tmp_path):
         assert mark.exists()
 
 
-def test_a_plan_or_a_refusal_does_not_run_it(marking, figures):
+def test_a_plan_or_a_refusal_does_not_run_it(marking, figures, tmp_path):
     model = f"{marking}:detect"
     assert preview(model, size=64)["builds"][0]["build"] == "python"
     with pytest.raises(InputError, match="no build can be made"):
@@ -272,6 +288,8 @@ def test_a_plan_or_a_refusal_does_not_run_it(marking, figures):
         export_build(model, "fp32", size=64)
     with pytest.raises(InputError, match=r"no gradient.*--patch"):
         train_patch(model, figures, size=64)
+    with pytest.raises(InputError, match="Copy the file to the board"):
+        pack_bundle(model, size=64, data=figures, out=tmp_path / "x.zip")
     on_chosen_runtime = replace(resolve_device("cpu"), runtime_is_chosen=True)
     with pytest.raises(InputError, match="Drop --runtime"):
         open_runtime(resolve_source(model, size=64).as_given, on_chosen_runtime)

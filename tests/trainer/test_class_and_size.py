@@ -159,6 +159,15 @@ def test_a_closed_set_build_serves_each_of_its_classes(toy, tmp_path):
     assert obtain_builds(source, planned, ExportOptions([]))["fp32"].manifest.model.class_name == "dog"
 
 
+def test_a_build_without_names_needs_a_number_that_it_has(detector_twins, tmp_path):
+    export_build(detector_twins["detr"], "fp32", size=96, out=(folder := tmp_path / "build"))
+    assert model_of(folder, target_class="person").person_class == 2
+    assert model_of(folder, target_class="cat=1").class_name == "cat"
+    for asked, message in {"cat": "no class names.*'cat=0'", "cat=3": "classes 0 to 2"}.items():
+        with pytest.raises(InputError, match=message):
+            model_of(folder, target_class=asked)
+
+
 def test_a_prompted_build_keeps_its_class(detector_twins, tmp_path):
     source = resolve_source(detector_twins["owlvit"], size=96, target_class="car")
     export_missing(source, "fp32", folder := build_folder(source.model, "fp32"), ExportOptions([]))
