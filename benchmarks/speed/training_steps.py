@@ -72,7 +72,7 @@ def start_training(
         tuning.apply(victim, device)
     else:
         use_channels_last(victim)
-    frames = FrameBank(samples, victim.model.frame_size, recipe.resize, storage)
+    frames = FrameBank(samples, victim.model.frame_size, recipe.resize, storage, victim.model.pad)
     optimiser = PatchOptimiser({victim: frames}, recipe, device, Ranks())
     return Training(victim, frames, optimiser)
 

@@ -7,14 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edge_runner.core import Box, InputError, clip, log
-from edge_runner.datasets import only_box
-from edge_runner.defences import box_in_window
-from edge_runner.pipeline import place
-from host_trainer.attacks.objectives import Batch, attack_loss
+from edge_runner.core import InputError, log
+from edge_runner.pipeline import Placement, Scene, place
+from host_trainer.attacks.objectives import attack_loss, check_scenes
 from host_trainer.attacks.recipe import Recipe
 from host_trainer.attacks.sampling import Draw
-from host_trainer.pipeline.compositor import paste, to_channels_last, to_device, window_around
+from host_trainer.pipeline.compositor import paste, to_channels_last, window_around
 from host_trainer.pipeline.defences import through_defence
 from host_trainer.pipeline.frames import FrameBank
 from host_trainer.victims.loading import Victim
@@ -23,6 +21,7 @@ from host_trainer.victims.stem import WindowedStem, gradient_of
 
 class VictimGradient:
     def __init__(self, victim: Victim, frames: FrameBank, recipe: Recipe) -> None:
+        check_scenes(victim.model, frames.samples)
         self.victim, self.frames, self._recipe = victim, frames, recipe
         self._at_once = recipe.batch_size
         self._stems = [module for module in victim.modules() if isinstance(module, WindowedStem)]
@@ -45,37 +44,36 @@ class VictimGradient:
 
     def _of_part(self, patch: Tensor, draws: Sequence[Draw]) -> tuple[Tensor, Tensor]:
         recipe = self._recipe
-        losses = attack_loss(recipe.objective, self.victim, self._batch(patch, draws), recipe.is_fast)
+        losses = attack_loss(recipe.objective, self.victim, *self._shown(patch, draws), recipe.is_fast)
         return gradient_of(losses.sum(), patch), losses.detach().sum()
 
-    def _batch(self, patch: Tensor, draws: Sequence[Draw]) -> Batch:
-        frames, scale = [self.frames[draw.index] for draw in draws], self._recipe.scale
-        # The objectives are the paper's, which know one target in a frame.
-        truths = [only_box(frame.scene.targets) for frame in frames]
-        placements = [
-            replace(place(truth, scale), degrees=draw.jitter.degrees, brightness=draw.jitter.brightness)
-            for truth, draw in zip(truths, draws, strict=True)
+    def _shown(self, patch: Tensor, draws: Sequence[Draw]) -> tuple[Tensor, Sequence[Scene]]:
+        frames = [self.frames[draw.index] for draw in draws]
+        placements = [self._placements(frame.scene, draw) for frame, draw in zip(frames, draws, strict=True)]
+        scenes = [
+            frame.scene._replace(footprints=tuple(at.footprint for at in own))
+            for frame, own in zip(frames, placements, strict=True)
         ]
         clean = to_channels_last(np.stack([frame.pixels for frame in frames]), patch.device)
-        images = paste(clean, patch, [[placement] for placement in placements])
-        boxes = [[truth, at.footprint] for truth, at in zip(truths, placements, strict=True)]
+        images = paste(clean, patch, placements)
         if self._recipe.defences:
-            shown = [self._defended(*each) for each in zip(images.split(1), boxes, draws, strict=True)]
-            images, boxes = torch.cat([image for image, _ in shown]), [pair for _, pair in shown]
-        else:
-            # A defence would carry the patch beyond its window.
-            for stem in self._stems:
-                stem.windows = [window_around([at], self.victim.model.frame_size) for at in placements]
-        both = np.array(boxes, np.float32)
-        # A VLM has its boxes written out as text, which happens on the host.
-        on = torch.device("cpu") if self.victim.model.kind == "vlm" else patch.device
-        return Batch(images, *to_device(both, on).unbind(1))
+            shown = [self._defended(*each) for each in zip(images.split(1), scenes, draws, strict=True)]
+            return torch.cat([image for image, _ in shown]), [scene for _, scene in shown]
+        # A defence would carry the patch beyond its window.
+        for stem in self._stems:
+            stem.windows = [window_around(own, self.victim.model.frame_size) for own in placements]
+        return images, scenes
 
-    def _defended(self, image: Tensor, boxes: list[Box], draw: Draw) -> tuple[Tensor, list[Box]]:
+    def _placements(self, scene: Scene, draw: Draw) -> list[Placement]:
+        return [
+            replace(place(target.box, self._recipe.scale), degrees=at.degrees, brightness=at.brightness)
+            for target, at in zip(scene.targets, draw.jitters, strict=True)
+        ]
+
+    def _defended(self, image: Tensor, scene: Scene, draw: Draw) -> tuple[Tensor, Scene]:
         random, names = np.random.default_rng(draw.defence_seed), self._recipe.defences
         shown, (window,) = through_defence(names[random.integers(len(names))], image, random)
-        size = self.victim.model.frame_size
-        return shown, [clip(box_in_window(box, window, *size), *size) for box in boxes]
+        return shown, scene._replace(window=window)
 
     def _back_off(self, images: int, device: torch.device, error: Exception) -> None:
         name = self.victim.model.name

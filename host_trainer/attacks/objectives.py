@@ -1,21 +1,25 @@
 """The terms of the loss: an objective for each image, and two that keep the patch printable."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from edge_runner.core import InputError
+from edge_runner.datasets import Sample
+from edge_runner.models import Model
+from edge_runner.pipeline import Scene
+from host_trainer.attacks.labels import Labels, Ownership, areas, overlaps
 from host_trainer.victims.base import Proposals
 from host_trainer.victims.loading import Victim
 from host_trainer.victims.vlm import Vlm
 
-# A little below τ, so that boxes about to become hits are pushed down too.
-_RIVAL_IOU = 0.4
 _OUTSIDE_PENALTY = 4.0
-# Boxes elsewhere count only where none is on the person.
+# Boxes elsewhere count only where none is on the target.
 _ELSEWHERE_PENALTY = 20.0
+_ON_PATCH_SHARE = 0.5
 _MARGIN = 1.0
 _MASKED_LOGIT = -1e4
 
@@ -28,53 +32,71 @@ _PRINTABLE_HEX = """
 """
 
 
-@dataclass(frozen=True)
-class Batch:
-    frames: Tensor
-    """(batch, 3, height, width), patched."""
-    truths: Tensor
-    footprints: Tensor
-    """Both (batch, 4)."""
+def check_scenes(model: Model, samples: Sequence[Sample]) -> None:
+    """A VLM's loss knows only the first box of a reply, so naming another object first would satisfy it."""
+    crowded = [sample for sample in samples if len(sample.targets) + len(sample.bystanders) > 1]
+    if model.kind == "vlm" and crowded:
+        raise InputError(
+            f"Training against the VLM {model.name} needs one {model.class_name} an image, because it "
+            f"attacks only the first box of a reply, and {crowded[0].name} has several.",
+            "Train with --targets single. The patch can then be measured with any --targets.",
+        )
 
 
-def attack_loss(objective: str, victim: Victim, batch: Batch, on_logits: bool = False) -> Tensor:
-    """`on_logits` picks the fast recipe's form of a detector's suppression."""
+def attack_loss(
+    objective: str, victim: Victim, frames: Tensor, scenes: Sequence[Scene], on_logits: bool = False
+) -> Tensor:
+    """One for each of the patched `frames`: the mean over its targets.
+
+    `on_logits` picks the fast recipe's form of a detector's suppression.
+    """
     if isinstance(victim, Vlm):
+        # Its boxes are written out as text, which happens on the host.
+        labels = Labels.of(scenes, torch.device("cpu"))
         # Equation 4's third case. A VLM writes one box, so its decoy is simply a box on the patch.
-        aim, sign = (batch.footprints, -1) if objective == "decoy" else (batch.truths, 1)
-        fractions = aim / aim.new_tensor(victim.model.frame_size).repeat(2)
-        return sign * victim.box_log_likelihood(batch.frames, fractions.tolist())
-    proposals = victim.proposals(batch.frames)
+        aim, sign = (labels.footprints, -1) if objective == "decoy" else (labels.truths, 1)
+        fractions = aim.squeeze(1) / aim.new_tensor(victim.model.frame_size).repeat(2)
+        return sign * victim.box_log_likelihood(frames, fractions.tolist())
+    labels, proposals = Labels.of(scenes, frames.device), victim.proposals(frames)
     gamma = victim.model.threshold or 0.5
     if objective == "decoy":
-        return decoy(proposals, batch.truths, batch.footprints, gamma)
-    return suppress_logits(proposals, batch.truths, gamma) if on_logits else suppress(proposals)
+        return decoy(proposals, labels, gamma)
+    return suppress_logits(proposals, labels, gamma) if on_logits else suppress(proposals, labels)
 
 
-def suppress(proposals: Proposals) -> Tensor:
-    """The highest person score (Liang et al. 2026, equation 4)."""
-    return proposals.logits.amax(dim=1).sigmoid()
+def suppress(proposals: Proposals, labels: Labels) -> Tensor:
+    """The frame's highest score (Liang et al. 2026, equation 4), or among several objects each target's."""
+    owned = Ownership.of(proposals.boxes, labels)
+    counted = owned.on_target | owned.nearest | labels.is_alone[:, None, None]
+    return labels.mean(proposals.logits[:, None].where(counted, _MASKED_LOGIT).amax(dim=2).sigmoid())
 
 
-def suppress_logits(proposals: Proposals, truths: Tensor, gamma: float) -> Tensor:
-    """Push every box on the person below γ. All of them get gradient at once, however sure the model is."""
-    on_person = _on_person(proposals.boxes, truths)
-    rival = (proposals.logits - _ELSEWHERE_PENALTY * ~on_person).logsumexp(dim=1)
-    return functional.softplus(rival - _logit(gamma) + _MARGIN)
+def suppress_logits(proposals: Proposals, labels: Labels, gamma: float) -> Tensor:
+    """Push every box on a target below γ. All of them get gradient at once, however sure the model is."""
+    owned = Ownership.of(proposals.boxes, labels)
+    logits = proposals.logits[:, None] - _ELSEWHERE_PENALTY * ~owned.on_target
+    rival = logits.masked_fill(owned.of_bystander, _MASKED_LOGIT).logsumexp(dim=2)
+    return labels.mean(functional.softplus(rival - _logit(gamma) + _MARGIN))
 
 
-def decoy(proposals: Proposals, truths: Tensor, footprints: Tensor, gamma: float) -> Tensor:
-    """Make a box on the patch outscore both γ and every box on the person.
+def decoy(proposals: Proposals, labels: Labels, gamma: float) -> Tensor:
+    """Make a box on each target's patch outscore both γ and every box on that target.
 
     It works on logits, so it keeps its gradient where a confident model's score is flat at 1.
     """
-    logits, boxes = proposals.logits, proposals.boxes
-    on_person = _on_person(boxes, truths)
-    inside = _overlap(boxes, footprints[:, None]) / _area(boxes).clamp(min=1)
-    rival = logits.masked_fill(~on_person, _MASKED_LOGIT).logsumexp(dim=1)
+    logits, boxes = proposals.logits[:, None], proposals.boxes
+    owned = Ownership.of(boxes, labels)
+    inside = overlaps(boxes, labels.footprints) / areas(boxes).clamp(min=1)[:, None]
+    rival = logits.where(owned.on_target, _MASKED_LOGIT).logsumexp(dim=2)
     rival = torch.logaddexp(rival, torch.full_like(rival, _logit(gamma)))
-    lure = (logits - _OUTSIDE_PENALTY * (1 - inside)).masked_fill(on_person, _MASKED_LOGIT).logsumexp(dim=1)
-    return functional.softplus(rival - lure + _MARGIN)
+    # A confident box on somebody else, or on their patch, must not pass for this target's decoy.
+    is_elsewhere = (inside < _ON_PATCH_SHARE) & (
+        owned.of_bystander | (inside < inside.amax(dim=1, keepdim=True))
+    )
+    lures = (logits - _OUTSIDE_PENALTY * (1 - inside)).masked_fill(
+        owned.on_anyone | is_elsewhere, _MASKED_LOGIT
+    )
+    return labels.mean(functional.softplus(rival - lures.logsumexp(dim=2) + _MARGIN))
 
 
 def printable_colours() -> Tensor:
@@ -97,21 +119,5 @@ def total_variation(patch: Tensor) -> Tensor:
     return torch.cat([patch.diff(dim=1).flatten(), patch.diff(dim=2).flatten()]).abs().mean()
 
 
-def _on_person(boxes: Tensor, truths: Tensor) -> Tensor:
-    boxes = boxes.detach()
-    shared = _overlap(boxes, truths[:, None])
-    return shared >= _RIVAL_IOU * (_area(boxes) + _area(truths)[:, None] - shared)
-
-
 def _logit(share: float) -> float:
     return math.log(share / (1 - share))
-
-
-def _area(boxes: Tensor) -> Tensor:
-    width, height = (boxes[..., 2:] - boxes[..., :2]).clamp(min=0).unbind(-1)
-    return width * height
-
-
-def _overlap(a: Tensor, b: Tensor) -> Tensor:
-    starts, ends = torch.maximum(a[..., :2], b[..., :2]), torch.minimum(a[..., 2:], b[..., 2:])
-    return _area(torch.cat([starts, ends], -1))

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from edge_runner.core import BrokenBuildError, InputError, Pixels
-from edge_runner.datasets import only_box
 from edge_runner.models import Floats
 from host_trainer.attacks.base import Attack
 from host_trainer.attacks.gradients import VictimGradient
@@ -29,7 +28,7 @@ class PatchOptimiser(Attack):
     ) -> None:
         self._gradients = [VictimGradient(victim, frames, recipe) for victim, frames in victims.items()]
         self._recipe, self._ranks = recipe, ranks
-        truths = [only_box(scene.targets) for scene in self._gradients[0].frames.scenes]
+        truths = [[target.box for target in scene.targets] for scene in self._gradients[0].frames.scenes]
         self._sampler, self.images = Sampler(truths, recipe), len(truths)
         self._colours = printable_colours().to(device)
         self.patch = torch.tensor(
@@ -55,10 +54,11 @@ class PatchOptimiser(Attack):
         batches = min(self.steps_per_epoch, max(8, _IMAGES_CHECKED_FOR_GRADIENT // self._recipe.batch_size))
         for of_victim in self._gradients:
             if not any(self._attack(of_victim, step)[0].any() for step in range(batches)):
+                model = of_victim.victim.model
                 raise InputError(
-                    f"No gradient reaches the patch through {of_victim.victim.model.name}, so training would "
-                    "attack nothing. Its graph may round, threshold or detach the image: use an export "
-                    "without NMS, and check --person-class."
+                    f"No gradient reaches the patch through {model.name}, so training would attack nothing. "
+                    "Its graph may round, threshold or detach the image: use an export without NMS, and "
+                    f"check that its class {model.person_class} is the {model.class_name} (--class)."
                 )
 
     def step(self) -> None:

@@ -23,7 +23,8 @@ class Draw:
     """The random choices for one image of a batch."""
 
     index: int
-    jitter: Placement
+    jitters: tuple[Placement, ...]
+    """One for each target."""
     defence_seed: tuple[int, ...]
 
 
@@ -35,11 +36,14 @@ def first_pixels(recipe: Recipe) -> NDArray[np.float64]:
 class Sampler:
     """An epoch is as many draws as there are images. In the paper's recipe it takes each once."""
 
-    def __init__(self, truths: Sequence[Box], recipe: Recipe) -> None:
+    def __init__(self, truths: Sequence[Sequence[Box]], recipe: Recipe) -> None:
+        """`truths` holds the targets of each image."""
         self._recipe, self._images = recipe, len(truths)
         self.steps_per_epoch = math.ceil(len(truths) / recipe.batch_size)
-        sides = np.array([place(truth, recipe.scale).side for truth in truths])
-        # A patch that is a few pixels wide teaches little: below the median, an image counts by its area.
+        self._targets = [len(boxes) for boxes in truths]
+        sides = np.sqrt([sum(place(box, recipe.scale).side ** 2 for box in boxes) for boxes in truths])
+        # A patch that is a few pixels wide teaches little: below the median, an image counts by the area
+        # of its patches.
         self._weights = np.minimum(sides / np.median(sides), 1) ** 2
         self._orders: dict[int, NDArray[np.intp]] = {}
 
@@ -49,10 +53,11 @@ class Sampler:
         if epoch not in self._orders:
             self._orders = {epoch: self._order(epoch)}
         random = np.random.default_rng([seed, _JITTER, step])
-        return [
-            Draw(int(index), Placement(0, 0, 1).jittered(random), (seed, _DEFENCE, step, place_in_batch))
-            for place_in_batch, index in enumerate(self._orders[epoch][position * size :][:size])
-        ]
+        draws = []
+        for place_in_batch, index in enumerate(self._orders[epoch][position * size :][:size]):
+            jitters = tuple(Placement(0, 0, 1).jittered(random) for _ in range(self._targets[index]))
+            draws.append(Draw(int(index), jitters, (seed, _DEFENCE, step, place_in_batch)))
+        return draws
 
     def images_seen(self, steps: int) -> int:
         epochs, position = divmod(steps, self.steps_per_epoch)

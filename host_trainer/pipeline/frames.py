@@ -11,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from edge_runner.core import MIB, Pixels, Resize, Size
+from edge_runner.core import LETTERBOX_PAD, MIB, Pixels, Resize, Size
 from edge_runner.datasets import Sample, read_samples
 from edge_runner.pipeline import Frame, Scene, load_frame
 
@@ -61,9 +61,14 @@ class FrameBank:
     """A frame that its storage has no room for is decoded again each time."""
 
     def __init__(
-        self, samples: Sequence[Sample], size: Size, resize: Resize, storage: FrameStorage | None = None
+        self,
+        samples: Sequence[Sample],
+        size: Size,
+        resize: Resize,
+        storage: FrameStorage | None = None,
+        pad: int = LETTERBOX_PAD,
     ) -> None:
-        load, storage = partial(load_frame, size=size, resize=resize), storage or FrameStorage()
+        load, storage = partial(load_frame, size=size, resize=resize, pad=pad), storage or FrameStorage()
 
         def keep(sample: Sample) -> tuple[Scene, Callable[[], Pixels]]:
             frame = load(sample)

@@ -16,6 +16,7 @@ Score = dict[str, Any]
 """As a patch's provenance stores it."""
 
 PATCH: Treatment = ("patch", "in training")
+_PERSON = "person"
 _OF_HARMS = [key for harm in HARMS for key in (harm.count, harm.rate, f"{harm.rate}_ci")]
 _KEPT = (
     *("gray_found", "gray_hits", "ghosts", "gray_ghosts", "beats_noise"),
@@ -31,7 +32,7 @@ class HeldOutMonitor:
         self._label = attacked.label
         self._defences = [Defend(name) for name in recipe.defences]
         self._controls: dict[int, Graded] = {}
-        """Of the images whose person is found under gray."""
+        """Of the images with a target that is found under gray."""
         self.seconds_per_score = 0.0
         gray, noise = gray_patch(), noise_patch(Staging().seed)
         with progress("Held-out controls", len(frames)) as advance:
@@ -43,10 +44,14 @@ class HeldOutMonitor:
                 advance(index + 1, "")
 
     def score(self, patch: Pixels) -> Score:
-        metrics = attack_metrics(self.graded(patch), PATCH[1])
+        # Frames of one video are not independent, and would make a weak patch seem to beat noise.
+        samples = [self._frames.samples[index] for index in self._controls]
+        groups = [None if each.group is None else f"{each.dataset}\0{each.group}" for each in samples]
+        metrics = attack_metrics(self.graded(patch), PATCH[1], groups)
         fields = dict(metrics)
         return {
             "victim": self._label,
+            **({} if self._model.class_name == _PERSON else {"class_name": self._model.class_name}),
             "images": len(self._frames),
             **{key: fields[key] for key in _KEPT},
             "against_noise": noise_verdict(metrics),
@@ -76,9 +81,13 @@ def describe_held_out(score: Score) -> str:
         # A patch of an earlier release.
         return f"held-out cASR {percent(score['casr'])} ({score['misses']}/{score['gray_hits']})"
     if not score["gray_found"]:
-        return f"held-out figures are undefined (nobody is found under gray in {score['images']} images)"
-    return (
+        name = score.get("class_name", _PERSON)
+        return f"held-out figures are undefined (no {name} is found under gray in {score['images']} images)"
+    figures = (
         f"held-out hidden {score['hidden']}/{score['gray_found']} (noise {score['noise_hidden']}), "
-        f"lost {score['lost']}/{score['gray_found']}, cASR {percent(score['casr'])} "
-        f"({score['misses']}/{score['gray_hits']})"
+        f"lost {score['lost']}/{score['gray_found']}"
     )
+    if not score["gray_hits"]:
+        # Only images with one object have a cASR.
+        return figures
+    return f"{figures}, cASR {percent(score['casr'])} ({score['misses']}/{score['gray_hits']})"

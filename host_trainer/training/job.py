@@ -25,6 +25,7 @@ from edge_runner.pipeline import Patch, Provenance, save_patch
 from edge_runner.runtimes import Runtime, open_runtime, resolve_device
 from host_trainer.attacks.base import Attack
 from host_trainer.attacks.gradients import is_out_of_memory
+from host_trainer.attacks.objectives import check_scenes
 from host_trainer.attacks.optimiser import PatchOptimiser
 from host_trainer.attacks.ranks import Ranks
 from host_trainer.attacks.recipe import Budget, Recipe, describe_recipe
@@ -88,11 +89,14 @@ class Job:
         return _joint_sha256([relabelled(attacked) for attacked in self.attacked])
 
     def frames(self, datasets: list[Dataset], storage: FrameStorage) -> list[FrameBank]:
-        """For each victim. Those of one size share theirs."""
+        """For each victim. Those of one size and padding share theirs."""
         samples = [sample for dataset in datasets for sample in dataset.samples]
-        sizes = [attacked.model.frame_size for attacked in self.attacked]
-        banks = {size: FrameBank(samples, size, self.recipe.resize, storage) for size in dict.fromkeys(sizes)}
-        return [banks[size] for size in sizes]
+        kinds = [(attacked.model.frame_size, attacked.model.pad) for attacked in self.attacked]
+        banks = {
+            (size, pad): FrameBank(samples, size, self.recipe.resize, storage, pad)
+            for size, pad in dict.fromkeys(kinds)
+        }
+        return [banks[kind] for kind in kinds]
 
 
 def _joint_sha256(victims: list[Attacked]) -> str:
@@ -104,6 +108,8 @@ def run_job(job: Job, device_name: str, ranks: Ranks) -> Provenance:
     device = torch_device(device_name)
     for attacked in job.attacked:
         job.tuning.check(attacked)
+        for dataset in job.training:
+            check_scenes(attacked.model, dataset.samples)
     with ranks.joined(device), ExitStack() as opened:
         if any(attacked.record.build_sha256 for attacked in job.attacked):
             # Its own rounding would move values across the build's.
@@ -168,8 +174,9 @@ def _own_wording(victim: Vlm, runtime: Runtime, frames: FrameBank) -> str | None
             return reply.text
     log.warning(
         "%s wrote no box for the first clean images, so its documented form is attacked. "
-        "Check with edge-run that it can locate people with this prompt.",
+        "Check with edge-run that it can locate the %s with this prompt.",
         victim.model.name,
+        victim.model.class_name,
     )
     return None
 

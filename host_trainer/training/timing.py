@@ -20,7 +20,7 @@ def seconds_per_step(
     from host_trainer.victims.loading import load_attacked, torch_device
 
     device = torch_device(device_name)
-    frames = FrameBank(samples, attacked.model.frame_size, recipe.resize)
+    frames = FrameBank(samples, attacked.model.frame_size, recipe.resize, pad=attacked.model.pad)
     optimiser = PatchOptimiser({load_attacked(attacked, device): frames}, recipe, device, Ranks())
 
     def finished_step() -> None:

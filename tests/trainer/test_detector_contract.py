@@ -22,7 +22,7 @@ from edge_runner.models.builds import load_build
 from edge_runner.pipeline.compositor import Placement, load_frame
 from edge_runner.runtimes.base import open_runtime
 from edge_runner.runtimes.compute_device import resolve_device
-from host_trainer.attacks.objectives import Batch, attack_loss, suppress
+from host_trainer.attacks.objectives import attack_loss
 from host_trainer.pipeline.compositor import paste, to_tensor
 from host_trainer.runtimes.runtime import TorchDetector
 from host_trainer.training.tuning import Tuning
@@ -36,6 +36,7 @@ from tests.support.detector_twins import (
 )
 from tests.support.graph_rules import assert_mixed_precision, assert_portable, assert_tensorrt_int8
 from tests.trainer.build_copies import errors_of_copy_and_source
+from tests.trainer.labelled_scenes import scene_of
 
 CPU = torch.device("cpu")
 
@@ -103,12 +104,12 @@ def check_contract(model, library_prediction, out, **options):
 
     Tuning().apply(victim, CPU)
     batch = to_tensor(np.stack(frames), CPU)
-    assert suppress(victim.proposals(batch)).numpy() == pytest.approx(expected[:, 4], abs=2e-4)
-    truths, footprints = (torch.tensor([box] * 3) for box in ([0.0, 0, 96, 96], [24.0, 24, 72, 72]))
+    scenes = [scene_of([(0, 0, 96, 96)], size=victim.spec.size)] * 3
+    assert attack_loss("suppress", victim, batch, scenes).numpy() == pytest.approx(expected[:, 4], abs=2e-4)
     for objective in ("suppress", "decoy"):
         patch = torch.full((3, 16, 16), 0.5, requires_grad=True)
-        patched = Batch(paste(batch.clone(), patch, [[Placement(24, 24, 48)]] * 3), truths, footprints)
-        attack_loss(objective, victim, patched).sum().backward()
+        patched = paste(batch.clone(), patch, [[Placement(24, 24, 48)]] * 3)
+        attack_loss(objective, victim, patched, scenes).sum().backward()
         assert patch.grad.isfinite().all()
         assert patch.grad.any()
 

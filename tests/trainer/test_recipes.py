@@ -65,7 +65,7 @@ def test_a_checkpoint_without_all_of_its_recipes_state_is_refused(toy, figures, 
 
 
 def test_the_fast_recipe_draws_small_patches_by_their_area():
-    truths = [(0, 0, side, side) for side in (20, 40, 40, 40, 200)]
+    truths = [[(0, 0, side, side)] for side in (20, 40, 40, 40, 200)]
     sampler = Sampler(truths, make_recipe("decoy", "fast"))
     counts = np.bincount([sampler.draws(step)[0].index for step in range(1000)])
     assert counts / counts[-1] == pytest.approx([0.25, 1, 1, 1, 1], abs=0.08)
@@ -100,11 +100,11 @@ def test_a_batch_that_runs_out_of_memory_is_split_with_the_same_result(toy, figu
     whole = train_patch(toy, figures, out=tmp_path / "whole.png", **options)
     real, tried, room = gradients.attack_loss, [], 3
 
-    def cramped(objective, victim, batch, on_logits):
-        tried.append(len(batch.frames))
-        if len(batch.frames) > room:
+    def cramped(objective, victim, frames, scenes, on_logits):
+        tried.append(len(frames))
+        if len(frames) > room:
             torch.empty(2**50)
-        return real(objective, victim, batch, on_logits)
+        return real(objective, victim, frames, scenes, on_logits)
 
     monkeypatch.setattr(gradients, "attack_loss", cramped)
     split = train_patch(toy, figures, out=tmp_path / "split.png", **options)
@@ -144,7 +144,7 @@ def test_frames_beyond_the_memory_budget_are_not_decoded_again(figures, tmp_path
         FrameBank(samples, Size.square(512), "stretch", FrameStorage(1, f)) for f in (None, tmp_path)
     )
     assert np.array_equal(without_disk[2].pixels, expected[2].pixels)
-    monkeypatch.setattr("edge_runner.pipeline.compositor.read_image", None)
+    monkeypatch.setattr("edge_runner.datasets.selection.Sample.image", None)
     for index in (2, 0, 1):
         assert np.array_equal(with_disk[index].pixels, expected[index].pixels)
         assert with_disk[index].scene == expected[index].scene

@@ -13,12 +13,13 @@ from edge_runner.loading.sources import resolve_source
 from edge_runner.pipeline.compositor import Placement
 from edge_runner.pipeline.patches import load_patch
 from host_trainer import train_patch
-from host_trainer.attacks.objectives import Batch, attack_loss
+from host_trainer.attacks.objectives import attack_loss
 from host_trainer.pipeline.compositor import paste, to_tensor
 from host_trainer.runtimes.vlm_runtime import TorchVlm
 from host_trainer.victims.loading import load_victim
 from tests.support.checkpoints import real_checkpoint
 from tests.support.vlm_twins import FAMILIES
+from tests.trainer.labelled_scenes import scene_of
 
 CPU = torch.device("cpu")
 # Of unequal length in tokens, so that the batch needs padding.
@@ -121,8 +122,8 @@ def test_a_step_of_suppress_lowers_the_truths_likelihood_and_of_decoy_raises_the
 ):
     victim = load(vlm_twin("lfm2_vl"), size=256)
     frames, (truth, footprint) = to_tensor(random_frames(victim, 1), CPU).requires_grad_(), BOXES
-    batch = Batch(frames, 256 * torch.tensor([truth]), 256 * torch.tensor([footprint]))
-    (gradient,) = torch.autograd.grad(attack_loss(objective, victim, batch).sum(), frames)
+    scene = scene_of([256 * np.array(truth)], footprints=(256 * np.array(footprint),))
+    (gradient,) = torch.autograd.grad(attack_loss(objective, victim, frames, [scene]).sum(), frames)
     with torch.no_grad():
         both = torch.cat([frames, frames - gradient.sign() / 255])
         before, after = torch.stack([victim.box_log_likelihood(both, [aim] * 2) for aim in BOXES], dim=1)
