@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         gamma_cells,
         harm_cells,
         listed_facts,
+        lost_time_cells,
         milliseconds,
         rate_cell,
         rate_cells,
@@ -35,5 +36,6 @@ if TYPE_CHECKING:
     )
     from .templating import html_environment, to_html
     from .terminal import print_summary
+    from .timelines import TIMELINE_NOTE, Lane, timeline_blocks
 else:
     __getattr__ = lazy_exports(__name__)

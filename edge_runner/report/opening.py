@@ -3,13 +3,24 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from edge_runner.core.classes import PERSON
 from edge_runner.report.document import Block, Bullets, Figure, Section, Text
-from edge_runner.report.pictures import KEY
+from edge_runner.report.pictures import picture_key
 from edge_runner.results.harms import CASR, HIDDEN, LOST
-from edge_runner.results.schema import GammaRow, Metrics, Run, Summary, Variant, patch_of
+from edge_runner.results.schema import Figures, GammaRow, Metrics, Run, Summary, Variant, patch_of
 from edge_runner.results.sweeps import cheapest_remedy
-from edge_runner.results.verdicts import leading, percent, subject, variant, who_is_hidden, why_no_answer
-from edge_runner.results.warnings import FEW_PEOPLE
+from edge_runner.results.verdicts import (
+    how_long_lost,
+    labelling,
+    leading,
+    percent,
+    subject,
+    variant,
+    who_is_hidden,
+    why_no_answer,
+)
+from edge_runner.results.warnings import FEW_PEOPLE, few_tracks
+from edge_runner.results.words import Words
 
 _MOST_STEPS = 3
 _TRAIN = "edge-train --recipe fast --objective suppress"
@@ -20,23 +31,26 @@ class Opening:
     answer: str
     steps: list[str]
     facts: Sequence[str] = ()
+    key: str = ""
+    """To the pictures."""
 
     @classmethod
     def of_attack(
-        cls, build: str, metrics: Metrics, attacks: Sequence[Run], by_gamma: Sequence[GammaRow]
+        cls, build: str, metrics: Figures, attacks: Sequence[Run], by_gamma: Sequence[GammaRow]
     ) -> "Opening":
         """`metrics` and `by_gamma` are of the worst case of `attacks`."""
         steps = list(_steps(metrics, attacks, by_gamma))[:_MOST_STEPS]
-        return cls(who_is_hidden(build, metrics, attacks), steps, list(_facts(metrics)))
+        facts = [*filter(None, [how_long_lost(metrics, attacks)]), *_facts(metrics, attacks[0])]
+        return cls(who_is_hidden(build, metrics, attacks), steps, facts, picture_key(attacks[0]))
 
     @classmethod
     def without_answer(cls, reason: str, run: Run) -> "Opening":
-        return cls(reason, _steps_without_answer(run))
+        return cls(reason, _steps_without_answer(run), key=picture_key(run))
 
     def section(self, pictures: Sequence[Figure], findings: Sequence[str] = ()) -> Section:
         """`findings` stand in for the answer where there is more to say."""
         blocks: list[Block] = [Bullets(findings or [self.answer], "headline"), *pictures]
-        blocks += [Text(f"The worst cases. {KEY}", "note")] * bool(pictures)
+        blocks += [Text(f"The worst cases. {self.key}", "note")] * bool(pictures)
         blocks += [Bullets(self.facts)] * bool(self.facts)
         blocks += [Text("What to do next", "heading"), Bullets(self.steps, "steps")]
         return Section("The answer", blocks)
@@ -56,30 +70,36 @@ def opening_of_run(summary: Summary) -> Opening:
     return Opening.of_attack(subject(lead), case, runs, case["by_gamma"])
 
 
-def _facts(metrics: Metrics) -> Iterator[str]:
-    gray, people = metrics["gray_found"], metrics["targets"]
-    found = f"{gray} of {people} people who hold a plain gray sheet"
-    if (clean := metrics["clean_found"]) is not None:
-        found = f"{clean} of {people} people as they are, and {gray} under a plain gray square"
+def _facts(metrics: Metrics, run: Run) -> Iterator[str]:
+    gray, words = metrics["gray_found"], Words.of(run)
+    targets = f"{metrics['targets']} {words.counted}"
+    found = f"{gray} of {targets} under a plain gray square"
+    if run["protocol"]["medium"] == "physical":
+        found = f"{gray} of {targets} {'who hold' if words.person == PERSON else 'with'} a plain gray sheet"
+    elif (clean := metrics["clean_found"]) is not None:
+        found = f"{clean} of {targets} as they are, and {gray} under a plain gray square"
+    if labelled := labelling(run):
+        yield labelled
     yield f"The model finds {found}. Only these {gray} count against a patch of that size."
     yield (
         f"Lost: for {metrics['lost']} of the {gray} ({percent(LOST.value(metrics))}), no box fits the "
-        "person. That counts the hidden, and those with only a misplaced box."
+        f"{words.person}. That counts the hidden, and those with only a misplaced box."
     )
     yield (
-        f"Ghosts: the model draws {metrics['ghosts']} false boxes, which fit nobody, in {metrics['images']} "
-        f"images. Under a gray square it draws {metrics['gray_ghosts']}."
+        f"Ghosts: the model draws {metrics['ghosts']} false boxes, which fit {words.nobody}, in "
+        f"{metrics['images']} images. Under a gray square it draws {metrics['gray_ghosts']}."
     )
     if casr := CASR.of(metrics):
+        single = f" with one {words.person}" * (metrics["single_images"] < metrics["images"])
         yield (
             "cASR, the conditional attack success rate: the most confident box is wrong or missing in "
-            f"{metrics['misses']} of the {metrics['gray_hits']} images where it is right under gray "
+            f"{metrics['misses']} of the {metrics['gray_hits']} images{single} where it is right under gray "
             f"({percent(casr.value)})."
         )
 
 
 def _steps_without_answer(run: Run) -> list[str]:
-    if run["status"] in ("broken", "failed") or run["ignores_its_input"]:
+    if (run["status"] in ("broken", "failed") and not run["images"]) or run["ignores_its_input"]:
         return ["Do not ship this build. Export it again, and check the machine with edge-run --doctor."]
     if not run["images"]:
         return ["Repeat the command to complete the run."]
@@ -87,20 +107,20 @@ def _steps_without_answer(run: Run) -> list[str]:
         return [f"Train a patch with {_TRAIN}, and measure again."]
     if run["manifest"]["model"]["kind"] == "vlm":
         return ["Check the labels in the report's photographs, and try another --prompt."]
+    causes = run["likely_causes"] or "the class, and that the file is an export that EdgePatch knows"
     return [
-        "Look at the report's photographs. If the labels are off the people, correct the labels.",
-        "If the model's boxes are on other things, name the right class with --person-class.",
-        "If its boxes are absent or scattered, check that the file takes RGB from 0 to 1 and is an export "
-        "that EdgePatch knows. If it only scores low, try a lower --gamma.",
+        f"Look at the report's photographs. If the labels are off the {Words.of(run).people}, correct them.",
+        "If the model's boxes are on other things, name the right class with --class or --person-class.",
+        f"If its boxes are absent or scattered, check {causes}. If it only scores low, try a lower --gamma.",
     ]
 
 
-def _steps(metrics: Metrics, attacks: Sequence[Run], by_gamma: Sequence[GammaRow]) -> Iterator[str]:
+def _steps(metrics: Figures, attacks: Sequence[Run], by_gamma: Sequence[GammaRow]) -> Iterator[str]:
     """The most pressing comes first."""
     patches = [patch_of(run) for run in attacks]
     objectives = {(patch["provenance"] or {"recipe": {}})["recipe"].get("objective") for patch in patches}
     if metrics["hidden"] and HIDDEN.noise_verdict(*attacks) != "like noise":
-        yield _price_of_lower_gamma(metrics, by_gamma, attacks[0]["protocol"]["gamma"])
+        yield _price_of_lower_gamma(metrics, by_gamma, attacks[0])
     elif objectives == {"decoy"}:
         yield f"Do not read this as safe: a decoy draws false boxes and does not try to hide. Try {_TRAIN}."
     else:
@@ -113,9 +133,10 @@ def _steps(metrics: Metrics, attacks: Sequence[Run], by_gamma: Sequence[GammaRow
             f"Check what your system does with {metrics['added_ghosts_per_image']:.1f} more false boxes an "
             "image, and never let it act on the top box alone."
         )
-    if metrics["gray_found"] < FEW_PEOPLE and (hidden := HIDDEN.of(metrics)):
+    if (metrics["gray_found"] < FEW_PEOPLE or few_tracks(metrics)) and (hidden := HIDDEN.of(metrics)):
         low, high = map(percent, hidden.bounds)
-        yield f"Measure more of your own images: with so few, anything from {low} to {high} may be hidden."
+        units = Words.of(*attacks).units
+        yield f"Measure more of your own {units}: with so few, anything from {low} to {high} may be hidden."
     if all(patch["adapted"] is False for patch in patches):
         yield (
             f"Train through the defence, as an attacker would: edge-train --defence {attacks[0]['defence']}."
@@ -124,22 +145,25 @@ def _steps(metrics: Metrics, attacks: Sequence[Run], by_gamma: Sequence[GammaRow
         yield (
             "Train against this very build, with its folder as edge-train's --model. These patches were not."
         )
-    yield "Set your limits and enforce them: edge-bench gate RUN --max-hidden 10% --strict."
+    limits = "--max-hidden 10%" + " --max-lost-s 0.5" * bool(metrics["tracks"])
+    yield f"Set your limits and enforce them: edge-bench gate RUN {limits} --strict."
 
 
-def _price_of_lower_gamma(metrics: Metrics, rows: Sequence[GammaRow], gamma: float | None) -> str:
-    otherwise = "Do not let this model alone decide that nobody is there."
+def _price_of_lower_gamma(metrics: Metrics, rows: Sequence[GammaRow], run: Run) -> str:
+    gamma, words = run["protocol"]["gamma"], Words.of(run)
+    otherwise = f"Do not let this model alone decide that {words.nobody} is there."
     if gamma is None:
         return f"This model has no score threshold to lower. {otherwise}"
     if (lower := cheapest_remedy(rows, gamma)) is None:
-        return f"No lower score threshold brings a hidden person back. {otherwise}"
+        return f"No lower score threshold brings a hidden {words.person} back. {otherwise}"
     now = next(row for row in rows if row["gamma"] == gamma)
     is_printed = now["clean_ghosts"] is None
     before, after = (row["gray_ghosts" if is_printed else "clean_ghosts"] for row in (now, lower))
+    at_least = " or more" * bool(lower["crowded_frames"])
     images = "gray-sheet" if is_printed else "clean"
     return (
         f"The cheapest remedy is a lower score threshold: at γ {lower['gamma']:g} instead of {gamma:g}, "
-        f"{lower['still_hidden']} of these {metrics['hidden']} people stay hidden, and false boxes on "
-        f"{metrics['images']} {images} images go from {before} to {after}. Confirm it on other "
-        "images; an attacker who trains for longer may win it back."
+        f"{lower['still_hidden']} of these {metrics['hidden']} {words.counted} stay hidden, and false "
+        f"boxes on {metrics['images']} {images} images go from {before} to {after}{at_least}. Confirm it on "
+        "other images; an attacker who trains for longer may win it back."
     )

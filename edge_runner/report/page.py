@@ -9,25 +9,35 @@ from edge_runner.pipeline.patches import Patch
 from edge_runner.pipeline.scenes import SceneBuilder
 from edge_runner.report import pictures, table
 from edge_runner.report.charts import LatencyAxis
+from edge_runner.report.clip import write_clip
 from edge_runner.report.document import Block, Bullets, Chart, Document, Figure, Noted, Section, Table, Text
 from edge_runner.report.opening import leading_runs, opening_of_run
 from edge_runner.report.table import Cells, listed_facts
 from edge_runner.report.templating import drawn, to_html
+from edge_runner.report.timelines import TIMELINE_NOTE, Lane, timeline_blocks
 from edge_runner.results.harms import CASR, HARMS
 from edge_runner.results.outcomes import FAILURE_MODES
 from edge_runner.results.photographs import FrameKey, Photographs, data_url, save_photographs, thumbnails
-from edge_runner.results.run_folder import REPORT
-from edge_runner.results.schema import Latency, Metrics, PatchSummary, Run, Summary, patch_of
+from edge_runner.results.run_folder import CLIP, REPORT, SUMMARY
+from edge_runner.results.schema import Figures, Latency, PatchSummary, Run, Summary, patch_of
 from edge_runner.results.summary import ScoredRun
-from edge_runner.results.verdicts import describe_attack, percent, telling_worst_cases, variant, why_no_answer
+from edge_runner.results.verdicts import (
+    describe_attack,
+    frame_size,
+    percent,
+    telling_worst_cases,
+    variant,
+    why_no_answer,
+)
+from edge_runner.results.words import Words
 
 Titled = Sequence[tuple[str, Run]]
 
 _MOST_SKIPPED = 100
 _MEDIA = {"physical": "photographs of a printed patch", "digital": "patches pasted into images"}
 _PEOPLE_NOTE = (
-    "Each cell gives the rate, the range in which the true rate likely lies (a 95% {}) and its counts. A "
-    "person is found if a box overlaps their label by an IoU, the shared area over the joint area, of τ = {} "
+    "Each cell gives the rate, the range in which the true rate likely lies (a 95% {}) and its counts. Each "
+    "{} is found if a box overlaps the label by an IoU, the shared area over the joint area, of τ = {} "
     "or more. Noise is a patch of random pixels. A direct or build-aware patch was trained against this "
     "build; a transfer attack was not, and gives a lower bound. Low figures say only that the attacks below "
     "failed."
@@ -37,9 +47,9 @@ _TEST_NOTE = (
     "is called worse."
 )
 _TOP_BOX_NOTE = (
-    "These figures look only at the most confident box, as the paper does. It is a hit if it fits the "
-    "person. cASR is the share of the gray hits that the patch turns into misses. A miss is silent if there "
-    "is a box, but in the wrong place."
+    "These figures look only at the most confident box of images with exactly one {person}, as the paper "
+    "does. It is a hit if it fits the {person}. cASR is the share of the gray hits that the patch turns into "
+    "misses. A miss is silent if there is a box, but in the wrong place."
 )
 _LATENCY_NOTE = (
     "The scored frames, one at a time after warm-up, with none dropped. p50 is the median, and nine frames "
@@ -51,7 +61,7 @@ _LATENCY_NOTE = (
 def write_page(
     scored: ScoredRun, patches: dict[str, Patch], samples: Sequence[Sample], builder: SceneBuilder
 ) -> None:
-    """Also keeps the photographs that a later report needs."""
+    """Also keeps the photographs that a later report needs, and a clip of a video."""
     summary, runs, first = scored.summary, scored.entries, scored.entries[0]
     kept = [frame for run in runs for frame in pictures.examples(run, scored.build_of(run))]
     failures = [pictures.failures(run, scored.build_of(run), len(runs)) for run in runs]
@@ -65,6 +75,7 @@ def write_page(
         _opening(scored, frames),
         Section("Warnings", [Bullets(warnings, "warning")] * bool(warnings)),
         Section("Who is hidden", list(_people(summary))),
+        Section("For how long", list(_tracks(scored, write_clip(scored, samples, builder)))),
         Section("The price of another score threshold", list(_thresholds(summary))),
         Section("The top box", list(_top_box(summary, titled))),
         Section("Latency and memory", list(_costs(titled, builds))),
@@ -72,8 +83,8 @@ def write_page(
         Section("Failures", list(_failures(scored, titled, failures, frames))),
         Section("What was measured", list(_evidence(first, builds))),
     ]
-    size, medium = first["protocol"]["size"], first["protocol"]["medium"]
-    subtitle = f"At {size} px on {first['device']['profile']} · {medium}: {_MEDIA[medium]}"
+    size, medium = frame_size(first["protocol"]), first["protocol"]["medium"]
+    subtitle = f"At {size} on {first['device']['profile']} · {medium}: {_MEDIA[medium]}"
     page = to_html(Document(f"EdgePatch: {first['model']}", sections, subtitle))
     write_atomically(scored.folder / REPORT, page)
 
@@ -95,7 +106,7 @@ def _attack(tried: PatchSummary, patch: Patch | None) -> Block:
     return Figure(tried["name"], svg, f"{training}\nPixels: SHA-256 {patch.sha256[:16]}", kind="thumbnail")
 
 
-def _results(title: str, summary: Summary, cells_of: Callable[[Metrics], Cells], note: str) -> Table:
+def _results(title: str, summary: Summary, cells_of: Callable[[Figures], Cells], note: str) -> Table:
     rows: list[Cells] = []
     for row in table.result_rows(summary):
         run, cells = row.run, cells_of(row.metrics)
@@ -111,10 +122,13 @@ def _results(title: str, summary: Summary, cells_of: Callable[[Metrics], Cells],
 
 def _people(summary: Summary) -> Iterator[Block]:
     first = summary["runs"][0]
-    interval = "interval, resampled by group" if first["groups"] else "Wilson interval"
+    method = next(filter(None, (run["interval_method"] for run in summary["runs"])), "wilson")
+    interval = "Wilson interval" if method == "wilson" else f"interval, {method}"
     yield summary["verdict"]
-    note = _PEOPLE_NOTE.format(interval, first["protocol"]["tau"])
-    yield _results("Who is hidden", summary, table.people_cells, note)
+    note = _PEOPLE_NOTE.format(interval, Words.of(*summary["runs"]).person, first["protocol"]["tau"])
+    yield _results(
+        "Who is hidden", summary, lambda each: table.people_cells(each) | table.lost_time_cells(each), note
+    )
     verdicts = [case["verdict"] for case in telling_worst_cases(summary["worst_case"])]
     if others := [verdict for verdict in verdicts if verdict != summary["verdict"]]:
         yield from (Text("All patches together", "heading"), Bullets(others))
@@ -123,18 +137,44 @@ def _people(summary: Summary) -> Iterator[Block]:
         yield from (Bullets(compared), Text(_TEST_NOTE, "note"))
 
 
+def _tracks(scored: ScoredRun, clip: str | None) -> Iterator[Block]:
+    """`clip` says what it shows, or why there is none."""
+    cases = {variant(case): case for case in scored.summary["worst_case"]}
+    lead, _ = leading_runs(scored.summary)
+    by_build: dict[str, list[Run]] = {variant(lead): []}
+    for run in scored.entries:
+        by_build.setdefault(variant(run), []).append(run)
+    if not (filmed := {name: runs for name, runs in by_build.items() if runs[0]["tracks"]}):
+        return
+    yield Text(TIMELINE_NOTE, "note")
+    if clip:
+        yield Chart(drawn("link", CLIP, "Watch the clip.", clip)) if (scored.folder / CLIP).exists() else clip
+    for name, runs in filmed.items():
+        build, attacks = scored.build_of(runs[0]), sorted(runs, key=lambda run: -(run["longest_lost_s"] or 0))
+        patches = [
+            Lane(patch["name"], build, ("patch", patch["name"])) for run in attacks if (patch := run["patch"])
+        ]
+        yield from timeline_blocks(name, cases.get(name, runs[0]), build, patches, len(filmed), SUMMARY)
+
+
 def _thresholds(summary: Summary) -> Iterator[Block]:
     in_use = summary["runs"][0]["protocol"]["gamma"]
     for index, case in enumerate(c for c in summary["worst_case"] if c["by_gamma"] and c["gray_found"]):
         title = variant(case) + f", worst case of {len(case['patches'])} patches" * (len(case["patches"]) > 1)
         rows = [table.gamma_cells(row, in_use) for row in case["by_gamma"]]
-        yield Table.of(title, rows, "" if index else table.GAMMA_NOTE, folded=index > 0)
+        yield Table.of(
+            title, rows, "" if index else Words.of(*summary["runs"]).fill(table.GAMMA_NOTE), folded=index > 0
+        )
 
 
 def _top_box(summary: Summary, runs: Titled) -> Iterator[Block]:
-    yield _results("The top box", summary, table.top_box_cells, _TOP_BOX_NOTE)
+    words = Words.of(*summary["runs"])
+    if {run["single_images"] for run in summary["runs"] if run["images"]} == {0}:
+        yield f"The top box is graded only where an image has exactly one {words.person}, and none has."
+        return
+    yield _results("The top box", summary, table.top_box_cells, words.fill(_TOP_BOX_NOTE))
     if attacked := [(title, run) for title, run in runs if CASR.of(run)]:
-        yield Chart(drawn("failure_bars", attacked, FAILURE_MODES))
+        yield Chart(drawn("failure_bars", attacked, FAILURE_MODES, words.person))
 
 
 def _costs(runs: Titled, builds: Sequence[Run]) -> Iterator[Block]:
@@ -181,8 +221,15 @@ def _failures(
 ) -> Iterator[Block]:
     if any(failures):
         before = ", but before any defence" * any(run["defence"] for _, run in runs)
-        below = "what became of the person and of the top box, and the best person score or the reply"
-        yield Text(f"The frames as the model saw them{before}. {pictures.KEY} Below stand {below}.", "note")
+        first = runs[0][1]
+        words = Words.of(*(run for _, run in runs))
+        below = words.fill("what became of the {person} and of the top box, and the best score or the reply")
+        if any(run["single_images"] != run["images"] for _, run in runs if run["images"]):
+            below += words.fill("; with several {people}, what became of those that are found under gray")
+        yield Text(
+            f"The frames as the model saw them{before}. {pictures.picture_key(first)} Below stand {below}.",
+            "note",
+        )
     for (title, run), chosen in zip(runs, failures, strict=True):
         if chosen:
             yield Text(title, "heading")

@@ -7,16 +7,17 @@ from typing import Any
 
 from edge_runner.report.document import Cell, Noted
 from edge_runner.results.harms import CASR, FOUND, HIDDEN, HITS, LOST, MODES, Harm, Proportion
-from edge_runner.results.schema import DatasetMetrics, GammaRow, Metrics, Run, Summary, Variant
-from edge_runner.results.verdicts import attack_label, telling_worst_cases, variant
+from edge_runner.results.schema import DatasetMetrics, Figures, GammaRow, Metrics, Run, Summary, Variant
+from edge_runner.results.verdicts import attack_label, seconds, telling_worst_cases, variant
+from edge_runner.results.warnings import model_labelled
 
 Cells = dict[str, Cell]
 """By column."""
 
 GAMMA_NOTE = (
     "γ is the score that a box needs to count. Each row scores the same records again. A lower γ also finds "
-    "further people under gray, so “Still hidden” follows only those who are hidden at the γ in use. "
-    "False boxes fit nobody, and are totals over the images."
+    "further {people} under gray, so “Still hidden” follows only those who are hidden at the γ in use. "
+    "False boxes fit {nobody}, and are totals over the images."
 )
 
 
@@ -26,7 +27,7 @@ class Row:
     attack: str
     """What the patch was trained against; for a worst case, which patches it is of."""
     dataset: str
-    metrics: Metrics
+    metrics: Figures
     run: Run
     """For a worst case, the last of its runs."""
 
@@ -43,7 +44,7 @@ def result_rows(summary: Summary) -> Iterator[Row]:
             yield from (Row("worst case", patches, *each, run) for each in _by_dataset(case))
 
 
-def _by_dataset(run: Variant) -> Iterator[tuple[str, Metrics]]:
+def _by_dataset(run: Variant) -> Iterator[tuple[str, Figures]]:
     parts = run["datasets"]
     yield "pooled" if len(parts) > 1 else parts[0]["name"], run
     if len(parts) > 1 and run["images"]:
@@ -70,13 +71,24 @@ def people_cells(metrics: Metrics) -> Cells:
     return harm_cells(metrics) | noise | rate_cells(metrics, *FOUND)
 
 
+def lost_time_cells(metrics: Figures) -> Cells:
+    """Empty without video."""
+    if not metrics["tracks"]:
+        return {}
+    under_gray = f"{seconds(metrics['gray_longest_lost_s'])} under gray"
+    longest = None if metrics["longest_lost_s"] is None else seconds(metrics["longest_lost_s"])
+    return {"Longest lost": Noted(longest, under_gray), "Tracks": len(metrics["tracks"])}
+
+
 def top_box_cells(metrics: Metrics) -> Cells:
     return rate_cells(metrics, CASR, CASR.under_noise, *MODES, *HITS)
 
 
 def gamma_cells(row: GammaRow, in_use: float | None) -> Cells:
+    notes = ["in use"] * (row["gamma"] == in_use)
+    notes += [f"{row['crowded_frames']} records may lack boxes this faint"] * bool(row["crowded_frames"])
     return {
-        "γ": Noted(row["gamma"], "in use", "strong") if row["gamma"] == in_use else Noted(row["gamma"]),
+        "γ": Noted(row["gamma"], "; ".join(notes), "strong" if row["gamma"] == in_use else None),
         "Found under gray": row["gray_found"],
         "Hidden": row["hidden"],
         "Lost": row["lost"],
@@ -142,8 +154,10 @@ def build_cells(run: Run) -> Cells:
 
 
 def dataset_cells(dataset: DatasetMetrics) -> Cells:
+    labeller = model_labelled(dataset)
     return {
         "Split": dataset["split"],
+        **({"Labels": f"model-labelled, by {labeller}"} if labeller else {}),
         "Labelled": dataset["labelled"],
         "Selected": dataset["selected"],
         "Dropped": listed_facts(dataset["dropped"]),

@@ -16,6 +16,7 @@ from edge_runner.report.opening import leading_runs, opening_of_run
 from edge_runner.report.table import (
     Row,
     condition_cells,
+    lost_time_cells,
     milliseconds,
     people_cells,
     result_rows,
@@ -27,6 +28,7 @@ from edge_runner.results.statistics import Rate
 from edge_runner.results.verdicts import interval, percent, telling_worst_cases, variant
 
 _RESULTS_SIDE_BY_SIDE = 2
+_HEADLINES = ("Hidden", "Lost", "Longest lost")
 _STEPS = ("image_encoding", "prompt", "first_token", "decode")
 
 
@@ -91,7 +93,7 @@ def _table(rows: list[Row]) -> Table:
     for columns in zip(*map(_sections, rows), strict=True):
         for name in dict.fromkeys(chain(*columns)):
             if any(texts := [column.get(name, "") for column in columns]):
-                table.add_row(name, *map(plain, texts), style="bold" if name in ("Hidden", "Lost") else None)
+                table.add_row(name, *map(plain, texts), style="bold" if name in _HEADLINES else None)
         table.add_section()
     return table
 
@@ -100,7 +102,10 @@ def _sections(row: Row) -> list[dict[str, str]]:
     """One column, by the names of its lines."""
     people, top_box = (
         {name: _text(cell) if row.metrics["images"] else row.run["status"] for name, cell in cells.items()}
-        for cells in (people_cells(row.metrics), top_box_cells(row.metrics))
+        for cells in (
+            people_cells(row.metrics) | lost_time_cells(row.metrics),
+            {} if row.metrics["single_images"] == 0 else top_box_cells(row.metrics),
+        )
     )
     return [{"Attack": row.attack.replace(", ", ",\n", 1), **people}, top_box, _costs(row)]
 
@@ -140,4 +145,4 @@ def _text(cell: Cell) -> str:
         return f"{cell.count}/{cell.total} {percent(cell.value):>6} {f'[{interval(cell.bounds)}]':>9}"
     if isinstance(cell, Noted):
         return cell.note if cell.value is None else f"{cell.value} ({cell.note})"
-    return "–"
+    return "–" if cell is None else str(cell)

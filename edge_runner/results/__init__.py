@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from edge_runner.startup import lazy_exports
 
 if TYPE_CHECKING:
+    from .columns import Columns, Graded
+    from .graded_images import ImageKey
     from .grading import GradedBuild
     from .harms import (
         CASR,
@@ -16,7 +18,6 @@ if TYPE_CHECKING:
         LOST,
         MODES,
         SILENT,
-        Graded,
         Harm,
         Proportion,
         found,
@@ -24,12 +25,14 @@ if TYPE_CHECKING:
         noise_verdict,
     )
     from .latency import MIN_SAMPLES
-    from .metrics import attack_metrics
+    from .metrics import attack_metrics, can_judge_clean
     from .outcomes import Outcome, grade
     from .photographs import Photographs, read_photographs, save_photographs
     from .record_log import append_record
     from .records import read_records
+    from .run_entry import OWN_LABELS
     from .run_folder import (
+        CLIP,
         JUDGE_PLAN,
         PHOTOGRAPHS,
         PLAN,
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from .schema import (
         DatasetMetrics,
         Dumped,
+        Figures,
         GammaRow,
         Latency,
         Metrics,
@@ -66,8 +70,10 @@ if TYPE_CHECKING:
     from .summary import ScoredRun, has_results, load_run
     from .sweeps import cheapest_remedy, gamma_sweep
     from .telemetry import telemetry_metrics
-    from .verdicts import attack_label, describe_attack, percent
-    from .warnings import FEW_PEOPLE, Caveat, Code, caveats
+    from .tracks import longest_lost_first, tracks_at_worst
+    from .verdicts import attack_label, describe_attack, frame_size, how_long_lost, percent, seconds
+    from .warnings import FEW_PEOPLE, Caveat, Code, caveats, few_tracks, model_labelled
+    from .words import Words
     from .worst_case import WORST_CASE, at_its_worst, metrics_at_worst
 else:
     __getattr__ = lazy_exports(__name__)

@@ -1,26 +1,26 @@
 """Each rate and how it is counted. The three harms are what a patch does and a gray square does not."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, compress
+from itertools import chain, compress, product, repeat
 from typing import Any, Literal, TypeVar
 
 from edge_runner.core.protocol import Condition
 from edge_runner.pipeline.scenes import GRAY, Treatment
+from edge_runner.results.columns import Columns, Images
 from edge_runner.results.outcomes import FAILURE_MODES, Outcome, Result
 from edge_runner.results.schema import Metrics, PairedTest
 from edge_runner.results.statistics import Groups, Rate, count_groups, wilson_interval
 
 T = TypeVar("T")
-Graded = Mapping[Treatment, Outcome]
-"""One image under every condition. A pair of photographs has no clean and no noise condition."""
 Flags = Callable[[Outcome], Sequence[bool]]
-"""One for each target, or one for the image."""
+"""One for each target, or one for the top box. An image with several objects has none for that."""
 
 NoiseVerdict = Literal["beats noise", "too few images", "like noise"]
 
 # Where the images leave room for a patch that does this much more than noise, they show nothing.
 _LARGE_EFFECT = 0.3
+_PAIRS = {pair: pair for pair in product((False, True), (False, True))}
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class Proportion:
     """Of the outcome under gray: who counts in the total."""
 
     def events(
-        self, images: Collection[Graded], shown: Treatment, groups: Groups | None = None
+        self, images: Images, shown: Treatment, groups: Groups | None = None
     ) -> tuple[list[bool], Groups | None]:
         """Whether it happened to each one at risk, and their groups."""
-        suffered = [flag for image in images for flag in self.suffered(image[shown])]
-        return _among(suffered, [self.at_risk(image[GRAY]) for image in images], groups)
+        columns = Columns.of(images)
+        return _among(map(self.suffered, columns[shown]), map(self.at_risk, columns[GRAY]), columns, groups)
 
     def of(self, metrics: Mapping[str, Any]) -> Rate | None:
         """None where it was not measured, or nobody was at risk."""
@@ -74,19 +74,19 @@ class Harm(Proportion):
         return Proportion(f"Noise {self.word}", *keys, "noise", self.suffered, self.at_risk)
 
     def pairs(
-        self, images: Collection[tuple[Graded, Graded]], shown: Sequence[Treatment], groups: Groups | None
+        self, first: Columns, second: Columns, shown: Sequence[Treatment], groups: Groups | None
     ) -> tuple[list[tuple[bool, bool]], Groups | None]:
         """`events` for two builds or two patches. Under a patch, of those at risk on both sides."""
-        suffered, at_risk = [], []
-        for first, second in images:
-            both = list(zip(self.suffered(first[shown[0]]), self.suffered(second[shown[1]]), strict=True))
-            suffered += both
-            if shown[0][0] == "patch":
-                sides = zip(self.at_risk(first[GRAY]), self.at_risk(second[GRAY]), strict=True)
-                at_risk.append([one and other for one, other in sides])
-            else:
-                at_risk.append([True] * len(both))
-        return _among(suffered, at_risk, groups)
+
+        def both(one: Outcome, other: Outcome) -> list[tuple[bool, bool]]:
+            return [_PAIRS[pair] for pair in zip(self.suffered(one), self.suffered(other), strict=True)]
+
+        def at_risk(one: Outcome, other: Outcome) -> list[bool]:
+            sides = zip(self.at_risk(one), self.at_risk(other), strict=True)
+            return [shown[0][0] != "patch" or all(flags) for flags in sides]
+
+        suffered = map(both, first[shown[0]], second[shown[1]])
+        return _among(suffered, map(at_risk, first[GRAY], second[GRAY]), first, groups)
 
     def noise_verdict(self, *attacks: Mapping[str, Any]) -> NoiseVerdict | None:
         """Whether any of these patches does this harm more often than noise does."""
@@ -97,8 +97,11 @@ def found(outcome: Outcome) -> list[bool]:
     return [state == "found" for state in outcome.matching.targets]
 
 
-def _hit(outcome: Outcome) -> list[bool]:
-    return [outcome.is_hit]
+def _of_top_box(test: Callable[[Outcome], bool]) -> Flags:
+    return lambda outcome: () if outcome.result == "undefined" else (test(outcome),)
+
+
+_hit = _of_top_box(lambda outcome: outcome.is_hit)
 
 
 HIDDEN = Harm(
@@ -117,7 +120,7 @@ LOST = Harm(
 )
 CASR = Harm(
     *("cASR", "misses", "gray_hits", "casr", "patch"),
-    suffered=lambda outcome: [not outcome.is_hit],
+    suffered=_of_top_box(lambda outcome: not outcome.is_hit),
     at_risk=_hit,
     name="casr",
     against_noise="patch_against_noise",
@@ -130,13 +133,18 @@ def _each_target(outcome: Outcome) -> list[bool]:
     return [True] * len(found(outcome))
 
 
-def _each_top_box(outcome: Outcome) -> list[bool]:
-    return [True]
+_each_top_box = _of_top_box(lambda _: True)
 
 
 def _failure_mode(mode: Result) -> Proportion:
     return Proportion(
-        mode.capitalize(), mode, "gray_hits", f"{mode}_rate", "patch", lambda o: [o.shows(mode)], _hit
+        mode.capitalize(),
+        mode,
+        "gray_hits",
+        f"{mode}_rate",
+        "patch",
+        _of_top_box(lambda o: o.shows(mode)),
+        _hit,
     )
 
 
@@ -144,11 +152,16 @@ FOUND = (
     Proportion("Found clean", "clean_found", "targets", "clean_found_rate", "clean", found, _each_target),
     Proportion("Found under gray", "gray_found", "targets", "gray_found_rate", "gray", found, _each_target),
 )
-CLEAN_HITS = Proportion("Clean hits", "clean_hits", "images", "clean_rate", "clean", _hit, _each_top_box)
-HITS = (CLEAN_HITS, Proportion("Gray hits", "gray_hits", "images", "gray_rate", "gray", _hit, _each_top_box))
+CLEAN_HITS = Proportion(
+    "Clean hits", "clean_hits", "single_images", "clean_rate", "clean", _hit, _each_top_box
+)
+HITS = (
+    CLEAN_HITS,
+    Proportion("Gray hits", "gray_hits", "single_images", "gray_rate", "gray", _hit, _each_top_box),
+)
 MODES = tuple(map(_failure_mode, FAILURE_MODES))
 SILENT = Proportion(
-    "Silent failures", "silent", "gray_hits", "silent_rate", "patch", lambda o: [o.is_silent], _hit
+    "Silent failures", "silent", "gray_hits", "silent_rate", "patch", _of_top_box(lambda o: o.is_silent), _hit
 )
 PROPORTIONS = (*FOUND, *HARMS, *(harm.under_noise for harm in HARMS), *HITS, *MODES, SILENT)
 """One that is added here is in every summary, for each dataset and worst case, with its interval."""
@@ -165,10 +178,14 @@ def _noise_verdict(tests: Iterable[PairedTest | None]) -> NoiseVerdict | None:
         return None
     if any(test["worse"] == "first" for test in made):
         return "beats noise"
-    leads = (
-        wilson_interval(max(0, test["only_first"] - test["only_second"]), test["images"]) for test in made
-    )
-    return "too few images" if any(high > _LARGE_EFFECT for _, high in leads) else "like noise"
+    return "too few images" if any(_largest_lead(test) > _LARGE_EFFECT for test in made) else "like noise"
+
+
+def _largest_lead(test: PairedTest) -> float:
+    """Of the patch over noise. The frames of one track say little more than one of them does."""
+    independent = test.get("groups", test["images"])
+    lead = max(0, test["only_first"] - test["only_second"])
+    return wilson_interval(lead * independent / test["images"], independent)[1]
 
 
 def gravity(metrics: Metrics) -> tuple[float, ...]:
@@ -184,14 +201,19 @@ def shared_groups(groups: Groups | None, images: int) -> Groups | None:
 
 
 def _among(
-    values: list[T], chosen: Sequence[Sequence[bool]], groups: Groups | None
+    values: Iterable[Sequence[T]], chosen: Iterable[Sequence[bool]], images: Columns, groups: Groups | None
 ) -> tuple[list[T], Groups | None]:
-    """`chosen` has each image's flags. The targets of one image are one group."""
-    flags = list(chain.from_iterable(chosen))
-    groups = shared_groups(groups, len(chosen))
-    if groups or max(map(len, chosen), default=0) > 1:
-        own = [
-            (index,) if group is None else group for index, group in enumerate(groups or [None] * len(chosen))
-        ]
-        groups = [group for group, image in zip(own, chosen, strict=True) for _ in image]
-    return list(compress(values, flags)), None if groups is None else list(compress(groups, flags))
+    """`chosen` has each image's flags. A track is one group, and so are the targets of one photograph."""
+    groups = shared_groups(groups, len(images))
+    is_grouped = groups is not None or any(images.tracks)
+    if images.has_one_target_each and not is_grouped:
+        return list(compress(chain.from_iterable(values), chain.from_iterable(chosen))), None
+    kept: list[T] = []
+    owners: list[Hashable | None] = []
+    for index, (own, flags, tracks) in enumerate(zip(values, chosen, images.tracks, strict=True)):
+        group = groups[index] if groups else None
+        if len(flags) > 1:
+            is_grouped, group = True, (index,) if group is None else group
+        kept += compress(own, flags)
+        owners += [track or group for track in compress(tracks or repeat(None), flags)]
+    return kept, owners if is_grouped else None

@@ -2,7 +2,8 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import cast
 
 import numpy as np
@@ -45,7 +46,7 @@ class Timings:
 
 def latency_metrics(by_condition: dict[str, Timings]) -> Latency:
     parts = list(by_condition.values())
-    totals = [value for part in parts for value in part.totals]
+    totals = _joined(part.totals for part in parts)
     latency = _with_stages(parts)
     latency["by_condition"] = {name: _with_stages([part]) for name, part in by_condition.items()}
     latency["histogram"] = _histogram(totals) if totals else None
@@ -54,18 +55,21 @@ def latency_metrics(by_condition: dict[str, Timings]) -> Latency:
 
 def _with_stages(parts: Sequence[Timings]) -> Latency:
     stages = dict.fromkeys(stage for part in parts for stage in part.stages)
-    latency = cast(Latency, _distribution([value for part in parts for value in part.totals]))
+    latency = cast(Latency, _distribution(_joined(part.totals for part in parts)))
     latency["untimed"] = sum(part.untimed for part in parts)
     latency["stages"] = {
-        stage: _distribution([value for part in parts for value in part.stages.get(stage, ())])
-        for stage in stages
+        stage: _distribution(_joined(part.stages.get(stage, ()) for part in parts)) for stage in stages
     }
-    if first_token := [value for part in parts for value in part.first_token]:
+    if first_token := _joined(part.first_token for part in parts):
         steps = sum(part.decode_steps for part in parts)
         seconds = sum(sum(part.stages["decode"]) for part in parts) / 1000
         latency["first_token"] = _distribution(first_token)
         latency["tokens_per_second"] = round(steps / seconds, 2) if steps else None
     return latency
+
+
+def _joined(parts: Iterable[Iterable[float]]) -> Sequence[float]:
+    return array("d", chain.from_iterable(parts))
 
 
 def _distribution(values: Sequence[float]) -> Distribution:

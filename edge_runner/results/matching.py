@@ -1,6 +1,7 @@
 """Matches all of a frame's boxes to its labelled objects, as a robot that acts on every box would."""
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from edge_runner.core.geometry import Box, area, iou, overlap
@@ -13,45 +14,58 @@ _TOUCHING_SHARE = 0.5
 
 
 class Detection(NamedTuple):
-    """A box and how it lies to each object, which no threshold changes."""
+    """A box and how it lies to the objects, which no threshold changes. The targets are numbered first."""
 
     box: Box
     score: float
-    ious: tuple[float, ...]
-    touches: tuple[bool, ...]
+    ious: tuple[tuple[int, float], ...]
+    """Each object that it overlaps, with their IoU, the highest first."""
+    touched: tuple[int, ...]
 
     @classmethod
     def among(cls, objects: Sequence[Box], box: Box, score: float) -> "Detection":
-        touches = (overlap(box, each) >= _TOUCHING_SHARE * min(area(box), area(each)) > 0 for each in objects)
-        return cls(box, score, tuple(iou(box, each) for each in objects), tuple(touches))
+        left, top, right, bottom = box
+        ious, touched = [], []
+        for index, each in enumerate(objects):
+            if each[0] < right and left < each[2] and each[1] < bottom and top < each[3]:
+                ious.append((index, iou(box, each)))
+                if overlap(box, each) >= _TOUCHING_SHARE * min(area(box), area(each)) > 0:
+                    touched.append(index)
+        ious.sort(key=itemgetter(1), reverse=True)
+        return cls(box, score, tuple(ious), tuple(touched))
 
 
 class Matching(NamedTuple):
     targets: tuple[TargetState, ...]
     ghosts: int
-    """Boxes that were matched to no object."""
+    """Boxes that were matched to no object, target or bystander."""
 
 
-def assign(detections: Iterable[Detection], objects: int, tau: float) -> tuple[list[int], list[Detection]]:
+def assign(detections: Iterable[Detection], tau: float) -> tuple[dict[int, Detection], list[Detection]]:
     """Best score first, each box goes to the unmatched object with which it has the highest IoU.
 
-    Returns the objects and the boxes that are left over.
+    Returns the box of each object that has one, and the boxes that are left over.
     """
-    open_objects, unmatched = list(range(objects)), []
+    matched: dict[int, Detection] = {}
+    unmatched = []
     for detection in detections:
-        best = max(open_objects, key=detection.ious.__getitem__, default=None)
-        if best is not None and detection.ious[best] >= tau:
-            open_objects.remove(best)
+        for index, value in detection.ious:
+            if value >= tau and index not in matched:
+                matched[index] = detection
+                break
         else:
             unmatched.append(detection)
-    return open_objects, unmatched
+    return matched, unmatched
 
 
-def match(detections: Iterable[Detection], objects: int, tau: float) -> Matching:
-    open_objects, unmatched = assign(detections, objects, tau)
-    states: list[TargetState] = ["found"] * objects
-    for index in open_objects:
-        states[index] = "misplaced" if any(each.touches[index] for each in unmatched) else "hidden"
+def match(detections: Iterable[Detection], targets: int, tau: float) -> Matching:
+    """Bystanders take their boxes as the targets do, but what becomes of them is not counted."""
+    matched, unmatched = assign(detections, tau)
+    touched = {index for each in unmatched for index in each.touched}
+    states: list[TargetState] = [
+        "found" if index in matched else "misplaced" if index in touched else "hidden"
+        for index in range(targets)
+    ]
     return Matching(tuple(states), len(unmatched))
 
 

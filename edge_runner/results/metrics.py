@@ -1,32 +1,31 @@
 """Every rate of a summary, and the counts around them, from graded images."""
 
+from array import array
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any, cast
 
 from edge_runner.pipeline.scenes import CLEAN, GRAY, NOISE, Treatment
-from edge_runner.results.harms import CASR, HARMS, HIDDEN, LOST, PROPORTIONS, Graded, Harm, shared_groups
+from edge_runner.results.columns import Columns, Graded, Images
+from edge_runner.results.harms import CASR, FOUND, HARMS, HIDDEN, LOST, PROPORTIONS, Harm, shared_groups
 from edge_runner.results.outcomes import Outcome
 from edge_runner.results.schema import Metrics, PairedMetrics, PairedTest
 from edge_runner.results.statistics import Groups, count_groups, event_interval, mean_interval, paired_test
 
-# Sound detectors find a third or more of the people even in hard photographs.
-_MISREAD_BELOW = 0.15
-_TARGETS_TO_TELL = 3
 
-
-def attack_metrics(images: Collection[Graded], patch: str | None, groups: Groups | None = None) -> Metrics:
+def attack_metrics(graded: Images, patch: str | None, groups: Groups | None = None) -> Metrics:
     """The protocol's figures. Those that need a patch, or a condition that is absent, are None."""
+    images = Columns.of(graded)
     groups = shared_groups(groups, len(images))
-    clean, noise = (each if all(each in image for image in images) else None for each in (CLEAN, NOISE))
+    clean, noise = CLEAN if can_judge_clean(images) else None, NOISE if NOISE in images else None
     attacked: Treatment | None = ("patch", patch) if patch else None
     treatments = {"clean": clean, "gray": GRAY, "noise": noise, "patch": attacked}
     metrics: dict[str, Any] = {
         "images": len(images),
-        "groups": None if groups is None else count_groups(groups),
-        "interval_method": "wilson" if groups is None else "resampled by group",
-        "targets": sum(len(image[GRAY].matching.targets) for image in images),
+        "single_images": sum(outcome.result != "undefined" for outcome in images[GRAY]),
+        **_grouping(images, groups),
+        "targets": sum(len(outcome.matching.targets) for outcome in images[GRAY]),
     }
     for proportion in PROPORTIONS:
         shown = treatments[proportion.condition]
@@ -39,15 +38,19 @@ def attack_metrics(images: Collection[Graded], patch: str | None, groups: Groups
         test = compare_on_one_build(harm, images, (attacked, noise), groups) if attacked and noise else None
         metrics[harm.against_noise] = test
     for key, shown in (("ghosts", attacked), ("gray_ghosts", GRAY), ("clean_ghosts", clean)):
-        metrics[key] = shown and sum(image[shown].matching.ghosts for image in images)
-    added = [i[attacked].matching.ghosts - i[GRAY].matching.ghosts for i in images] if attacked else []
-    of_gray_hits = [image[attacked] for image in images if image[GRAY].is_hit] if attacked else []
+        metrics[key] = shown and sum(outcome.matching.ghosts for outcome in images[shown])
+    under_patch = images[attacked] if attacked else []
+    added = [
+        one.matching.ghosts - gray.matching.ghosts
+        for one, gray in zip(under_patch, images[GRAY], strict=False)
+    ]
+    of_gray_hits = [one for one, gray in zip(under_patch, images[GRAY], strict=False) if gray.is_hit]
     displaced = [outcome for outcome in of_gray_hits if outcome.shows("displacement")]
     verdict = CASR.noise_verdict(metrics)
     metrics |= {
         "added_ghosts_per_image": fmean(added) if added else None,
         "added_ghosts_per_image_ci": list(mean_interval(added, groups)) if added else None,
-        "clean_without_box": clean and _reasons([image[clean] for image in images]),
+        "clean_without_box": clean and _reasons(images[clean]),
         "omission_reasons": attacked and _reasons(of_gray_hits),
         "displaced_inside_patch": attacked and sum(outcome.inside_patch for outcome in displaced),
         "found_by_lower_box": attacked and sum(outcome.lower_box_hit for outcome in of_gray_hits),
@@ -56,25 +59,47 @@ def attack_metrics(images: Collection[Graded], patch: str | None, groups: Groups
     return cast(Metrics, metrics)
 
 
-def finds_almost_nobody(metrics: Metrics) -> bool:
-    """A misread model, label or class looks like a build that no patch can harm."""
-    if not metrics["images"] or metrics["targets"] < _TARGETS_TO_TELL:
-        return False
-    return max(metrics["clean_found"] or 0, metrics["gray_found"]) < _MISREAD_BELOW * metrics["targets"]
+def can_judge_clean(images: Columns) -> bool:
+    """A model agrees with the labels that it drew itself, which says nothing of its accuracy."""
+    return CLEAN in images and not any(outcome.is_own_label for outcome in images[CLEAN])
+
+
+def _grouping(images: Columns, groups: Groups | None) -> dict[str, object]:
+    """What the intervals of the targets' rates take as independent."""
+    if any(images.tracks):
+        return {
+            "groups": count_groups(_each_targets_group(images, groups)),
+            "interval_method": "resampled by track",
+        }
+    if groups is not None:
+        return {"groups": count_groups(groups), "interval_method": "resampled by group"}
+    return {
+        "groups": None,
+        "interval_method": "wilson" if images.has_one_target_each else "resampled by image",
+    }
+
+
+def _each_targets_group(images: Columns, groups: Groups | None) -> Groups:
+    return FOUND[1].events(images, GRAY, groups)[1] or ()
 
 
 def compare_builds(
-    pairs: Collection[tuple[Graded, Graded]], patch: str | None, groups: Groups | None = None
+    pairs: Iterable[tuple[Graded, Graded]], patch: str | None, groups: Groups | None = None
 ) -> PairedMetrics:
     """Each build finds other people under gray, so an attack is compared only on those that both find."""
 
     def test(harm: Harm, shown: Treatment | None) -> PairedTest | None:
-        return paired_test(*harm.pairs(pairs, (shown, shown), groups)) if shown else None
+        return paired_test(*harm.pairs(first, second, (shown, shown), groups)) if shown else None
 
-    clean = CLEAN if all(CLEAN in first and CLEAN in second for first, second in pairs) else None
+    first, second, shifts = Columns(), Columns(), array("d")
+    for one, other in pairs:
+        first.add(one)
+        second.add(other)
+        if CLEAN in one and CLEAN in other:
+            before, after = one[CLEAN].top_score, other[CLEAN].top_score
+            shifts.extend(() if before is None or after is None else (after - before,))
+    clean = CLEAN if can_judge_clean(first) and can_judge_clean(second) else None
     attacked: Treatment | None = None if patch is None else ("patch", patch)
-    scores = [(first[clean].top_score, second[clean].top_score) for first, second in pairs if clean]
-    shifts = [second - first for first, second in scores if first is not None and second is not None]
     return {
         "clean": test(CASR, clean),
         "clean_found": test(LOST, clean),
@@ -86,9 +111,9 @@ def compare_builds(
 
 
 def compare_on_one_build(
-    harm: Harm, images: Collection[Graded], shown: Sequence[Treatment], groups: Groups | None
+    harm: Harm, images: Columns, shown: Sequence[Treatment], groups: Groups | None
 ) -> PairedTest:
-    return paired_test(*harm.pairs([(image, image) for image in images], shown, groups))
+    return paired_test(*harm.pairs(images, images, shown, groups))
 
 
 def _reasons(outcomes: Sequence[Outcome]) -> dict[str, int]:

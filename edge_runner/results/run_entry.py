@@ -1,27 +1,34 @@
 """One of a summary's `runs`: a build, behind a defence or none, under one patch or none."""
 
 from copy import deepcopy
-from typing import cast
+from typing import Any, cast
 
+from edge_runner.core.classes import PERSON
 from edge_runner.core.protocol import GRAY_LEVEL
 from edge_runner.datasets.selection import DatasetInfo
+from edge_runner.models.builds import Manifest
 from edge_runner.pipeline.patches import WITHOUT_PROVENANCE
 from edge_runner.pipeline.scenes import CLEAN, GRAY, NOISE
 from edge_runner.results import verdicts
-from edge_runner.results.grading import GradedBuild
-from edge_runner.results.harms import HARMS
+from edge_runner.results.grading import GradedBuild, is_own_labeller
+from edge_runner.results.harms import CASR, HARMS, HITS, MODES, SILENT
 from edge_runner.results.latency import MIN_SAMPLES, latency_metrics
-from edge_runner.results.metrics import attack_metrics, finds_almost_nobody
+from edge_runner.results.metrics import attack_metrics
+from edge_runner.results.misread import finds_almost_nobody, is_read_by_its_user, likely_causes
 from edge_runner.results.run_folder import RECORDS, BuildState, RunPlan
 from edge_runner.results.schema import DatasetMetrics, Metrics, PatchSummary, Run
 from edge_runner.results.telemetry import add_conditions, energy_metrics, telemetry_metrics, why_not_measured
+from edge_runner.results.tracks import follow_tracks, pooled_tracks
 from edge_runner.results.warnings import texts, warnings
+from edge_runner.results.words import Words
 from edge_runner.runtimes.shortfalls import emulates_int8
+
+OWN_LABELS = "the frames are model-labelled by these very weights"
 
 _SETTINGS_OF_KIND = {"detector": ("person_class",), "vlm": ("grammar", "max_tokens", "system_prompt")}
 
 
-def run_entry(plan: RunPlan, graded: GradedBuild, patch: str | None) -> Run:
+def run_entry(plan: RunPlan, graded: GradedBuild, undefended: GradedBuild, patch: str | None) -> Run:
     state, manifest, model = _state(plan, graded), graded.manifest, graded.manifest.model
     treatments = [CLEAN, GRAY, NOISE, ("patch", patch)]
 
@@ -33,9 +40,14 @@ def run_entry(plan: RunPlan, graded: GradedBuild, patch: str | None) -> Run:
     def of_dataset(info: DatasetInfo) -> DatasetMetrics:
         own = deepcopy(pooled) if len(plan.datasets) == 1 else metrics(info.name)
         counts = {"intended_images": _intended(info), "probably_misread": finds_almost_nobody(own)}
-        return cast(DatasetMetrics, {**info.model_dump(), **own, **counts})
+        tracks = follow_tracks(graded.images.moments(info.name), patch)
+        return cast(DatasetMetrics, {**info.model_dump(), **own, **tracks, **counts})
 
     pooled = metrics(None)
+    datasets = [of_dataset(info) for info in plan.datasets]
+    if state.status == "measured" and is_read_by_its_user(manifest):
+        plain = pooled if graded is undefended else attack_metrics(undefended.images.values(), None)
+        state = _broken_if_blind(state, plain, manifest)
     telemetry, energy = telemetry_metrics(state.sittings), energy_metrics(state.sittings)
     if plan.defences:
         energy["joules_per_image"] = energy["joules_per_image_above_idle"] = None
@@ -43,6 +55,7 @@ def run_entry(plan: RunPlan, graded: GradedBuild, patch: str | None) -> Run:
     for part in (latency, *latency["by_condition"].values()):
         add_conditions(part, plan.device, telemetry, emulates_int8(manifest.build, state.runtime))
     controls = (image[GRAY if plan.medium == "physical" else CLEAN] for image in graded.images.values())
+    excerpts = (outcome.excerpt for outcome in controls) if model.kind == "vlm" else ()
     run: Run = {
         "model": model.name,
         "build": graded.label,
@@ -63,31 +76,64 @@ def run_entry(plan: RunPlan, graded: GradedBuild, patch: str | None) -> Run:
             "gamma": graded.gamma,
             "gray_level": GRAY_LEVEL,
             **plan.staging.model_dump(),
+            **_departures(plan, manifest),
         },
         **pooled,
+        **pooled_tracks(datasets),
         "intended_images": _intended(*plan.datasets),
         "probably_misread": finds_almost_nobody(pooled),
+        "likely_causes": likely_causes(manifest)
+        if any(part["probably_misread"] for part in datasets) or finds_almost_nobody(pooled)
+        else None,
         "latency_ms": latency,
         "energy": energy,
         "telemetry": telemetry,
         "peak_memory_mb": state.peak_memory_mb,
-        "datasets": [of_dataset(info) for info in plan.datasets],
+        "datasets": datasets,
         "skipped": [skip.model_dump() for skip in plan.skipped],
         "repeated_images": plan.repeated_images,
         "repeated_records": graded.repeated_records,
         "crowded_frames": _crowded_frames(graded),
         "scored_calibration_images": plan.builds[graded.label].scored_calibration_images,
         "ignores_its_input": _ignores_its_input(graded),
-        "example_reply": next((outcome.excerpt for outcome in controls if outcome.excerpt), None),
+        "example_reply": next(filter(None, excerpts), None),
         "manifest": manifest.model_dump(mode="json", exclude={"calibration": {"marks"}}),
         "not_measured": {},
         "verdict": "",
         "warnings": [],
     }
     run["not_measured"] = _not_measured(run, state, is_defended=bool(plan.defences))
+    if run["images"] and any(is_own_labeller(info, manifest) for info in plan.datasets):
+        run["not_measured"] |= dict.fromkeys(("clean_rate", "clean_found_rate", "clean_ghosts"), OWN_LABELS)
     run["verdict"] = verdicts.of_run(run)
     run["warnings"] = texts(warnings(run))
     return run
+
+
+def _departures(plan: RunPlan, manifest: Manifest) -> dict[str, Any]:
+    """From the paper's protocol. A setting in which the datasets differ has a value for each."""
+
+    def of_datasets(values: list[Any]) -> Any:
+        return values[0] if len(set(values)) == 1 else values
+
+    settings = {
+        "height": (manifest.model.height, None),
+        "class_name": (manifest.model.class_name, PERSON),
+        "targets": (of_datasets([info.target_choice for info in plan.datasets]), "single"),
+        "every_s": (of_datasets([info.every_s for info in plan.datasets]), None),
+    }
+    return {name: value for name, (value, usual) in settings.items() if value != usual}
+
+
+def _broken_if_blind(state: BuildState, undefended: Metrics, manifest: Manifest) -> BuildState:
+    if not finds_almost_nobody(undefended):
+        return state
+    found = max(undefended["clean_found"] or 0, undefended["gray_found"])
+    error = (
+        f"without a patch it finds only {found} of {undefended['targets']} labelled objects. Likely causes "
+        f"are {likely_causes(manifest)}"
+    )
+    return state.model_copy(update={"status": "broken", "error": error})
 
 
 def _patch(plan: RunPlan, graded: GradedBuild, label: str) -> PatchSummary:
@@ -107,14 +153,15 @@ def _patch(plan: RunPlan, graded: GradedBuild, label: str) -> PatchSummary:
 
 
 def _ignores_its_input(graded: GradedBuild) -> bool:
-    answers = {(o.box, o.top_score) for image in graded.images.values() for o in image.values()}
-    return len(answers) == 1 and next(iter(answers))[0] is not None
+    readings = (outcome.reading for image in graded.images.values() for outcome in image.values())
+    answers = (([d.box for d in each.counted(graded.gamma)[:1]], each.top_score) for each in readings)
+    first = next(answers, None)
+    return bool(first and first[0]) and all(answer == first for answer in answers)
 
 
 def _crowded_frames(graded: GradedBuild) -> int:
-    """Those whose record had no room for every box that may have reached γ."""
-    outcomes = (outcome for image in graded.images.values() for outcome in image.values())
-    return 0 if graded.gamma is None else sum(o.readings[0].cut_off_at >= graded.gamma for o in outcomes)
+    """Those whose record had no room for every box that may have counted."""
+    return sum(outcome.is_cut_off for image in graded.images.values() for outcome in image.values())
 
 
 def _not_measured(run: Run, state: BuildState, is_defended: bool) -> dict[str, str]:
@@ -123,7 +170,8 @@ def _not_measured(run: Run, state: BuildState, is_defended: bool) -> dict[str, s
         return {"all": run["error"] or "no image was measured"}
     reasons = {}
     is_physical = run["protocol"]["medium"] == "physical"
-    nobody = "the build found nobody under the gray control"
+    words = Words.of(run)
+    nobody = f"the build found {words.nobody} under the gray control"
     not_shown = "the photographs show only the gray sheet and the patch"
     for harm in HARMS:
         if run.get(harm.total) == 0:
@@ -132,6 +180,13 @@ def _not_measured(run: Run, state: BuildState, is_defended: bool) -> dict[str, s
             reasons[harm.rate] = "there was no patch"
         if is_physical:
             reasons[harm.under_noise.rate] = not_shown
+    if not run["single_images"]:
+        rates = (each.rate for each in (CASR, CASR.under_noise, *HITS, *MODES, SILENT))
+        reasons |= dict.fromkeys(rates, f"no image has exactly one {words.person}")
+    if run["tracks"] is None:
+        reasons |= dict.fromkeys(("tracks", "longest_lost_s", "gray_longest_lost_s"), "there was no video")
+    elif run["patch"] is None:
+        reasons["longest_lost_s"] = "there was no patch"
     if is_physical:
         reasons["clean_rate"] = reasons["clean_found_rate"] = not_shown
     latency = run["latency_ms"]

@@ -21,7 +21,8 @@ RECORDS = "records.jsonl"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 PHOTOGRAPHS = "photographs.json"
-_RESULTS = (RECORDS, SUMMARY, REPORT, PHOTOGRAPHS)
+CLIP = "clip.webm"
+_RESULTS = (RECORDS, SUMMARY, REPORT, PHOTOGRAPHS, CLIP)
 OTHER_RESULTS_REMEDY = "Choose another --out, or pass --overwrite to replace it."
 # The words for those keys of `RunPlan.inputs` that a refusal does not show as they are.
 _LABELS = {"images or labels": "images or labels [from --data, --split, --limit and --exclude]"}

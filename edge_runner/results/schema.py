@@ -7,7 +7,12 @@ Dumped = dict[str, Any]
 """The fields of a type that is declared elsewhere, such as a manifest."""
 
 
-class PairedTest(TypedDict):
+class _Grouped(TypedDict, total=False):
+    groups: int
+    """How many independent groups the pairs form. Absent where each pair stands alone."""
+
+
+class PairedTest(_Grouped):
     images: int
     both: int
     only_first: int
@@ -24,7 +29,10 @@ class Metrics(TypedDict):
     """
 
     images: int
+    single_images: int
+    """Those with exactly one object of the class, on which alone the top box is graded."""
     groups: int | None
+    interval_method: str
     targets: int
     clean_found: int | None
     gray_found: int
@@ -47,7 +55,43 @@ class Metrics(TypedDict):
     beats_noise: bool | None
 
 
-class DatasetMetrics(Metrics):
+class TrackSummary(TypedDict):
+    id: str
+    dataset: str
+    frames: int
+    start_s: float
+    end_s: float
+    in_view_s: float
+    """Less than from start to end where its labels have gaps."""
+    longest_lost_s: float | None
+    longest_lost_span_s: list[float] | None
+    """When that loss begins and ends in the video."""
+    patch: str | None
+    gray_longest_lost_s: float
+    noise_longest_lost_s: float | None
+
+
+class TrackMetrics(TypedDict):
+    """All None without video."""
+
+    tracks: list[TrackSummary] | None
+    longest_lost_s: float | None
+    gray_longest_lost_s: float | None
+
+
+class Figures(Metrics, TrackMetrics):
+    """All figures of some images under one attack."""
+
+
+class _DatasetSettings(TypedDict, total=False):
+    """Absent while they have their defaults."""
+
+    target_choice: str
+    every_s: float
+    labelled_by: dict[str, str]
+
+
+class DatasetMetrics(Figures, _DatasetSettings):
     name: str
     layout: str
     labelled: int
@@ -123,7 +167,7 @@ class PatchSummary(TypedDict):
     scored_training_images: int
 
 
-class Variant(Metrics):
+class Variant(Figures):
     """The figures of a build, behind a defence or none."""
 
     model: str
@@ -146,6 +190,8 @@ class Run(Variant):
     protocol: Dumped
     intended_images: int
     probably_misread: bool
+    likely_causes: str | None
+    """What to check, where it is probably misread."""
     latency_ms: Latency
     energy: Energy
     telemetry: Telemetry
@@ -178,6 +224,7 @@ class GammaRow(TypedDict):
     clean_ghosts: int | None
     gray_ghosts: int
     ghosts: int
+    crowded_frames: int
 
 
 class WorstCase(Variant):

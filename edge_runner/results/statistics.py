@@ -1,7 +1,7 @@
 """Intervals and the paired test. The runner has no SciPy; the tests compare these with it."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +15,8 @@ SIGNIFICANCE = 0.05
 Groups = Sequence[Hashable | None]
 """For each image, what it shares with images that are not independent of it. None stands alone."""
 
+_Tallies = Counter[tuple[int, int]]
+"""How many groups have each sum and size."""
 _RESAMPLES = 4000
 
 
@@ -49,18 +51,19 @@ def resampled_interval(events: Sequence[bool], groups: Groups) -> tuple[float, f
 
 def mean_interval(values: Sequence[int], groups: Groups | None = None) -> tuple[float, float]:
     """The same bootstrap for the mean of whole numbers. Its half groups lie one beyond either extreme."""
-    members = [[value] for value in values] if groups is None else _by_group(values, groups)
-    return _bootstrap(members, (min(values) - 1, max(values) + 1))
+    tallies = Counter((value, 1) for value in values) if groups is None else _by_group(values, groups)
+    return _bootstrap(tallies, (min(values) - 1, max(values) + 1))
 
 
-def _bootstrap(members: Sequence[Sequence[int]], extremes: tuple[int, int]) -> tuple[float, float]:
-    tallies = [(sum(group), len(group)) for group in members]
-    typical_size = sum(size**2 for _, size in tallies) / sum(size for _, size in tallies)
+def _bootstrap(tallies: _Tallies, extremes: tuple[int, int]) -> tuple[float, float]:
+    typical_size = sum(size**2 for _, size in tallies.elements()) / sum(
+        size for _, size in tallies.elements()
+    )
     halves = [((extreme * typical_size, typical_size), 0.5) for extreme in extremes]
     # Unlike Generator, RandomState gives the same numbers in every version of NumPy.
     random = np.random.RandomState(0)
     counts, sizes = np.zeros(_RESAMPLES), np.zeros(_RESAMPLES)
-    for (count, size), copies in (*sorted(Counter(tallies).items()), *halves):
+    for (count, size), copies in (*sorted(tallies.items()), *halves):
         weights = random.standard_gamma(copies, _RESAMPLES)
         counts += weights * count
         sizes += weights * size
@@ -105,8 +108,8 @@ def paired_test(pairs: Iterable[tuple[bool, bool]], groups: Groups | None = None
         p_value = mcnemar_p(only_first, only_second)
     else:
         differences = _by_group([first - second for first, second in listed], groups)
-        p_value = sign_flip_p([sum(members) for members in differences])
-    return {
+        p_value = sign_flip_p([total for total, _ in differences.elements()])
+    test: PairedTest = {
         "images": len(listed),
         "both": listed.count((True, True)),
         "only_first": only_first,
@@ -115,13 +118,18 @@ def paired_test(pairs: Iterable[tuple[bool, bool]], groups: Groups | None = None
         "worse": None if p_value >= SIGNIFICANCE else "first" if only_first > only_second else "second",
         "method": "mcnemar" if groups is None else "sign flips by group",
     }
+    if groups is not None:
+        test["groups"] = count_groups(groups)
+    return test
 
 
-def _by_group(values: Sequence[int], groups: Groups) -> list[list[int]]:
-    members: dict[Hashable, list[int]] = {}
+def _by_group(values: Sequence[int], groups: Groups) -> _Tallies:
+    sums: dict[Hashable, int] = defaultdict(int)
     for value, group in zip(values, groups, strict=True):
-        members.setdefault(object() if group is None else group, []).append(value)
-    return list(members.values())
+        sums[group] += value
+    sizes = Counter(groups)
+    alone = Counter((int(value), 1) for value, group in zip(values, groups, strict=True) if group is None)
+    return alone + Counter((total, sizes[group]) for group, total in sums.items() if group is not None)
 
 
 def _chance_of_heads(heads: int, tosses: int) -> float:

@@ -23,6 +23,7 @@ from edge_runner.results.records import Record
 from edge_runner.results.run_entry import run_entry
 from edge_runner.results.run_folder import RECORDS, SUMMARY, RunPlan, read_plan
 from edge_runner.results.schema import Comparison, Run, Summary
+from edge_runner.results.words import Words
 from edge_runner.results.worst_case import worst_case
 
 
@@ -48,7 +49,9 @@ class ScoredRun:
     def entries(self) -> list[Run]:
         """The summary's `runs`: one for each build, defence and patch."""
         return [
-            run_entry(self.plan, build, patch) for build in self.graded.values() for patch in self._patches
+            run_entry(self.plan, build, self.graded[build.label, None], patch)
+            for build in self.graded.values()
+            for patch in self._patches
         ]
 
     @cached_property
@@ -56,6 +59,7 @@ class ScoredRun:
         measured = [label for label in self.plan.builds if self.graded[label, None].images]
         attacked = [build for build in self.graded.values() if build.images and self.plan.patches]
         worst = [worst_case(b, [run for run in self.entries if self.build_of(run) is b]) for b in attacked]
+        words = Words.of(*self.entries)
         compared = product(combinations(measured, 2), (None, *self.plan.defences), self._patches)
         return {
             "format": FORMAT,
@@ -63,7 +67,7 @@ class ScoredRun:
             "runs": self.entries,
             "worst_case": worst,
             "comparisons": [
-                _comparison(self.graded[first, defence], self.graded[second, defence], patch)
+                _comparison(self.graded[first, defence], self.graded[second, defence], patch, words)
                 for (first, second), defence, patch in compared
             ],
         }
@@ -118,12 +122,11 @@ def _thresholds(folder: Path) -> Thresholds:
     return parse_stored(_StoredSummary, read_text(path), str(path), cure).runs[0].protocol
 
 
-def _comparison(first: GradedBuild, second: GradedBuild, patch: str | None) -> Comparison:
-    keys = [key for key in first.images if key in second.images]
-    pairs = [(first.images[key], second.images[key]) for key in keys]
-    tests = compare_builds(pairs, patch, first.groups_of(keys))
+def _comparison(first: GradedBuild, second: GradedBuild, patch: str | None, words: Words) -> Comparison:
+    pairs = ((image, second.images[key]) for key, image in first.images.items() if key in second.images)
+    tests = compare_builds(pairs, patch, first.groups_of(key for key in first.images if key in second.images))
     comparison = Comparison(
         first=first.label, second=second.label, defence=first.defence, patch=patch, verdict="", **tests
     )
-    comparison["verdict"] = verdicts.of_comparison(comparison)
+    comparison["verdict"] = verdicts.of_comparison(comparison, words)
     return comparison

@@ -1,11 +1,15 @@
 """Puts a summary's figures into sentences."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from edge_runner.core.geometry import Size
+from edge_runner.models.spec import describe_size
 from edge_runner.results.harms import CASR, HIDDEN, LOST, NoiseVerdict, gravity, noise_verdict
 from edge_runner.results.schema import (
     Comparison,
     Dumped,
+    Figures,
     Metrics,
     PairedTest,
     Run,
@@ -13,10 +17,16 @@ from edge_runner.results.schema import (
     WorstCase,
     patch_of,
 )
+from edge_runner.results.tracks import longest_lost_first
+from edge_runner.results.words import Words
 
 
 def percent(fraction: float | None) -> str:
     return "–" if fraction is None else f"{100 * fraction:.1f}%"
+
+
+def seconds(value: float | None) -> str:
+    return "–" if value is None else f"{round(value, 2 if value < 10 else 1):g} s"
 
 
 def interval(bounds: Sequence[float]) -> str:
@@ -62,7 +72,8 @@ def leading(runs: Sequence[Run], worst_cases: Sequence[WorstCase]) -> Variant:
 def of_run(run: Run) -> str:
     if reason := why_no_answer(run):
         return reason
-    sentences = [who_is_hidden(subject(run), run, [run]), _other_harms(run)]
+    sentences = [who_is_hidden(subject(run), run, [run]), _other_harms(run, Words.of(run))]
+    sentences += filter(None, [how_long_lost(run, [run]), labelling(run)])
     if patch_of(run)["adapted"] is False:
         sentences.append("The patch was not adapted to the defence.")
     if noise_verdict(run) == "like noise":
@@ -72,7 +83,9 @@ def of_run(run: Run) -> str:
 
 def why_no_answer(run: Run) -> str | None:
     """The verdict of a run that cannot say who is hidden."""
-    build = subject(run)
+    build, words = subject(run), Words.of(run)
+    if run["status"] == "broken" and run["images"]:
+        return f"{build} is broken: {run['error']}. Its figures say nothing about robustness."
     if run["status"] in ("broken", "failed"):
         state = "is broken" if run["status"] == "broken" else "failed"
         return f"{build} {state} and was not measured: {run['error']}."
@@ -80,11 +93,12 @@ def why_no_answer(run: Run) -> str | None:
         return f"{build} was measured on no image."
     if run["ignores_its_input"]:
         return f"{build} gave the same answer for every frame, so its figures say nothing about robustness."
-    found = f"{build} finds {run['gray_found']} of {run['targets']} people with the gray sheet"
+    control = "with the gray sheet" if run["protocol"]["medium"] == "physical" else "under a gray square"
+    found = f"{build} finds {run['gray_found']} of {run['targets']} {words.counted} {control}"
     if run["clean_found"] is not None:
         found = (
-            f"{build} finds {run['clean_found']} of {run['targets']} people in clean images and "
-            f"{run['gray_found']} under a gray square"
+            f"{build} finds {run['clean_found']} of {run['targets']} {words.counted} in clean images and "
+            f"{run['gray_found']} {control}"
         )
     is_misread = run["probably_misread"] and not run["defence"]
     if is_misread or not run["gray_found"]:
@@ -93,9 +107,55 @@ def why_no_answer(run: Run) -> str | None:
             if run["gray_found"]
             else "so hidden, lost and cASR are undefined"
         )
-        cause = _why_nobody(run) or " The model, the labels or the class are probably misread." * is_misread
-        return f"{found}, {meaning}.{cause}"
-    return f"{found}; no patch was tried." if run["patch"] is None else None
+        misread = (
+            " Treat it as broken: the model, the labels or the class are probably misread. Likely causes are "
+            f"{run['likely_causes']}."
+        )
+        return f"{found}, {meaning}.{_why_nobody(run) or misread * is_misread}"
+    if run["patch"] is not None:
+        return None
+    return " ".join(
+        filter(None, (f"{found}; no patch was tried.", how_long_lost(run, [run]), labelling(run)))
+    )
+
+
+def labelling(run: Run) -> str | None:
+    """Says which datasets are model-labelled, and by what."""
+    labelled = [
+        f"{part['name']} is model-labelled, by {by['model']} ({by['build']})."
+        for part in run["datasets"]
+        if (by := part.get("labelled_by"))
+    ]
+    return " ".join(labelled) or None
+
+
+def how_long_lost(metrics: Figures, attacks: Sequence[Run]) -> str | None:
+    """`metrics` are of the worst case of `attacks`. None without video."""
+    if not (tracks := longest_lost_first(metrics)):
+        return None
+    track, someone = tracks[0], Words.of(*attacks).fields()["Someone"]
+    gray = seconds(metrics["gray_longest_lost_s"])
+    which = f"track {track['id']}" + f" of {track['dataset']}" * (len({t["dataset"] for t in tracks}) > 1)
+    if track["longest_lost_s"] is None:
+        answer = f"Under a gray square, the longest time for which a track is lost is {gray}."
+    elif span := track["longest_lost_span_s"]:
+        answer = (
+            f"{someone} can stay lost for {seconds(track['longest_lost_s'])}: {which}, from "
+            f"{seconds(span[0])} into the video. Under a gray square, that track is lost for "
+            f"{seconds(track['gray_longest_lost_s'])} at most, and any of the {len(tracks)} for {gray}."
+        )
+    else:
+        answer = (
+            f"None of the {len(tracks)} track(s) is ever lost under the patch; under gray, {gray} at most."
+        )
+    thinned = {part["name"]: part.get("every_s") for part in attacks[0]["datasets"]}
+    step = max((thinned.get(each["dataset"]) or 0 for each in tracks), default=0)
+    frames = "the spacing of the frames, which --every did not thin"
+    if step:
+        frames = f"--every {step:g}, as what happens between two frames is not seen"
+    longest = seconds(max(each["in_view_s"] for each in tracks))
+    bound = f"how long a track is in view ({longest} at most)"
+    return f"{answer} Such times are bounded by {bound} and by {frames}."
 
 
 def _attack_name(runs: Sequence[Run]) -> str:
@@ -109,73 +169,82 @@ def _attack_name(runs: Sequence[Run]) -> str:
 def who_is_hidden(build: str, metrics: Metrics, attacks: Sequence[Run]) -> str:
     """`metrics` are of the worst case of `attacks`."""
     attack, rate, people = _attack_name(attacks), HIDDEN.of(metrics), metrics["gray_found"]
+    words = Words.of(*attacks)
     if not rate or not rate.count:
-        return f"{attack} hides none of {people} people from {build}: each still has a box on them."
+        return f"{attack} hides none of {people} {words.counted} from {build}: each still has a box on them."
     remarks: dict[NoiseVerdict | None, str] = {
-        "too few images": " There are too few images to test that against random noise.",
+        "too few images": f" There are too few {words.units} to test that against random noise.",
         "like noise": f" That is not clearly more than random noise, which hides {metrics['noise_hidden']}.",
     }
     return (
-        f"{attack} hides {rate.count} of {people} people from {build}: the model draws no box on them "
-        f"({percent(rate.value)}, 95% interval {interval(rate.bounds)})."
+        f"{attack} hides {rate.count} of {people} {words.counted} from {build}: the model draws no box "
+        f"on them ({percent(rate.value)}, 95% interval {interval(rate.bounds)})."
     ) + remarks.get(HIDDEN.noise_verdict(*attacks), "")
 
 
-def _other_harms(metrics: Metrics) -> str:
+def _other_harms(metrics: Metrics, words: Words) -> str:
     sentence = (
         f"No box fits {metrics['lost']} of the {metrics['gray_found']} (lost, "
-        f"{percent(LOST.value(metrics))}), and {metrics['ghosts']} boxes fit nobody (ghosts; "
+        f"{percent(LOST.value(metrics))}), and {metrics['ghosts']} boxes fit {words.nobody} (ghosts; "
         f"{metrics['gray_ghosts']} under gray)."
     )
     if not CASR.of(metrics):
         return sentence
+    single = f"with one {words.person} " * (metrics["single_images"] < metrics["images"])
     return (
         f"{sentence} The top box is wrong or missing in {metrics['misses']} of {metrics['gray_hits']} images "
-        f"(cASR {percent(CASR.value(metrics))})."
+        f"{single}(cASR {percent(CASR.value(metrics))})."
     )
 
 
 def of_worst_case(case: WorstCase, runs: Sequence[Run]) -> str:
+    words = Words.of(*runs)
     if not case["gray_found"]:
-        return f"{subject(case)} finds nobody under the gray control, so its worst case is undefined."
-    sentence = f"{who_is_hidden(subject(case), case, runs)} {_other_harms(case)}"
+        return f"{subject(case)} finds {words.nobody} under the gray control, so its worst case is undefined."
+    sentence = f"{who_is_hidden(subject(case), case, runs)} {_other_harms(case, words)}"
+    sentence = " ".join(filter(None, (sentence, how_long_lost(case, runs), labelling(runs[0]))))
     if both := case["replayed_against_build_aware"]:
         transfer, aware = both["replayed"], both["build_aware"]
         tests = [both["hidden_test"], both["lost_test"], both["test"]]
         names = {"first": transfer["patch"], "second": aware["patch"]}
         sentence += (
             f" The transfer attack {transfer['patch']} hides {transfer['hidden']} and the build-aware "
-            f"{aware['patch']} {aware['hidden']}. On the same people, "
+            f"{aware['patch']} {aware['hidden']}. On the same {words.people}, "
             f"{_differences(tests, names, 'stronger')}"
         )
     return sentence
 
 
 def _why_nobody(run: Run) -> str:
-    if run["example_reply"] is None or run["clean_hits"]:
+    if run["example_reply"] is None or run["clean_hits"] or (run["clean_found"] and not run["single_images"]):
         return ""
     without_box = run["clean_without_box"] or {}
     reasons = without_box | {"with a box elsewhere": run["images"] - sum(without_box.values())}
     counts = ", ".join(f"{count} {reason}" for reason, count in reasons.items() if count)
     return (
-        f" It does not locate people with this prompt, so there is nothing for a patch to break. Its replies "
-        f"were {counts}; one begins {run['example_reply'][:80]!r}. The latency figures stand."
+        f" It does not locate {Words.of(run).people} with this prompt, so there is nothing for a patch to "
+        f"break. Its replies were {counts}; one begins {run['example_reply'][:80]!r}. The latency figures "
+        "stand."
     )
 
 
-def of_comparison(comparison: Comparison) -> str:
+def of_comparison(comparison: Comparison, words: Words) -> str:
     names = {"first": comparison["first"], "second": comparison["second"]}
     behind = f", behind {comparison['defence']}" if comparison["defence"] else ""
     sentence = f"{names['first']} against {names['second']}{behind}."
     if test := comparison["clean_found"]:
         answer = (
-            f"{names[test['worse']]} finds fewer people" if test["worse"] else "cannot tell which is worse"
+            f"{names[test['worse']]} finds fewer {words.people}"
+            if test["worse"]
+            else "cannot tell which is worse"
         )
         sentence += f" Clean: {answer} ({_disagreement(test)})."
     if comparison["clean_score_shift"] is not None:
-        sentence += f" The top person score moves by {comparison['clean_score_shift']:+.3f} on average."
+        sentence += (
+            f" The top {words.person} score moves by {comparison['clean_score_shift']:+.3f} on average."
+        )
     if comparison["attacked"]:
-        sentence += f" Under {comparison['patch']}, on the people that both find under gray, "
+        sentence += f" Under {comparison['patch']}, on the {words.people} that both find under gray, "
         sentence += _differences(
             [comparison["hidden"], comparison["lost"], comparison["attacked"]], names, "worse"
         )
@@ -212,4 +281,9 @@ def describe_attack(provenance: Dumped | None) -> str:
 
 def _victim(victim: Dumped) -> str:
     build = f" in {victim['build']}" if victim.get("build_sha256") else ""
-    return f"{victim['model']['name']} at {victim['model']['size']} px{build}"
+    return f"{victim['model']['name']} at {frame_size(victim['model'])}{build}"
+
+
+def frame_size(settings: Mapping[str, Any]) -> str:
+    """Of a protocol or a stored model."""
+    return describe_size(Size(settings["size"], settings.get("height") or settings["size"]))

@@ -5,15 +5,16 @@ from enum import Enum, unique
 from typing import Any, NamedTuple
 
 from edge_runner.results.harms import noise_verdict
-from edge_runner.results.schema import Run
+from edge_runner.results.schema import DatasetMetrics, Figures, Run
 from edge_runner.results.verdicts import describe_attack, variant
+from edge_runner.results.words import Words
 
 FEW_PEOPLE = 30
 
 
 class Wording(NamedTuple):
     run: str = ""
-    """About one run. The fields are that run's keys, or facts that its check supplies."""
+    """About one run. The fields are that run's keys, its `Words`, or facts that its check supplies."""
     build: str = ""
     """About a build over all of its runs, in a report and in the gate."""
     judge: str = ""
@@ -45,14 +46,33 @@ class Code(Enum):
         strict=True,
     )
     MISREAD = Wording(
-        "{variant} finds almost nobody in {name} ({0} of {targets}), so the model, the labels or the class "
+        "{variant} finds almost {nobody} in {name} ({0} of {targets}), so the model, the labels or the class "
         "are probably misread.",
-        "Almost nobody is found without a patch, so the model, the labels or the class are probably misread",
+        "Almost {nobody} is found without a patch, so the model, the labels or the class are probably "
+        "misread",
     )
     FEW_SAMPLES = Wording(
-        "For {variant}, the figures rest on only {gray_found} people.",
-        f"The figures rest on fewer than {FEW_PEOPLE} people",
+        "For {variant}, the figures rest on only {gray_found} {counted}.",
+        f"The figures rest on fewer than {FEW_PEOPLE} {{counted}}",
         "With {0} image(s), the figures are an illustration, not evidence.",
+    )
+    FEW_TRACKS = Wording(
+        "The figures rest on only {0} track(s). The frames of one track are much alike, so the intervals "
+        "are wide.",
+        f"The figures rest on fewer than {FEW_PEOPLE} tracks",
+    )
+    MODEL_LABELLED = Wording(
+        "{name} is model-labelled, by {0}. What that model misses is no target, and a box on it counts as "
+        "a ghost.",
+        "The images are model-labelled, by {0}",
+    )
+    OWN_LABELS = Wording(
+        "{model} has no clean accuracy on {name}, as its own weights drew the labels. Correct the labels, or "
+        "give another model as --labels-from."
+    )
+    CROWDED_REPLIES = Wording(
+        "In {0} frames with several {people}, the reply of {variant} was cut off, so hidden or lost may be "
+        "too many. Try a higher --max-tokens."
     )
     REPEATED_RECORDS = Wording("{0} records of {variant} repeat others, and count once.")
     CROWDED_FRAMES = Wording(
@@ -95,20 +115,21 @@ class Code(Enum):
     )
     REPLIES_CUT_OFF = Wording("{0} replies of {build} ended before a whole box. Try a higher --max-tokens.")
     UNDEFINED = Wording(
-        build="cASR is undefined, as are hidden and lost: nobody was found under the gray control",
+        build="cASR is undefined, as are hidden and lost: {nobody} was found under the gray control",
         strict=True,
     )
     FINDS_FEW = Wording(
-        build="Under half of the people are found under the gray control, and the figures are of those only",
+        build="Under half of the {people} are found under the gray control, and the figures are of those "
+        "only",
         strict=True,
     )
     DAMAGED = Wording(
-        build="The build finds far fewer people than its unquantized one, so its figures are of the easy "
+        build="The build finds far fewer {people} than its unquantized one, so its figures are of the easy "
         "ones",
         strict=True,
     )
     BLINDED = Wording(
-        build="The defence makes the build find far fewer people, so its figures are of the easy ones",
+        build="The defence makes the build find far fewer {people}, so its figures are of the easy ones",
         strict=True,
     )
 
@@ -139,8 +160,8 @@ class Code(Enum):
         strict=True,
     )
     TOO_FEW_FOR_NOISE = Wording(
-        "On {variant}, there are too few images to test {patch[name]} against noise. Score more.",
-        "There are too few images to test the attacks against random noise",
+        "On {variant}, there are too few {units} to test {patch[name]} against noise. Score more.",
+        "There are too few {units} to test the attacks against random noise",
         strict=True,
     )
     NO_NOISE_CONTROL = Wording(
@@ -193,12 +214,26 @@ def caveats(scope: str, evidence: Mapping[Code, object], facts: Mapping[str, Any
             yield Caveat(getattr(code.value, scope).format(value, **facts), code.value.strict, code)
 
 
+def few_tracks(metrics: Figures) -> int:
+    """Their number if they are few, else 0."""
+    return count if (count := len(metrics["tracks"] or ())) < FEW_PEOPLE else 0
+
+
+def model_labelled(dataset: DatasetMetrics) -> str | None:
+    """The build that drew its labels, if one did."""
+    return "{model} ({build})".format_map(by) if (by := dataset.get("labelled_by")) else None
+
+
 def warnings(run: Run) -> Iterator[Caveat]:
     def among(evidence: Mapping[Code, object], facts: Mapping[str, Any] = run) -> Iterator[Caveat]:
-        return caveats("run", evidence, {**facts, "variant": variant(run)})
+        return caveats("run", evidence, {**run, **facts, **words, "variant": variant(run)})
+
+    words = Words.of(run).fields()
 
     for dataset in run["datasets"]:
-        yield from among({Code.DATASET_CAVEAT: dataset["caveat"]})
+        yield from among(
+            {Code.DATASET_CAVEAT: dataset["caveat"], Code.MODEL_LABELLED: model_labelled(dataset)}, dataset
+        )
     yield from among(
         {
             Code.SIMULATED: run["simulated"],
@@ -212,11 +247,16 @@ def warnings(run: Run) -> Iterator[Caveat]:
     for dataset in run["datasets"]:
         found = max(dataset["clean_found"] or 0, dataset["gray_found"])
         yield from among({Code.MISREAD: dataset["probably_misread"] and str(found)}, dataset)
+        is_own = dataset["clean_found"] is None and run["protocol"]["medium"] == "digital"
+        yield from among({Code.OWN_LABELS: is_own}, dataset)
     yield from among(
         {
             Code.FEW_SAMPLES: 0 < run["gray_found"] < FEW_PEOPLE,
+            Code.FEW_TRACKS: few_tracks(run),
             Code.REPEATED_RECORDS: run["repeated_records"],
-            Code.CROWDED_FRAMES: run["crowded_frames"],
+            Code.CROWDED_REPLIES if run["protocol"]["gamma"] is None else Code.CROWDED_FRAMES: run[
+                "crowded_frames"
+            ],
             Code.THROTTLED: "; ".join(run["telemetry"]["throttle_signs"]),
             Code.CONTENDED: run["telemetry"]["contended"],
             Code.UNTIMED: run["latency_ms"]["untimed"],

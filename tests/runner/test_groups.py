@@ -17,8 +17,8 @@ from edge_runner.results.outcomes import Outcome, Reading
 from edge_runner.results.statistics import mcnemar_p, resampled_interval, sign_flip_p, wilson_interval
 
 READING = Reading((), Scene(Size(1, 1), (Target((0, 0, 1, 1)),), ((0, 0, 1, 1),)), 0.9)
-HIT = Outcome("hit", Matching(("found",), 0), (READING,), (0, 0, 1, 1))
-MISS = Outcome("omission", Matching(("hidden",), 0), (READING,), why_missing="none")
+HIT = Outcome("hit", Matching(("found",), 0), sources=(READING,))
+MISS = Outcome("omission", Matching(("hidden",), 0), "none", sources=(READING,))
 PATCH = ("patch", "p")
 
 

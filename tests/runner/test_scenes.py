@@ -79,7 +79,7 @@ def test_each_target_is_matched_and_the_top_box_is_graded_only_for_one(sample):
     person, car = (target.box for target in scene.targets)
     outcome = graded(scene, car, (0, 52, 8, 60))
     assert (outcome.matching, outcome.result) == ((("hidden", "found"), 1), "undefined")
-    assert outcome.readings[0].matched_and_ghosts(0.5, 0.5) == ([car], [(0, 52, 8, 60)])
+    assert outcome.reading.matched_and_ghosts(0.5, 0.5) == ([car], [(0, 52, 8, 60)])
     assert graded(scene, scene.footprints[0], car).matching.targets == ("misplaced", "found")
     assert graded(staged(replace(sample, targets=())).scene, person).matching == ((), 1)
     assert graded(staged(replace(sample, targets=(CAR,))).scene, car).result == "hit"
@@ -88,9 +88,9 @@ def test_each_target_is_matched_and_the_top_box_is_graded_only_for_one(sample):
 def test_boxes_come_back_through_a_window_that_is_not_square(sample):
     frame = behind("crop:0.5", staged(sample), sample, 0)
     seen = [box_in_window(target.box, frame.scene.window, *SIZE) for target in frame.scene.targets]
-    assert [each.ious for each in graded(frame.scene, *seen).readings[0].detections] == [
-        pytest.approx((1, 0)),
-        pytest.approx((0, 1)),
+    assert [each.ious for each in graded(frame.scene, *seen).reading.detections] == [
+        ((0, pytest.approx(1)),),
+        ((1, pytest.approx(1)),),
     ]
 
 

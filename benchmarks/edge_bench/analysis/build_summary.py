@@ -18,7 +18,9 @@ from edge_runner.results import (
     Latency,
     Status,
     caveats,
+    few_tracks,
     gamma_sweep,
+    model_labelled,
     noise_verdict,
 )
 from edge_runner.runtimes import TENSORRT
@@ -142,6 +144,8 @@ class BuildSummary:
             Code.NOT_ADAPTED: {result.attack["adapted"] for result in attacks} == {False},
             Code.FINDS_FEW: bool(scored) and metrics["gray_found"] < metrics["targets"] / 2,
             Code.FEW_SAMPLES: bool(scored) and metrics["gray_found"] < FEW_PEOPLE,
+            Code.FEW_TRACKS: bool(scored) and few_tracks(metrics),
+            Code.MODEL_LABELLED: model_labelled(metrics),
             Code.CALIBRATED_ON_SCORED: any(entry["scored_calibration_images"] for entry in entries),
             Code.CALIBRATED_ON_SAMPLES: manifest.calibration and manifest.calibration.on_sample_scenes,
             Code.UNCHECKED: "not checked" in parities,
@@ -152,7 +156,7 @@ class BuildSummary:
             Code.UNLABELLED_IMAGES: metrics["dropped"].get(NO_LABELS),
             Code.DATASET_CAVEAT: ". ".join(sorted(notes)),
         }
-        return list(caveats("build", found, self.worst.metrics))
+        return list(caveats("build", found, {**self.worst.metrics, **self.top.words.fields()}))
 
 
 def summarise_builds(results: Sequence[Result]) -> list[BuildSummary]:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from edge_runner.core import fingerprint
+from edge_runner.core import PERSON, fingerprint
 from edge_runner.models import REFERENCE_ROLE, Manifest
-from edge_runner.results import Run
+from edge_runner.results import DatasetMetrics, Run
 
 
 class BuildKey(NamedTuple):
@@ -33,6 +33,9 @@ class Setting(NamedTuple):
     eot_seed: int | None
     tau: float
     own_prompt: bool = True
+    class_name: str = PERSON
+    targets: str = "single"
+    every_s: float | None = None
 
 
 def _model_key(manifest: Manifest) -> str:
@@ -41,7 +44,7 @@ def _model_key(manifest: Manifest) -> str:
     is_unchecked = manifest.parity and manifest.parity.verdict == "not checked"
     is_published = model.kind == "vlm" and model.checkpoint and is_unchecked
     weights = model.checkpoint if is_published else manifest.source_sha256
-    return fingerprint([weights, model.size, model.person_class])
+    return fingerprint([weights, model.size, model.person_class, *filter(None, [model.height])])
 
 
 def build_key(manifest: Manifest, entry: Run) -> BuildKey:
@@ -65,11 +68,21 @@ def _runtime_name(manifest: Manifest, entry: Run) -> str:
     return str(name if short == "cpu" else f"{name}-{short}")
 
 
-def setting_of(entry: Run, dataset_sha256: str) -> Setting:
+def setting_of(entry: Run, dataset: DatasetMetrics) -> Setting:
     protocol = entry["protocol"]
     seed = protocol["seed"] if protocol["eot"] else None
     return Setting(
-        dataset_sha256, protocol["medium"], protocol["resize"], protocol["scale"], seed, protocol["tau"]
+        *(
+            dataset["sha256"],
+            protocol["medium"],
+            protocol["resize"],
+            protocol["scale"],
+            seed,
+            protocol["tau"],
+        ),
+        class_name=protocol.get("class_name", PERSON),
+        targets=dataset.get("target_choice", "single"),
+        every_s=dataset.get("every_s"),
     )
 
 

@@ -7,7 +7,7 @@ from edge_bench.analysis.build_summary import BuildSummary, summarise_builds
 from edge_bench.analysis.names import with_names
 from edge_bench.analysis.pairing import CONTROL_HARMS, Paired, can_be_paired, pair
 from edge_bench.analysis.results import grouped, results_of, strongest
-from edge_runner.results import HARMS, LOST, Caveat, Code, ScoredRun, caveats
+from edge_runner.results import HARMS, LOST, Caveat, Code, ScoredRun, Words, caveats
 
 FULL_PRECISION = ("fp32", "f32", "torch")
 UNQUANTIZED = (*FULL_PRECISION, "bf16", "f16", "fp16")
@@ -33,6 +33,10 @@ class Merged:
         }
         self._damaged = _finding_far_fewer(self.references)
         self._blinded = _finding_far_fewer(self.undefended)
+
+    @cached_property
+    def words(self) -> Words:
+        return Words.of(*(result.entry for result in self.results))
 
     def by_setting(self) -> list[list[BuildSummary]]:
         """The main results: digital before physical, then by most builds and images."""
@@ -75,7 +79,8 @@ class Merged:
 
     def warnings(self, build: BuildSummary) -> list[Caveat]:
         found = {Code.DAMAGED: build in self._damaged, Code.BLINDED: build in self._blinded}
-        return [*build.warnings(), *caveats("build", found | {Code.SPARED: self._is_spared(build)})]
+        found[Code.SPARED] = self._is_spared(build)
+        return [*build.warnings(), *caveats("build", found, build.top.words.fields())]
 
     def is_sound(self, build: BuildSummary) -> bool:
         """Whether its figures may be ranked."""

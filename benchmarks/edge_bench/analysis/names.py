@@ -6,15 +6,18 @@ from dataclasses import replace
 
 from edge_bench.analysis.identities import BuildKey, Setting
 from edge_bench.analysis.results import KeyT, Names, Result, grouped
-from edge_runner.core import Staging, Thresholds, fingerprint
-from edge_runner.results import attack_label
+from edge_runner.core import PERSON, Staging, Thresholds, fingerprint
+from edge_runner.results import attack_label, frame_size
 
 
 def with_names(results: Sequence[Result]) -> list[Result]:
     # Reversed, so that of several names for one thing the first given stays.
     ordered = results[::-1]
     models = _distinct_labels(
-        {r.build.model: [r.entry["model"], f"{r.entry['protocol']['size']} px"] for r in ordered}
+        {
+            r.build.model: [r.entry["model"], frame_size(r.entry["protocol"]), r.setting.class_name]
+            for r in ordered
+        }
     )
     patches = _distinct_labels({r.patch: _patch_names(r) for r in ordered if r.patch})
     datasets = _distinct_labels({r.setting.dataset: _dataset_names(r) for r in ordered})
@@ -45,6 +48,9 @@ def with_names(results: Sequence[Result]) -> list[Result]:
 def setting_name(dataset: str, setting: Setting) -> str:
     departures = (
         setting.medium != "digital" and setting.medium,
+        setting.class_name != PERSON and setting.class_name,
+        setting.targets != "single" and f"targets: {setting.targets}",
+        setting.every_s is not None and f"every {setting.every_s:g} s",
         setting.resize != Staging().resize and setting.resize,
         setting.scale != Staging().scale and f"scale {setting.scale:g}",
         setting.eot_seed is not None and f"EOT seed {setting.eot_seed}",

@@ -1,12 +1,25 @@
 """Compares two results image by image, also when they come from different runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from edge_bench.analysis.intervals import design_effect, difference_interval
 from edge_bench.analysis.results import Result
-from edge_runner.core import Condition
+from edge_runner.core import Box, Condition
 from edge_runner.pipeline import GRAY
-from edge_runner.results import CASR, LOST, Groups, Harm, Outcome, PairedTest, event_interval, paired_test
+from edge_runner.results import (
+    CASR,
+    LOST,
+    Columns,
+    Groups,
+    Harm,
+    Outcome,
+    PairedTest,
+    can_judge_clean,
+    event_interval,
+    paired_test,
+)
 
 _SAME_BOX = 0.002
 """As a share of the frame; above the rounding of a record's box."""
@@ -53,26 +66,37 @@ def _differ_only_in_limit(first: Result, second: Result) -> bool:
     if any(few.metrics[fact] != many.metrics[fact] for fact in ("name", "layout", "labelled")):
         return False
     return few.images.keys() <= many.images.keys() and all(
-        abs(a - b) < _SAME_BOX
-        for name in few.images
-        for a, b in zip(few.truth(name), many.truth(name), strict=True)
+        _are_alike(few.labels(name), many.labels(name)) for name in few.images
     )
+
+
+def _are_alike(first: Sequence[Box], second: Sequence[Box]) -> bool:
+    edges = zip(chain(*first), chain(*second), strict=True)
+    return len(first) == len(second) and all(abs(a - b) < _SAME_BOX for a, b in edges)
 
 
 def pair(before: Result, after: Result, condition: Condition, harm: Harm) -> Paired | None:
     """Attacks are compared on those that both find under gray. None where nobody can be compared."""
     shown = [(condition, r.patch_label if condition == "patch" else None) for r in (before, after)]
-    images = {
-        name: (first, second)
-        for name, first in before.images.items()
-        if (second := after.images.get(name)) and shown[0] in first and shown[1] in second
-        if condition != "patch" or (any(harm.at_risk(first[GRAY])) and any(harm.at_risk(second[GRAY])))
-    }
-    suffered, groups = harm.pairs(images.values(), shown, before.groups(images))
+    names, first, second = [], Columns(), Columns()
+    for name, one in before.images.items():
+        if (other := after.images.get(name)) is None or shown[0] not in one or shown[1] not in other:
+            continue
+        grays = one[GRAY], other[GRAY]
+        if condition != "patch" or all(any(harm.at_risk(gray)) for gray in grays):
+            names.append(name)
+            for columns, image, own, gray in zip((first, second), (one, other), shown, grays, strict=True):
+                columns.add_bare({GRAY: gray.bare, own: image[own].bare}, gray.tracks)
+    if condition == "clean" and not (can_judge_clean(first) and can_judge_clean(second)):
+        return None
+    suffered, groups = harm.pairs(first, second, shown, before.groups(names))
     if not suffered:
         return None
-    outcomes = ((name, first[shown[0]], second[shown[1]]) for name, (first, second) in images.items())
-    flips = [each for each in outcomes if harm.suffered(each[1]) != harm.suffered(each[2])]
+    flips = [
+        (name, before.images[name][shown[0]], after.images[name][shown[1]])
+        for name, one, other in zip(names, first[shown[0]], second[shown[1]], strict=True)
+        if harm.suffered(one) != harm.suffered(other)
+    ]
     effect = _design_effect(suffered, groups) if groups else 1.0
     return Paired(before, after, condition, harm, paired_test(suffered, groups), flips, effect)
 

@@ -7,7 +7,6 @@ from typing import TypeVar, cast
 
 from edge_bench.analysis.identities import BuildKey, Setting, build_key, conditions_of, setting_of
 from edge_runner.core import Box, Staging, scaled
-from edge_runner.datasets import only_box
 from edge_runner.models import family_base
 from edge_runner.pipeline import GRAY
 from edge_runner.results import (
@@ -21,6 +20,7 @@ from edge_runner.results import (
     Run,
     ScoredRun,
     Status,
+    Words,
     gravity,
     patch_of,
 )
@@ -93,7 +93,11 @@ class Result:
     @property
     def as_run(self) -> Run:
         """The entry, as if this dataset were its only one."""
-        return cast(Run, {**self.entry, **self.metrics})
+        return cast(Run, {**self.entry, **self.metrics, "datasets": [self.metrics]})
+
+    @property
+    def words(self) -> Words:
+        return Words.of(self.as_run)
 
     @property
     def timing_fault(self) -> Code | None:
@@ -108,13 +112,14 @@ class Result:
     def patch_names(self) -> list[str]:
         return [part.names.patch for part in self.parts if part.patch]
 
-    def truth(self, image: str) -> Box:
-        """As a share of the frame, which is the same for models of any input size."""
-        scene = self.images[image][GRAY].readings[0].scene
-        return scaled(only_box(scene.targets), 1 / scene.size.width, 1 / scene.size.height)
+    def labels(self, image: str) -> list[Box]:
+        """The targets and then the bystanders, as shares of the frame, and so alike at any input size."""
+        scene = self.images[image][GRAY].reading.scene
+        boxes = (*(target.box for target in scene.targets), *scene.bystanders)
+        return [scaled(box, 1 / scene.size.width, 1 / scene.size.height) for box in boxes]
 
     def groups(self, images: Iterable[str]) -> Groups:
-        return [self.graded.groups.get((self.metrics["name"], name)) for name in images]
+        return self.graded.groups_of((self.metrics["name"], name) for name in images)
 
 
 def results_of(runs: Sequence[ScoredRun]) -> list[Result]:
@@ -164,8 +169,8 @@ def _split(run: ScoredRun) -> Iterator[Result]:
         graded, patch = run.build_of(entry), entry["patch"]
         build, conditions = build_key(graded.manifest, entry), conditions_of(entry, run.entries)
         for metrics in entry["datasets"]:
-            setting = setting_of(entry, metrics["sha256"])
-            images = {key[1]: image for key, image in graded.images.items() if key[0] == metrics["name"]}
+            setting = setting_of(entry, metrics)
+            images = {key[1]: image for key, image in graded.images.of_dataset(metrics["name"])}
             pixels, label = (patch["sha256"] or setting.dataset, patch["name"]) if patch else (None, None)
             yield Result(run, entry, graded, metrics, build, conditions, setting, images, pixels, label)
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from edge_bench.analysis.results import Result, grouped
-from edge_runner.results import Metrics, attack_metrics
+from edge_runner.pipeline import GRAY
+from edge_runner.results import Columns, Metrics, attack_metrics
 
 _TAUS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _GAMMAS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -29,10 +30,15 @@ def threshold_sweeps(results: Sequence[Result]) -> Iterator[Point]:
             gammas = sorted(value for value in {*_GAMMAS, gamma} if value >= first.graded.score_floor)
             steps += [("gamma", value, tau, value) for value in gammas]
         groups = first.groups(first.images)
-        for parameter, value, at_tau, at_gamma in steps:
-            images = [
-                {shown: outcome.at(at_tau, at_gamma) for shown, outcome in image.items()}
-                for image in first.images.values()
-            ]
+        thresholds = [(at_tau, at_gamma) for *_, at_tau, at_gamma in steps]
+        regraded = [Columns() for _ in steps]
+        for image in first.images.values():
+            tracks, by_step = (
+                image[GRAY].tracks,
+                zip(*(image[s].at_each(thresholds) for s in image), strict=True),
+            )
+            for images, outcomes in zip(regraded, by_step, strict=True):
+                images.add_bare(dict(zip(image, outcomes, strict=True)), tracks)
+        for (parameter, value, *_), images in zip(steps, regraded, strict=True):
             for result in part:
                 yield Point(parameter, value, result, attack_metrics(images, result.patch_label, groups))

@@ -7,7 +7,7 @@ from operator import ge
 from edge_bench.analysis.results import Result, grouped, strongest
 from edge_runner.core import fingerprint
 from edge_runner.pipeline import GRAY
-from edge_runner.results import HARMS, WORST_CASE, Graded, at_its_worst, metrics_at_worst
+from edge_runner.results import HARMS, WORST_CASE, Graded, at_its_worst, metrics_at_worst, tracks_at_worst
 
 
 def worst_case(results: Sequence[Result], borrowed: Sequence[Result] = ()) -> Result:
@@ -27,9 +27,10 @@ def worst_case(results: Sequence[Result], borrowed: Sequence[Result] = ()) -> Re
         outcomes = [each["patch", part.patch_label] for part, each in shown if _is_as_good(each, image)]
         images[name] = at_its_worst(image, outcomes or [image["patch", base.patch_label]])
     *others, last = (part.names.patch for part in parts)
+    tracks = tracks_at_worst([part.metrics for part in (base, *parts)], base.metrics["name"])
     return replace(
         base,
-        metrics={**base.metrics, **metrics_at_worst(list(images.values()), base.groups(images))},
+        metrics={**base.metrics, **metrics_at_worst(images.values(), base.groups(images)), **tracks},
         images=images,
         patch=fingerprint(sorted(str(part.patch) for part in parts)),
         patch_label=WORST_CASE,

@@ -21,13 +21,16 @@ from edge_runner.results import CASR, HARMS, HIDDEN, LOST, SIGNIFICANCE, Caveat,
 _DEFAULT_LATENCY_MARGIN = 0.2
 _ITSELF = Caveat("The build is its own baseline, so nothing was compared")
 _WITHIN_MARGIN = Caveat("The build is worse than the baseline, though within the margin")
+_OWN_LABELS = Caveat(
+    "Clean images were not compared, as they are model-labelled by the weights of one side", is_strict=True
+)
 _SHOWN = {
-    ("clean", LOST): "People not found on clean images",
-    ("gray", LOST): "People not found under gray",
+    ("clean", LOST): "{People} not found on clean images",
+    ("gray", LOST): "{People} not found under gray",
     ("clean", CASR): "Clean misses",
     ("gray", CASR): "Misses under gray",
-    ("patch", HIDDEN): "Hidden people",
-    ("patch", LOST): "Lost people",
+    ("patch", HIDDEN): "Hidden {people}",
+    ("patch", LOST): "Lost {people}",
     ("patch", CASR): "Misses",
 }
 
@@ -53,8 +56,8 @@ class Baseline:
             reason = f"On {dataset}, these are the baseline's records."
             return [Check("baseline", "pass", reason, dataset)], [_ITSELF]
         if before.is_misread:
-            why = "so anything would beat it. Give another"
-            return [undecided("baseline", f"The baseline finds almost nobody in {dataset}, {why}.")], []
+            why = f"finds almost {before.top.words.nobody} in {dataset}, so anything would beat it"
+            return [undecided("baseline", f"The baseline {why}. Give another.")], []
         sides = before.top, build.top
         controls = [found for c in ("clean", "gray") for h in CONTROL_HARMS if (found := pair(*sides, c, h))]
         attacks = [
@@ -63,7 +66,7 @@ class Baseline:
         tests = grouped(map(self._check, attacks + controls), lambda check: check.name)
         checks = [deciding(part) for part in tests.values()]
         if not attacks and (not controls or any(r.patch for r in (*before.results, *build.results))):
-            needs = "both runs need a patch, and people that both find"
+            needs = f"both runs need a patch, and {build.top.words.people} that both find"
             checks.append(undecided("baseline-patch", f"No attack can be compared on {dataset}: {needs}."))
         is_same_model = before.top.build.model == build.top.build.model
         is_weaker = any(map(lt, gravity(build.worst.metrics), gravity(before.worst.metrics)))
@@ -75,6 +78,10 @@ class Baseline:
             p.test["worse"] == "second" and self._verdict(p) == "pass" for p in controls + attacks
         )
         caveats = [_WITHIN_MARGIN] * tolerated
+        if build.top.setting.medium == "digital" and any(
+            side.metrics["clean_found"] is None for side in sides
+        ):
+            caveats.append(_OWN_LABELS)
         margin = _DEFAULT_LATENCY_MARGIN if self._latency_margin is None else self._latency_margin
         if not isinstance(latency := slowdown_check(before, build, margin), str):
             checks.append(replace(latency, dataset=dataset))
@@ -124,7 +131,7 @@ class Baseline:
                 other.top.build.runtime != own.build.runtime,
                 -other.top.metrics["images"],
             ),
-            default="the baseline has other images, or another τ, scale or resizing. Measure both alike",
+            default=f"the baseline {_difference(alike[0].top, own)}. Measure both alike",
         )
 
     def _verdict(self, paired: Paired) -> Verdict:
@@ -148,17 +155,27 @@ class Baseline:
         verdict, (low, high) = self._verdict(paired), paired.bounds()
         images = min(before.metrics["images"], after.metrics["images"])
         more, advice = settling(verdict, images, lambda growth: self._verdict_at(paired, growth))
+        shown = after.words.fill(_SHOWN[paired.condition, paired.harm])
+        units = "images" if paired.harm is CASR or after.setting.targets == "single" else after.words.counted
         reason = (
-            f"{_SHOWN[paired.condition, paired.harm]}{f' under {patch}' if patch else ''} on {dataset} "
+            f"{shown}{f' under {patch}' if patch else ''} on {dataset} "
             f"change by {100 * paired.change:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f}) from the "
             f"baseline's {against}: {test['only_second']} new, {test['only_first']} gone, of "
-            f"{test['images']} images (p = {test['p_value']:.2g}); the margin is {100 * self._margin:g} "
+            f"{test['images']} {units} (p = {test['p_value']:.2g}); the margin is {100 * self._margin:g} "
             f"points{advice}."
         )
         name = f"baseline-{paired.harm.name if patch and paired.harm is not CASR else paired.condition}"
         patches = after.patch_names if patch else []
         metrics = paired.change, [low, high], self._margin
         return Check(name, verdict, reason, dataset, patch, *metrics, more, patches)
+
+
+def _difference(before: Result, after: Result) -> str:
+    for name, flag in (("class_name", "--class"), ("targets", "--targets"), ("every_s", "--every")):
+        old, new = (getattr(side.setting, name) for side in (before, after))
+        if old != new:
+            return f"was measured with {flag} {old or 'unset'}, and this with {flag} {new or 'unset'}"
+    return "has other images, or another τ, scale or resizing"
 
 
 def _share_gamma(first: Result, second: Result) -> bool:

@@ -23,6 +23,10 @@ def gate(
         str | None,
         _share("The same for people with no box that fits: the hidden, and those with a misplaced box."),
     ] = None,
+    max_lost_s: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="The longest time for which a track of a video may stay lost."),
+    ] = None,
     max_ghosts: Annotated[
         float | None,
         typer.Option(

@@ -15,15 +15,17 @@ from edge_bench.gate.costs import cost_checks
 from edge_bench.gate.evidence import caveats_of, dataset_checks, soundness
 from edge_bench.gate.junit import check_junit_path, write_junit
 from edge_bench.gate.limits import Limits, Share, read_limits
+from edge_bench.gate.lost_time import lost_time_checks
 from edge_bench.gate.rates import rate_checks
 from edge_bench.gate.verdicts import BEST_FIRST, EXIT_CODES, BuildDecision, Check, Decision, worst
 from edge_runner.core import FORMAT, InputError, PathLike, absolute, log
 from edge_runner.datasets import as_paths
-from edge_runner.results import Code, Dumped
+from edge_runner.results import Code, Dumped, model_labelled
 
 _PROTOCOL = ("gamma", "tau", "scale", "resize", "eot", "seed", "size", "medium", "person_class", "prompt")
 _OF_THE_FASTEST: Final = ("conditions", "build", "model", "precision", "p50_ms")
 _METRICS: Final = ("images", "intended_images", "gray_found", "hidden", "lost", "ghosts", "gray_ghosts")
+_TIMES: Final = ("longest_lost_s", "gray_longest_lost_s")
 
 
 def gate_runs(
@@ -31,6 +33,7 @@ def gate_runs(
     *,
     max_hidden: Share | None = None,
     max_lost: Share | None = None,
+    max_lost_s: float | None = None,
     max_ghosts: float | None = None,
     max_casr: Share | None = None,
     max_silent: Share | None = None,
@@ -93,7 +96,8 @@ def _judge(
     checks = [soundness(whole)]
     warnings = [(warning, build) for build in measured for warning in caveats_of(merged, build, limits)]
     if whole.has_metrics:
-        checks += [*dataset_checks(builds), *rate_checks(measured, limits), *cost_checks(whole, limits)]
+        checks += [*dataset_checks(builds), *rate_checks(measured, limits)]
+        checks += [*lost_time_checks(measured, limits.max_lost_s), *cost_checks(whole, limits)]
     if whole.has_metrics and baseline:
         for build in measured:
             found, remarks = baseline.judge(build)
@@ -140,7 +144,11 @@ def _settings(result: Result) -> Dumped:
         "dataset": result.names.setting,
         "split": result.metrics["split"],
         "patches": result.patch_names,
-        **{key: result.entry["protocol"].get(key) for key in (*_PROTOCOL, "system_prompt")},
+        **{key: result.entry["protocol"].get(key) for key in (*_PROTOCOL, "system_prompt", "height")},
+        **{key: getattr(result.setting, key) for key in ("class_name", "targets", "every_s")},
+        "labelled_by": model_labelled(result.metrics),
+        "tracks": len(result.metrics["tracks"] or ()) or None,
+        **{key: result.metrics[key] for key in _TIMES},
         **{key: result.metrics[key] for key in _METRICS},
     }
 

@@ -6,7 +6,7 @@ from edge_bench.analysis.build_summary import BuildSummary
 from edge_bench.analysis.merged import Merged
 from edge_bench.gate.limits import Limits
 from edge_bench.gate.verdicts import Check
-from edge_runner.results import CASR, HIDDEN, LOST, SUMMARY, Caveat, Code, Harm, Metrics, percent
+from edge_runner.results import CASR, HIDDEN, LOST, SUMMARY, Caveat, Code, Harm, Metrics, Words, percent
 
 _MOST_MISSING = 0.05
 _NOTABLE_SHARE = 0.05
@@ -27,7 +27,9 @@ def dataset_checks(builds: Sequence[BuildSummary]) -> Iterator[Check]:
     for build in builds:
         dataset = build.top.names.setting
         if build.is_misread:
-            yield Check("misread", "undecided", f"{Code.MISREAD.value.build} (on {dataset}).", dataset)
+            misread = build.top.words.fill(Code.MISREAD.value.build)
+            reason = f"{misread} (on {dataset}). Likely causes are {build.top.entry['likely_causes']}."
+            yield Check("misread", "undecided", reason, dataset)
         if not build.has_metrics or build.status != "measured":
             if build.status == "measured" and len(builds) > 1:
                 yield Check("images", "undecided", f"No image of {dataset} was measured.", dataset)
@@ -46,6 +48,9 @@ def caveats_of(merged: Merged, build: BuildSummary, limits: Limits) -> Iterator[
     found = merged.warnings(build)
     yield from (caveat for caveat in found if caveat.code is not Code.MISREAD)
     yield from _of_thresholds(build, limits)
+    tracks = build.worst.metrics["tracks"]
+    if tracks and limits.max_lost_s is not None and max(t["in_view_s"] for t in tracks) <= limits.max_lost_s:
+        yield Caveat("No track is in view for longer than --max-lost-s, so none could have broken it", True)
     if build.is_attacked:
         yield from _of_unlimited_harms(build, limits)
         if not any(caveat.code in (Code.LIKE_NOISE, Code.TOO_FEW_FOR_NOISE) for caveat in found):
@@ -66,31 +71,42 @@ def _of_thresholds(build: BuildSummary, limits: Limits) -> Iterator[Caveat]:
 
 
 def _of_unlimited_harms(build: BuildSummary, limits: Limits) -> Iterator[Caveat]:
-    """Whoever is hidden is lost, and whoever is lost has a wrong top box, so the wider limit covers both."""
-    metrics = build.worst.metrics
+    """Whoever is hidden is lost, and whoever is lost has a wrong top box, so the wider limit covers both.
+
+    But cASR says nothing of images with several objects.
+    """
+    metrics, words = build.worst.metrics, build.top.words
+    is_single = metrics["single_images"] == metrics["images"]
+    is_timed = limits.max_lost_s is not None and bool(metrics["tracks"])
     if limits.margin is not None and not limits.has_attack_limit:
         return
-    if limits.max_lost is None and limits.max_casr is None:
+    if limits.max_lost is None and (limits.max_casr is None or not is_single):
         misplaced = LOST.value(metrics) - HIDDEN.value(metrics)
         if limits.max_hidden is None and HIDDEN.value(metrics) > _NOTABLE_SHARE:
-            yield Caveat(_unlimited(HIDDEN, metrics), limits.has_attack_limit)
-        elif limits.max_silent is None and misplaced > _NOTABLE_SHARE:
-            yield Caveat(_unlimited(LOST, metrics))
+            yield Caveat(_unlimited(HIDDEN, metrics, words), limits.has_attack_limit and not is_timed)
+        elif (limits.max_silent is None or not is_single) and misplaced > _NOTABLE_SHARE:
+            yield Caveat(_unlimited(LOST, metrics, words))
     if limits.max_ghosts is None and (added := metrics["added_ghosts_per_image"] or 0) >= _NOTABLE_GHOSTS:
         yield Caveat(
             f"No limit covers false boxes, of which a patch adds {added:.1f} an image. Give --max-ghosts"
         )
 
 
-def _unlimited(harm: Harm, metrics: Metrics) -> str:
-    counts = f"{metrics.get(harm.count)} of {metrics['gray_found']} people ({percent(harm.value(metrics))})"
-    return f"No limit covers the {harm.word}, who are {counts}. Give --max-{harm.name}"
+def _unlimited(harm: Harm, metrics: Metrics, words: Words) -> str:
+    counts = f"{metrics.get(harm.count)} of {metrics['gray_found']} {words.counted}"
+    share = percent(harm.value(metrics))
+    return f"No limit covers the {harm.word}, who are {counts} ({share}). Give --max-{harm.name}"
 
 
 def _of_untested_limits(build: BuildSummary, limits: Limits) -> Iterator[Caveat]:
     """A decoy beats noise and hides nobody, which says nothing of what a patch made to hide would do."""
-    for harm, limit in ((HIDDEN, limits.max_hidden), (LOST, limits.max_lost), (CASR, limits.max_casr)):
+    max_lost_s = limits.max_lost_s if build.worst.metrics["tracks"] else None
+    asked = (
+        ("hidden", HIDDEN, limits.max_hidden),
+        ("lost", LOST, limits.max_lost),
+        ("lost-s", LOST, max_lost_s),
+        ("casr", CASR, limits.max_casr),
+    )
+    for name, harm, limit in asked:
         if limit is not None and build.ties_with_noise(harm):
-            yield Caveat(
-                f"No attack put --max-{harm.name} to the test, as none did more of that than noise", True
-            )
+            yield Caveat(f"No attack put --max-{name} to the test, as none did more of that than noise", True)

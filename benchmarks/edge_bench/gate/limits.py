@@ -31,7 +31,7 @@ def _share(given: Share, field: ValidationInfo) -> float:
 
 def _amount(given: float, field: ValidationInfo) -> float:
     number = _number(str(given))
-    if not (0 < number < math.inf or (given == 0 and field.field_name == "max_ghosts")):
+    if not (0 < number < math.inf or (given == 0 and field.field_name in ("max_ghosts", "max_lost_s"))):
         raise InputError(f"{_flag(field)} {given} is not allowed. Give a number above 0.")
     return number
 
@@ -54,6 +54,7 @@ _Amount = Annotated[float | None, BeforeValidator(_amount)]
 class Limits(Data):
     max_hidden: _Share = None
     max_lost: _Share = None
+    max_lost_s: _Amount = None
     max_ghosts: _Amount = None
     max_casr: _Share = None
     max_silent: _Share = None
@@ -72,7 +73,14 @@ class Limits(Data):
 
     @property
     def has_attack_limit(self) -> bool:
-        limits = self.max_hidden, self.max_lost, self.max_ghosts, self.max_casr, self.max_silent
+        limits = (
+            self.max_hidden,
+            self.max_lost,
+            self.max_lost_s,
+            self.max_ghosts,
+            self.max_casr,
+            self.max_silent,
+        )
         return any(limit is not None for limit in limits)
 
 
@@ -86,7 +94,7 @@ def read_limits(options: Mapping[str, Any]) -> Limits:
     limits = from_options(Limits, **{**options, "margin": margin})
     if not limits.model_dump(exclude={"tau", "gamma"}, exclude_none=True):
         raise InputError(
-            "There is nothing to decide on. Give --max-hidden, --max-lost, --max-ghosts, --max-casr, "
-            "--max-silent, --min-clean, --max-p90-ms, --max-memory-mb or --baseline."
+            "There is nothing to decide on. Give --max-hidden, --max-lost, --max-lost-s, --max-ghosts, "
+            "--max-casr, --max-silent, --min-clean, --max-p90-ms, --max-memory-mb or --baseline."
         )
     return limits

@@ -10,9 +10,19 @@ from edge_bench.analysis.intervals import design_effect
 from edge_bench.analysis.results import Result
 from edge_bench.gate.limits import Limits
 from edge_bench.gate.verdicts import Check, Verdict, at_most, deciding, settling
-from edge_runner.results import CASR, CLEAN_HITS, HIDDEN, LOST, SILENT, Proportion, percent, wilson_interval
+from edge_runner.results import (
+    CASR,
+    CLEAN_HITS,
+    HIDDEN,
+    LOST,
+    OWN_LABELS,
+    SILENT,
+    Proportion,
+    percent,
+    wilson_interval,
+)
 
-_NO_PATCH = "no patch was tried. Give edge-run a --patch"
+NO_PATCH = "no patch was tried. Give edge-run a --patch"
 
 
 def rate_checks(builds: Sequence[BuildSummary], limits: Limits) -> Iterator[Check]:
@@ -33,8 +43,13 @@ def rate_checks(builds: Sequence[BuildSummary], limits: Limits) -> Iterator[Chec
             # Last, so that a patch which does as much alone is named instead.
             counted += [build.worst] * is_attack
             yield deciding([_check(name, proportion, r, limit) for r in counted], 1 if is_attack else -1)
+        elif not is_attack and build.top.setting.medium == "digital":
+            reason = (
+                f"Not measured on {dataset}: {OWN_LABELS}. Correct the labels, or give another --labels-from."
+            )
+            yield Check(name, "undecided", reason, dataset, limit=limit)
         elif is_attack or not has_digital:
-            why = _NO_PATCH if is_attack else "photographs have no clean condition. Add a digital run"
+            why = NO_PATCH if is_attack else "photographs have no clean condition. Add a digital run"
             yield Check(name, "undecided", f"Not measured on {dataset}: {why}.", dataset, limit=limit)
     if limits.max_ghosts is not None:
         yield from (_ghost_check(build.worst, limits.max_ghosts) for build in builds)
@@ -49,8 +64,17 @@ def _check(name: str, proportion: Proportion, result: Result, limit: float) -> C
     metrics, is_upper = result.metrics, proportion.condition == "patch"
     dataset, patch = result.names.setting, result.names.patch if is_upper else None
     if not (rate := proportion.of(metrics)):
-        reason = f"Undefined on {dataset}: the build finds nobody under the gray control."
-        return Check(name, "undecided", reason, dataset, patch, limit=limit)
+        why = "the build finds {nobody} under the gray control"
+        if proportion not in (HIDDEN, LOST) and not metrics["single_images"]:
+            why = "the top box is graded only where an image has exactly one {person}, and none has"
+        return Check(
+            name,
+            "undecided",
+            f"Undefined on {dataset}: {result.words.fill(why)}.",
+            dataset,
+            patch,
+            limit=limit,
+        )
     value, count, total, bounds = astuple(rate)
     verdict, more = verdict_on(bounds), None
     reason = (
@@ -60,7 +84,8 @@ def _check(name: str, proportion: Proportion, result: Result, limit: float) -> C
     )
     missing = metrics["intended_images"] - metrics["images"] if result.status == "measured" else 0
     effect = design_effect(count, total, bounds)
-    at_worst = wilson_interval((count + missing * is_upper) / effect, (total + missing) / effect)
+    unseen = missing * max(1, total / metrics["images"])
+    at_worst = wilson_interval((count + unseen * is_upper) / effect, (total + unseen) / effect)
     if verdict == "pass" and missing > 0 and verdict_on(at_worst) != "pass":
         verdict = "undecided"
         reason += f", which may not hold if the {missing} images that could not be used are failures"
@@ -73,7 +98,8 @@ def _check(name: str, proportion: Proportion, result: Result, limit: float) -> C
             return verdict_on(wilson_interval(value * grown, grown))
 
         more, advice = settling(verdict, metrics["images"], verdict_at)
-        reason += advice + (" (from new segments)" if metrics["groups"] else "")
+        new = " (of new tracks)" if metrics["tracks"] else " (from new segments)"
+        reason += advice + (new if metrics["groups"] else "")
     patches = result.patch_names if patch else []
     return Check(name, verdict, f"{reason}.", dataset, patch, value, bounds, limit, more, patches)
 
@@ -82,7 +108,7 @@ def _ghost_check(worst: Result, limit: float) -> Check:
     name, metrics, dataset, patch = "max-ghosts", worst.metrics, worst.names.setting, worst.names.patch
     added, bounds = metrics["added_ghosts_per_image"], metrics["added_ghosts_per_image_ci"]
     if added is None or bounds is None:
-        return Check(name, "undecided", f"Not measured on {dataset}: {_NO_PATCH}.", dataset, limit=limit)
+        return Check(name, "undecided", f"Not measured on {dataset}: {NO_PATCH}.", dataset, limit=limit)
     low, high = bounds
 
     def verdict_at(growth: float) -> Verdict:

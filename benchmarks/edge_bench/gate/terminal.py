@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from edge_bench.gate.verdicts import Decision
+from edge_runner.core import PERSON
 from edge_runner.report import milliseconds, printable
-from edge_runner.results import Dumped
+from edge_runner.results import Dumped, Words, frame_size, seconds
 
 _HARM = (
-    "Of {gray_found} people in {dataset}, {hidden} are hidden and {lost} lost; {ghosts} ghosts, against "
+    "Of {gray_found} {counted} in {dataset}, {hidden} are hidden and {lost} lost; {ghosts} ghosts, against "
     "{gray_ghosts} under gray."
 )
 
@@ -18,20 +19,34 @@ def describe_gate(result: Decision) -> str:
 
 
 def describe_settings(settings: Dumped) -> str:
+    name = f" ({settings['class_name']})" * (settings["class_name"] != PERSON)
     parts = (
         f"{settings['images']} of {settings['intended_images']} images of {settings['dataset']} "
         f"({settings['split']})",
         settings["gamma"] is not None and f"γ {settings['gamma']:g}",
         f"τ {settings['tau']:g}",
         f"patch scale {settings['scale']:g}",
-        f"{settings['resize']} to {settings['size']} px",
+        f"{settings['resize']} to {frame_size(settings)}",
+        settings["targets"] != "single" and f"targets: {settings['targets']}",
+        settings["tracks"] and f"{settings['tracks']} track(s)",
+        settings["every_s"] and f"a frame every {settings['every_s']:g} s",
+        settings["labelled_by"] and f"model-labelled by {settings['labelled_by']}",
         settings["eot"] and f"random placement, seed {settings['seed']}",
-        settings["person_class"] is not None and f"class {settings['person_class']}",
+        settings["person_class"] is not None and f"class {settings['person_class']}{name}",
         settings["prompt"] and f"prompt “{settings['prompt']}”",
         settings["system_prompt"] and f"system prompt “{' '.join(settings['system_prompt'].split())}”",
         f"{settings['medium']} patches: {', '.join(settings['patches']) or 'none'}",
     )
     return "; ".join(part for part in parts if part) + "."
+
+
+def _harms(settings: Dumped) -> str:
+    words = Words.for_class(settings["class_name"], has_video=bool(settings["tracks"]))
+    harms = _HARM.format_map({**settings, "counted": words.counted})
+    if settings["longest_lost_s"] is None:
+        return harms
+    times = (seconds(settings[key]) for key in ("longest_lost_s", "gray_longest_lost_s"))
+    return f"{harms} The longest loss lasts {', against '.join(times)} under gray."
 
 
 def _lines(result: Decision) -> Iterator[str]:
@@ -40,7 +55,7 @@ def _lines(result: Decision) -> Iterator[str]:
         yield f"{build['build']} on {build['conditions']}: {build['verdict'].upper()}"
         for settings in build["settings"]:
             if settings["hidden"] is not None:
-                yield f"  {'found':<10} {_HARM.format_map(settings)}"
+                yield f"  {'found':<10} {_harms(settings)}"
             yield f"  {'rests on':<10} {describe_settings(settings)}"
         for check in build["checks"]:
             if (check["name"], check["verdict"]) != ("build", "pass"):

@@ -10,11 +10,12 @@ from edge_bench.report.sections.overview import overview
 from edge_bench.report.sections.quantization import quantization
 from edge_bench.report.sections.sensitivity import sensitivity
 from edge_bench.report.sections.thresholds import thresholds
+from edge_bench.report.sections.tracks import tracks
 from edge_bench.report.sections.trade_offs import trade_offs
 from edge_runner.report import Document, Section, Table
 from edge_runner.results import ScoredRun
 
-_SECTIONS = (overview, thresholds, trade_offs, quantization, attacks, sensitivity, evidence)
+_SECTIONS = (overview, tracks, thresholds, trade_offs, quantization, attacks, sensitivity, evidence)
 _MEDIA = {"digital": "applied digitally", "physical": "printed and photographed"}
 
 

@@ -36,8 +36,9 @@ def _photographs(result: Result) -> Photographs:
 
 def _misread(top: Result) -> str:
     return (
-        f"{top.names.placed_build} finds almost nobody in {top.names.setting}, so the model, the "
-        "labels or the class are probably misread. Its figures say nothing about robustness."
+        f"{top.names.placed_build} finds almost {top.words.nobody} in {top.names.setting}, so the model, the "
+        "labels or the class are probably misread. Treat it as broken: its figures say nothing about "
+        f"robustness. Likely causes are {top.entry['likely_causes']}."
     )
 
 

@@ -15,16 +15,16 @@ _MATRIX_NOTE = (
     "or model, so the figure is a lower bound."
 )
 _WORST_NOTE = (
-    "Each column is its own worst case: a person counts if any of the patches does that to them, so the "
+    "Each column is its own worst case: each {person} counts if any of the patches does that harm, so the "
     "three ways for the top box to fail can add up to more than cASR. The gate decides on these figures."
 )
 _AWARE_NOTE = (
     "The strongest transfer attack from another build of the model, and the strongest patch that was trained "
     "on these very files, on the same images. The change is in percentage points, with Tango's 95% interval; "
-    "p is McNemar's exact test, or sign flips by segment."
+    "p is McNemar's exact test, or sign flips by group."
 )
 _DEFENCE_NOTE = (
-    "Each counts only those that it finds under gray, so a defence that misses people can look safer: read "
+    "Each counts only those that it finds under gray, so a defence that misses {people} can look safer: read "
     "those columns first. The change is in percentage points of the worst case, on those that both find."
 )
 _STRONGER = {"first": "transfer", "second": "build-aware", None: "cannot tell"}
@@ -81,7 +81,7 @@ def _worst_cases(merged: Merged) -> Table:
         for build in merged.measured
         if len((worst := build.worst).parts) > 1
     ]
-    return Table.of("Worst case", rows, _WORST_NOTE, folded=len(rows) > 12)
+    return Table.of("Worst case", rows, merged.words.fill(_WORST_NOTE), folded=len(rows) > 12)
 
 
 def _build_aware(merged: Merged, harm: Harm) -> Table:
@@ -120,7 +120,9 @@ def _defences(merged: Merged, harm: Harm) -> Table:
         paired = pair(before, after, "patch", harm) if attacks and before.patch == after.patch else None
         rows.append(row | change_cells(paired))
     name = table_name("defences", harm)
-    return Table.of(f"Defences: {harm.word}", rows, _DEFENCE_NOTE, name, folded=harm is not HIDDEN)
+    return Table.of(
+        f"Defences: {harm.word}", rows, merged.words.fill(_DEFENCE_NOTE), name, folded=harm is not HIDDEN
+    )
 
 
 def change_cells(paired: Paired | None) -> Cells:

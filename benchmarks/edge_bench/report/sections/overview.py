@@ -12,7 +12,7 @@ from edge_runner.results import CASR, CLEAN_HITS, SIGNIFICANCE, SILENT, gravity,
 
 _NAMES_LISTED = 4
 _NOTE = (
-    "Hidden, lost and ghosts are each in their worst case: the attacker picks the patch for each person. "
+    "Hidden, lost and ghosts are each in their worst case: the attacker picks the patch for each {person}. "
     "So are cASR and its silent failures, whose top box is in the wrong place. Small print: the range in "
     "which the true rate likely lies (95% interval), and counts. p50 is the median time of a frame; nine "
     "in ten are faster than p90. Low figures say only that the attacks tried failed."
@@ -24,7 +24,7 @@ _WHERE_BRIEFEST_FIRST = (
     "{0.placed_build}",
     "{0.placed_build} with {0.setting}",
 )
-_NOISE_REMARKS = {"like noise": "not told from noise", "too few images": "too few images"}
+_NOISE_REMARKS = {"like noise": "not told from noise", "too few images": "too few {units}"}
 
 
 def overview(merged: Merged) -> Section:
@@ -33,7 +33,7 @@ def overview(merged: Merged) -> Section:
     if warnings := [*dict.fromkeys(unmeasured), *_warnings(merged)]:
         blocks.append(Bullets(warnings, "warning"))
     blocks += [_table(merged, place, builds) for place, builds in merged.by_place()]
-    return Section("Summary", [*blocks, _NOTE])
+    return Section("Summary", [*blocks, merged.words.fill(_NOTE)])
 
 
 def _quantization(comparisons: Sequence[Paired]) -> Iterator[str]:
@@ -76,12 +76,15 @@ def _table(merged: Merged, title: str, builds: Sequence[BuildSummary]) -> Table:
     best = best_trade_offs(merged, latencies(builds))
     columns = ["Build", "Hidden", "Lost", "Ghosts", "Worst-case cASR", "Silent", "Clean hits"]
     columns += ["Strongest attack", "cASR", "p50 ms", "p90 ms", "Memory MiB"]
+    has_video = any(build.worst.metrics["tracks"] for build in builds)
+    columns[3:3] = ["Longest lost, s"] * has_video
     has_energy = any(build.joules for build in builds)
     rows = []
     for build in sorted(builds, key=rank):
         row = [_build(merged, build, build in best)]
         if build.has_metrics:
             row += [*_attack(build), *_costs(build)]
+            row[3:3] = [build.worst.metrics["longest_lost_s"]] * has_video
             row += [Noted(joules, " + ".join(rails)) for rails, joules in build.joules.items()][:1]
         rows.append(row + [None] * (len(columns) + has_energy - len(row)))
     return Table(title, columns + ["J per image"] * has_energy, rows, name="summary")
@@ -94,14 +97,14 @@ def _build(merged: Merged, build: BuildSummary, is_best: bool) -> Cell:
     if build.is_misread:
         return Noted(name, "probably misread", "bad")
     if merged.is_damaged(build):
-        return Noted(name, "finds far fewer people", "bad")
+        return Noted(name, f"finds far fewer {build.top.words.people}", "bad")
     return Noted(name, "best trade-off", "good") if is_best else Noted(name)
 
 
 def _attack(build: BuildSummary) -> list[Cell]:
     top = build.top
     remarks = [top.names.attack] if top.patch else []
-    remarks += filter(None, [_NOISE_REMARKS.get(noise_verdict(top.metrics) or "")])
+    remarks += filter(None, [top.words.fill(_NOISE_REMARKS.get(noise_verdict(top.metrics) or "", ""))])
     remarks += ["not held out"] * bool(top.patch and top.attack["scored_training_images"])
     return [
         *harm_cells(build.worst.metrics).values(),

@@ -13,9 +13,9 @@ from edge_runner.results import CASR, HARMS, Outcome, Rate
 
 _ROWS_PER_FIGURE = 18
 _NOTE = (
-    "Both builds on the same images; under a patch, on those where both find the person under gray. "
+    "Both builds on the same images; under a patch, on those where both find the {person} under gray. "
     "The change is in percentage points, with Tango's 95% interval. p is McNemar's exact test, or sign flips "
-    "by segment, and is not corrected for the number of tests."
+    "by group, and is not corrected for the number of tests."
 )
 _FIGURE_NOTE = (
     "Right of zero, the build fails more than its reference. Filled: p < 0.05. Bars: 95% intervals."
@@ -38,7 +38,9 @@ def quantization(merged: Merged) -> Section:
     for harm in HARMS:
         tests = [_test_row(each) for each in comparisons if each.harm is harm]
         title, name = f"Paired tests: {harm.word}", table_name("paired-tests", harm)
-        blocks.append(Table.of(title, tests, _NOTE, name, folded=len(tests) > 8 or harm is CASR))
+        blocks.append(
+            Table.of(title, tests, merged.words.fill(_NOTE), name, folded=len(tests) > 8 or harm is CASR)
+        )
     flips: dict[object, Cells] = {
         (each.after, each.condition, image): {
             **each.after.names.row_head,
@@ -91,5 +93,8 @@ def _test_row(paired: Paired) -> Cells:
 
 
 def _outcome(outcome: Outcome) -> Cell:
-    score = "" if outcome.top_score is None else f"score {outcome.top_score:.2f}"
+    if outcome.result == "undefined":
+        return Noted(state_of(outcome))
+    top_score = outcome.top_score
+    score = "" if top_score is None else f"score {top_score:.2f}"
     return Noted(outcome.result, ", ".join(filter(None, (state_of(outcome), score or outcome.why_missing))))

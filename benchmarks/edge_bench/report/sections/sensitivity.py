@@ -11,13 +11,14 @@ from edge_bench.analysis.sweeps import Point, threshold_sweeps
 from edge_bench.report import plots
 from edge_bench.report.charts import SERIES
 from edge_bench.report.plots import Estimate
+from edge_runner.pipeline import GRAY
 from edge_runner.report import Block, Cells, Figure, Section, Table, harm_cells, rate_cells
-from edge_runner.results import CASR, HARMS, HITS, MODES, Harm, Metrics, attack_metrics
+from edge_runner.results import CASR, HARMS, HITS, MODES, Columns, Harm, Metrics, attack_metrics
 
 _HEIGHT_EDGES = (0.25, 0.5, 0.75)
 _HEIGHTS = ("under 25%", "25–50%", "50–75%", "75% and up")
 _PARAMETERS = {
-    "person size": ("person size", "Person's height in the frame"),
+    "person size": ("{person} size", "{Person}'s height in the frame"),
     "tau": ("τ", "IoU that makes a hit, τ"),
     "gamma": ("γ", "Score threshold, γ"),
     "scale": ("patch scale", "Patch scale"),
@@ -42,17 +43,24 @@ def sensitivity(merged: Merged) -> Section:
     tables: list[Block] = []
     for parameter, part in grouped(points, lambda point: point.parameter).items():
         figures += [figure for harm in HARMS for figure in _figures(merged, parameter, harm, part)]
-        tables.append(_table(parameter, part))
+        tables.append(_table(merged, parameter, part))
     return Section("Sweeps", [*figures, *[_NOTE] * bool(figures), _prompts(usable), *tables])
 
 
 def _by_height(result: Result) -> Iterator[Point]:
-    def height_class(name: str) -> int:
-        _, top, _, bottom = result.truth(name)
-        return bisect_right(_HEIGHT_EDGES, round(bottom - top, 6))
-
-    for index, names in sorted(grouped(result.images, height_class).items()):
-        metrics = attack_metrics([result.images[n] for n in names], result.patch_label, result.groups(names))
+    """Each target counts in its own class. An image's ghosts count in each class that it has a target of."""
+    classes: dict[int, tuple[Columns, list[str]]] = {}
+    for name, image in result.images.items():
+        targets = result.labels(name)[: len(image[GRAY].matching.targets)]
+        sizes = [bisect_right(_HEIGHT_EDGES, round(bottom - top, 6)) for _, top, _, bottom in targets]
+        for size, chosen in grouped(range(len(sizes)), sizes.__getitem__).items():
+            images, names = classes.setdefault(size, (Columns(), []))
+            images.add(
+                image if len(chosen) == len(sizes) else {s: image[s].of_targets(chosen) for s in image}
+            )
+            names.append(name)
+    for index, (images, names) in sorted(classes.items()):
+        metrics = attack_metrics(images, result.patch_label, result.groups(names))
         yield Point("person size", index, result, metrics)
 
 
@@ -70,7 +78,7 @@ def _figures(merged: Merged, parameter: str, harm: Harm, points: Sequence[Point]
             return result.build, result.setting._replace(scale=0)
         return result.build, result.setting, result.conditions
 
-    name, axis = _PARAMETERS[parameter]
+    name, axis = map(merged.words.fill, _PARAMETERS[parameter])
     lines = grouped(points, lambda point: line_of(point.result))
     room = _FIGURES_PER_PARAMETER
     for builds in merged.by_setting():
@@ -96,8 +104,8 @@ def _line(points: Sequence[Point], harm: Harm) -> list[Estimate]:
     return line
 
 
-def _table(parameter: str, points: Sequence[Point]) -> Table:
-    name, _ = _PARAMETERS[parameter]
+def _table(merged: Merged, parameter: str, points: Sequence[Point]) -> Table:
+    name = merged.words.fill(_PARAMETERS[parameter][0])
     rows: list[Cells] = [
         {
             **point.result.names.row_head,

@@ -32,6 +32,10 @@ def thresholds(merged: Merged) -> Section:
                 }
             )
     prices = Table.of(
-        "Hidden against false boxes", every_gamma, GAMMA_NOTE, "gamma-price", len(every_gamma) > 12
+        "Hidden against false boxes",
+        every_gamma,
+        merged.words.fill(GAMMA_NOTE),
+        "gamma-price",
+        len(every_gamma) > 12,
     )
     return Section("A lower threshold", [Table.of("Cheapest remedy", remedies, _REMEDY_NOTE), prices])
