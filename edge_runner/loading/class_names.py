@@ -50,14 +50,19 @@ def _structured(path: Path) -> dict[int, str]:
 
 
 def _lines(path: Path) -> dict[int, str]:
-    """One name a line, or each after its number."""
-    lines = [line.strip() for line in read_text(path, MIB).strip().split("\n")]
-    entries = [line for line in lines if line and not line.startswith("#")]
+    """One name a line, or each after its number, or all on one line between commas."""
+    lines = [line.strip().rstrip(",;") for line in read_text(path, MIB).split("\n")]
+    lines = "\n".join(line for line in lines if not line.startswith("#")).strip().split("\n")
+    entries = list(filter(None, lines))
     numbered = [match for line in entries if (match := _NUMBERED_LINE.fullmatch(line))]
-    if len(numbered) == len(entries):
-        return {int(match[1]): match[2] for match in numbered}
-    # Some tools skip an empty line and others give it a number, so it would shift every class after it.
-    if "" in lines[lines.index(entries[0]) :]:
+    # A table may have a header, and a lone name may start with a number.
+    is_table = len(numbered) > 1 and all(map(_NUMBERED_LINE.fullmatch, entries[1:]))
+    if is_table or len(numbered) == len(entries):
+        names = {int(match[1]): match[2] for match in numbered}
+    elif len(entries) < len(lines) and entries:
+        # Some tools skip an empty line and others give it a number, which shifts every class after it.
         cause = f"{path} has an empty line among its names, which may or may not count as a class."
         raise InputError(cause, "Remove the line, or write N/A on it.")
-    return dict(enumerate(entries))
+    else:
+        names = dict(enumerate(re.split("[,;]", entries[0]) if len(entries) == 1 else entries))
+    return {number: name.strip().strip("\"'") for number, name in names.items()}

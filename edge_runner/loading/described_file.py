@@ -43,7 +43,7 @@ def described_build(path: Path, wanted: Size | None, choice: ClassChoice) -> Bui
         head, names = _checked_head(description, _probe(file, takes, size), size, names)
     except MisfitError as error:
         raise InputError(f"{path} does not fit {file.path.name}: {error}") from error
-    head = with_score_floor(head.model_copy(update={"input": takes}), file.score_threshold)
+    head = with_score_floor(head.model_copy(update={"input": takes, "names": names}), file.score_threshold)
     settings = description.model_dump(include={"resize", "pad", "threshold"})
     found = YoloFile(size, head, names, file.precision, file.weight_files)
     return found.as_build(file.path, "onnxruntime", choice, description=path, **settings)
@@ -75,7 +75,7 @@ def _graph_input(description: Description, file: OnnxFile) -> GraphInput:
     mean, std = description.mean, description.std or ((1, 1, 1) if is_uint8 else (255, 255, 255))
     if is_uint8 and (any(mean) or set(std) != {1}):
         raise MisfitError("it takes uint8 pixels, and scales them itself. Remove 'mean' and 'std'.")
-    if max(std) < 1 or (any(mean) and max(map(abs, mean)) <= 1 and max(std) <= 1):
+    if max(std) < 1 or (min(mean) > 0 and max(mean) < 1):
         raise MisfitError(
             "'mean' and 'std' apply to pixels from 0 to 255, and these seem meant for pixels from 0 to 1. "
             "Multiply both by 255."

@@ -58,6 +58,8 @@ def described_head(description: Description, outputs: NamedOutputs, classes: int
     names = _output_names(description, outputs)
     first = outputs[names[0]]
     layout = description.head if description.head in BUILT_IN_HEADS else plugin_layout_name(description.head)
+    if layout == "yolox" and (description.box_format or description.box_units):
+        raise MisfitError("the head yolox fixes the form of its boxes. Remove 'box_format' and 'box_units'.")
     if layout == "rt-detr" and len(names) == 2:
         layout = "rt-detr-logits"
     elif layout == "rt-detr" and not (first.shape[-1] == 6 and are_class_ids(first[..., 5])):

@@ -19,7 +19,10 @@ def reread(build: Build, source: Build | None = None) -> Build:
     `source` is the file that the build was made from, where that has just been read.
     """
     manifest = build.manifest
-    if manifest.model.family != YOLO_ONNX or manifest.is_broken or build.head.is_described:
+    if manifest.model.family != YOLO_ONNX or manifest.is_broken:
+        return build
+    if build.head.is_described:
+        build.head.find_layout()  # Refuses early where its plug-in is missing or of another revision.
         return build
     head, precision = _reading(build, source)
     changes: dict[str, Any] = {"head": head}

@@ -108,6 +108,8 @@ class Head(Settings):
     """None stands for RGB from 0 to 1, channels first."""
     outputs: Annotated[tuple[str, ...], Since(3)] = ()
     """The names of those that are read, in the layout's order. Without names they are the graph's first."""
+    names: Annotated[dict[int, str] | None, Since(3)] = None
+    """Of the classes, by their numbers."""
     box_format: Annotated[BoxFormat | None, Since(3)] = None
     box_units: Annotated[BoxUnits | None, Since(3)] = None
     nms_iou: Annotated[float | None, Since(3)] = Field(default=None, gt=0, le=1)

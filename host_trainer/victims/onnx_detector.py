@@ -19,6 +19,7 @@ from host_trainer.victims.onnx_graph import load_with_plain_weights
 from host_trainer.victims.onnx_pruning import for_one_class
 from host_trainer.victims.onnx_reference import Reference, outputs_beside, run_reference, unrounded
 from host_trainer.victims.onnx_selection import before_selection
+from host_trainer.victims.onnx_transformer_operators import register_transformer_operators
 
 _CURE = "Export it again at opset 17 and without NMS; for INT8, give the FP32 model to edge-export."
 _ONLY_DETECTIONS = (
@@ -37,6 +38,7 @@ class OnnxDetector(Detector):
             is_half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.graph.initializer)
             is_dynamic = bool(dynamic_quantizers(graph.graph))
             references = self._adapt_and_run(path, graph, inputs)
+            register_transformer_operators()
             self.graph = convert(graph)
             found = [outputs_beside(reference, self.graph)[: self._outputs] for reference in references]
         except Exception as error:  # The converter passes on whatever its layers raise.

@@ -18,6 +18,7 @@ import torch
 
 from edge_runner.core import plugins
 from edge_runner.core.toml_files import tomllib
+from edge_runner.models.head_plugins import HEADS
 from tests.docs.pages import DOCS, code_blocks, shell_commands
 from tests.support.commands import assert_refused, command_line
 from tests.support.datasets import scenes, write_csv
@@ -129,7 +130,9 @@ def use_plugin(toy, figures, tmp_path):
     """Installs the guide's package, and runs the commands that write the given folder."""
     shutil.copy(toy, "detector.onnx")
     shutil.copytree(figures, "photos")
-    settings = tomllib.loads(*code_blocks(PLUGINS, "toml"))
+    package, description = code_blocks(PLUGINS, "toml")
+    settings = tomllib.loads(package)
+    Path("acme.toml").write_text(description)
     modules = {re.match(r"# (\w+)\.py", code)[1]: code for code in code_blocks(PLUGINS, "python")}
     assert sorted(modules) == settings["tool"]["setuptools"]["py-modules"]
     project = settings["project"]
@@ -146,8 +149,8 @@ def use_plugin(toy, figures, tmp_path):
 
 
 def test_the_plugin_guide_covers_every_group_with_public_names():
-    groups = {value for name, value in vars(plugins).items() if name.isupper()}
-    assert set(tomllib.loads(*code_blocks(PLUGINS, "toml"))["project"]["entry-points"]) == groups
+    groups = {value for name, value in vars(plugins).items() if name.isupper()} | {HEADS}
+    assert set(tomllib.loads(code_blocks(PLUGINS, "toml")[0])["project"]["entry-points"]) == groups
     code = "".join(code_blocks(PLUGINS, "python"))
     for module, names in re.findall(r"from ((?:edge|host)_[\w.]+) import (.+)", code):
         assert module in ("edge_runner", "edge_runner.defences")
@@ -164,6 +167,12 @@ def test_the_family_plugin_is_attacked_and_measured(use_plugin):
     torch.save(Toy("yolov8").state_dict(), "weights.pth")
     [measured] = use_plugin("family")["runs"]
     assert measured["patch"]["attack"] == "direct"
+    assert measured["hidden"] > measured["noise_hidden"]
+
+
+def test_the_head_plugin_is_attacked_and_measured(use_plugin):
+    [measured] = use_plugin("head")["runs"]
+    assert (measured["patch"]["attack"], measured["clean_found"]) == ("direct", measured["images"])
     assert measured["hidden"] > measured["noise_hidden"]
 
 

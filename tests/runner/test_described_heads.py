@@ -20,7 +20,7 @@ from host_trainer.pipeline.compositor import to_tensor
 from host_trainer.victims.loading import load_victim
 from tests.support.boards import engine_builds, on_board, orin_nano
 from tests.support.commands import assert_refused, command_line, run_command
-from tests.support.described import KINDS, WIDE, export_kind
+from tests.support.described import KINDS, WIDE, export_kind, exported
 from tests.support.forks import as_fork
 from tests.support.toy_detector import edited
 
@@ -31,7 +31,7 @@ each_kind = pytest.mark.parametrize("kind", KINDS)
 
 @pytest.fixture(scope="module")
 def described(tmp_path_factory):
-    return functools.cache(lambda kind, **how: export_kind(kind, tmp_path_factory.mktemp("kind"), **how))
+    return functools.partial(exported, tmp_path_factory)
 
 
 def frame_with(colour):

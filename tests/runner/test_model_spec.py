@@ -133,7 +133,6 @@ class Function(DetectorRuntime):
 """
 
 
-@pytest.mark.usefixtures("wide")
 def test_a_runtime_plugin_gives_boxes_with_classes(tmp_path, monkeypatch):
     install_plugin(tmp_path, monkeypatch, RUNTIMES, "function", FUNCTION_RUNTIME, "Function")
     head = Head(layout="end-to-end")

@@ -162,6 +162,12 @@ def export_kind(name, folder, open_sides=False):
     return describe(folder / "model.toml", file=path.name, classes=["dog", "person"], **kind.keys)
 
 
+def exported(tmp_path_factory, name, open_sides=False):
+    """The same, made once in a test session."""
+    folder = tmp_path_factory.getbasetemp() / f"{name} {open_sides}"
+    return folder / "model.toml" if folder.exists() else export_kind(name, folder, open_sides)
+
+
 def describe(path, **keys):
     """A key that is None is left out."""
 
