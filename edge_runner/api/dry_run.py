@@ -92,7 +92,7 @@ def describe_preview(plan: dict[str, Any]) -> str:
             about = "about " if file["is_estimate"] else ""
             lines.append(f"  {file['name']}: {about}{file['size_mb']:,.0f} MiB")
         if build["needs_mb"] is None:
-            lines.append("  Its size is known once it is made.")
+            lines.append("  Its size is not known in advance.")
             continue
         lines.append(
             f"  Memory, estimated as the files plus {_ALLOWANCE_MB:,} MiB: {build['needs_mb']:,} MiB"
@@ -101,7 +101,7 @@ def describe_preview(plan: dict[str, Any]) -> str:
             lines.append(
                 f"    {board} ({plan['memory_mb'][board]:,} MiB): {'fits' if fits else 'does not fit'}"
             )
-    patches = ", ".join(plan["patches"]) or "none, so only controls and latency; train one with edge-train"
+    patches = ", ".join(plan["patches"]) or "none, so only controls and latency; pass --patch"
     datasets = ", ".join(plan["datasets"]) or "the sample photographs; pass --data for real figures"
     lines += [f"\nPatches: {patches}", f"Images: {datasets}"]
     if plan["defences"]:

@@ -64,6 +64,8 @@ def stored_run_folder(model: Model, run_id: str) -> Path:
 
 
 def why_no_patch(model: Model) -> str:
+    if model.is_function:
+        return "A function gives no gradient, so train one on a similar model and pass it as --patch."
     paths = (path for folder in _namesakes(model, "patches") for path in sorted(folder.glob("[!.]*.png")))
     made_for = {
         path: patch.provenance.model

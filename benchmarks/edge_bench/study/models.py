@@ -130,7 +130,7 @@ def _objectives(
     except InputError as error:
         if entry.objectives:
             raise document.refusal((*place, "objectives"), error) from error
-        log.warning("No patch is trained for %s, which is a finished build. %s", subject.name, error)
+        log.warning("No patch is trained for %s. %s", subject.name, error)
         return []
     return list(dict.fromkeys(objectives))
 
