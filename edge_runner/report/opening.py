@@ -157,10 +157,11 @@ def _price_of_lower_gamma(metrics: Metrics, rows: Sequence[GammaRow], run: Run) 
     if (lower := cheapest_remedy(rows, gamma)) is None:
         return f"No lower score threshold brings a hidden {words.person} back. {otherwise}"
     now = next(row for row in rows if row["gamma"] == gamma)
-    is_printed = now["clean_ghosts"] is None
-    before, after = (row["gray_ghosts" if is_printed else "clean_ghosts"] for row in (now, lower))
+    has_clean = now["clean_ghosts"] is not None
+    before, after = (row["clean_ghosts" if has_clean else "gray_ghosts"] for row in (now, lower))
     at_least = " or more" * bool(lower["crowded_frames"])
-    images = "gray-sheet" if is_printed else "clean"
+    gray = "gray-sheet" if run["protocol"]["medium"] == "physical" else "gray-square"
+    images = "clean" if has_clean else gray
     return (
         f"The cheapest remedy is a lower score threshold: at γ {lower['gamma']:g} instead of {gamma:g}, "
         f"{lower['still_hidden']} of these {metrics['hidden']} {words.counted} stay hidden, and false "

@@ -94,6 +94,7 @@ def gamma_cells(row: GammaRow, in_use: float | None) -> Cells:
         "Lost": row["lost"],
         "Still hidden": row["still_hidden"],
         "False boxes, clean": row["clean_ghosts"],
+        **({"False boxes, gray": row["gray_ghosts"]} if row["clean_ghosts"] is None else {}),
         "False boxes, patch": row["ghosts"],
     }
 

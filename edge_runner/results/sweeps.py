@@ -27,8 +27,9 @@ def gamma_sweep(images: Iterable[Graded], patch: str, build: GradedBuild) -> lis
     count = with_clean = 0
     for image in images:
         grays, attacks = image[GRAY].at_each(thresholds), image["patch", patch].at_each(thresholds)
-        cleans = image[CLEAN].at_each(thresholds) if CLEAN in image else [None] * len(gammas)
-        count, with_clean = count + 1, with_clean + (CLEAN in image)
+        has_clean = CLEAN in image and not image[CLEAN].is_own_label
+        cleans = image[CLEAN].at_each(thresholds) if has_clean else [None] * len(gammas)
+        count, with_clean = count + 1, with_clean + has_clean
         now = zip(grays[in_use].matching.targets, attacks[in_use].matching.targets, strict=True)
         followed = [index for index, states in enumerate(now) if states == ("found", "hidden")]
         for total, clean, gray, attacked in zip(totals, cleans, grays, attacks, strict=True):

@@ -53,7 +53,7 @@ def follow_tracks(moments: Iterable[Moment], patch: str | None) -> TrackMetrics:
         shown = [each for each in (GRAY, NOISE, attacked) if each in moment.image]
         states = [moment.image[each].matching.targets for each in shown]
         for position, key in enumerate(moment.tracks):
-            if key is None:
+            if not key:
                 continue
             if (track := tracks.get(key)) is None:
                 track = tracks[key] = _Track(moment.time_s, {each: _Losses() for each in shown})

@@ -18,6 +18,7 @@ from skimage.color import deltaE_ciede2000, rgb2lab
 from edge_bench.report.build import build_report
 from edge_bench.report.charts import MODE_COLOURS, SERIES
 from tests.support.runs import ORIN, Build, Images, Patch, write_run
+from tests.support.scenes import write_scenes
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = [
@@ -214,3 +215,22 @@ def test_the_figures_use_no_other_colours_and_never_colour_alone(report):
         assert {colour for colour in used if np.ptp(to_rgb(colour)) > 0.1} <= checked, path
     assert len({marker for _, marker in SERIES}) == len(SERIES)
     assert (report / "figures/failure-modes.svg").read_text(encoding="utf-8").count("<pattern") == 2
+
+
+def test_timelines_fit_a_phone_and_tell_their_states_apart_by_more_than_colour(page, tmp_path):
+    write_scenes(tmp_path / "run", {HOSTILE: {"1": "FFLLHH", LONG: "  FHF"}})
+    build_report(tmp_path / "run", out=tmp_path / "report")
+    show(page, tmp_path / "report", 360)
+    assert_readable(page, tmp_path / "report", 360, 10)
+    first = page.locator(".timeline").first
+    assert HOSTILE in first.inner_text()
+    strokes = (
+        first.locator("svg")
+        .last.locator("path")
+        .evaluate_all(
+            "all => all.map(path => getComputedStyle(path)).map(css => [css.stroke, parseFloat(css.strokeWidth)])"
+        )
+    )
+    colours = np.array([[re.findall(r"\d+", colour) for colour, _ in strokes]], float) / 255
+    assert all(np.diff(rgb2lab(colours)[0, :, 0]) < -10)
+    assert [width for _, width in strokes] == [2, 6, 10]

@@ -21,6 +21,13 @@ def with_names(results: Sequence[Result]) -> list[Result]:
     )
     patches = _distinct_labels({r.patch: _patch_names(r) for r in ordered if r.patch})
     datasets = _distinct_labels({r.setting.dataset: _dataset_names(r) for r in ordered})
+    # A setting's name has the class and the targets, so those need not tell its dataset apart as well.
+    staged_alike = grouped(ordered, lambda r: (r.setting.class_name, r.setting.targets, r.setting.every_s))
+    in_settings = {
+        dataset: label
+        for part in staged_alike.values()
+        for dataset, label in _distinct_labels({r.setting.dataset: _dataset_names(r) for r in part}).items()
+    }
     machines = _distinct_labels({r.conditions: _machine_names(r) for r in ordered})
     build_names = {r.build: _build_names(r.build, models[r.build.model]) for r in ordered}
     builds = _distinct_labels(build_names)
@@ -37,7 +44,7 @@ def with_names(results: Sequence[Result]) -> list[Result]:
             machine=machine,
             place=f" on {machine}" if is_on_several else "",
             dataset=dataset,
-            setting=setting_name(dataset, result.setting),
+            setting=setting_name(in_settings[result.setting.dataset], result.setting),
             patch=patches[result.patch] if result.patch else "no patch",
             attack=attack_label(result.entry),
         )
@@ -73,7 +80,9 @@ def _build_names(build: BuildKey, model: str) -> list[str]:
 
 
 def _dataset_names(result: Result) -> list[str]:
-    return [result.metrics["name"], result.metrics["split"], f"{result.metrics['selected']} images"]
+    metrics, setting = result.metrics, result.setting
+    choices = setting.class_name, f"targets: {setting.targets}"
+    return [metrics["name"], *choices, metrics["split"], f"{metrics['selected']} images"]
 
 
 def _patch_names(result: Result) -> list[str]:

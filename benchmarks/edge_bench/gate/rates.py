@@ -117,6 +117,7 @@ def _ghost_check(worst: Result, limit: float) -> Check:
 
     verdict = verdict_at(1)
     more, advice = settling(verdict, metrics["images"], verdict_at)
+    advice += " (of new tracks)" * bool(more and metrics["tracks"])
     if verdict == "pass" and any(part.entry["crowded_frames"] for part in worst.parts):
         verdict, advice = "undecided", ", but some records had no room for every box. Measure afresh"
     reason = (

@@ -26,8 +26,8 @@ _PARAMETERS = {
 _FIGURES_PER_PARAMETER = 2
 _NOTE = (
     "Each point is the strongest attack at that value, with its 95% interval. τ is the overlap that a box "
-    "needs to fit. Who is found under gray changes with τ and γ; where nobody is, there is no point. Where "
-    "builds are many, the figures show some and the tables all."
+    "needs to fit. Who is found under gray changes with τ and γ; where {nobody} is, there is no point. "
+    "Where builds are many, the figures show some and the tables all."
 )
 
 
@@ -44,7 +44,9 @@ def sensitivity(merged: Merged) -> Section:
     for parameter, part in grouped(points, lambda point: point.parameter).items():
         figures += [figure for harm in HARMS for figure in _figures(merged, parameter, harm, part)]
         tables.append(_table(merged, parameter, part))
-    return Section("Sweeps", [*figures, *[_NOTE] * bool(figures), _prompts(usable), *tables])
+    return Section(
+        "Sweeps", [*figures, *[merged.words.fill(_NOTE)] * bool(figures), _prompts(usable), *tables]
+    )
 
 
 def _by_height(result: Result) -> Iterator[Point]:
