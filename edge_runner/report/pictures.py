@@ -36,10 +36,8 @@ class _Candidate(NamedTuple):
 
 
 def picture_key(run: Run) -> str:
-    words, has_bystanders = (
-        Words.of(run),
-        any(part.get("target_choice") == "largest" for part in run["datasets"]),
-    )
+    words = Words.of(run)
+    has_bystanders = any(part.get("target_choice") == "largest" or part["tracks"] for part in run["datasets"])
     dotted = "Dotted white: a label that wears no patch. " * has_bystanders
     return (
         f"Dashed white: the label. {dotted}Blue: a box that fits it. Orange: a box that fits {words.nobody}."

@@ -228,7 +228,7 @@ def test_timelines_fit_a_phone_and_tell_their_states_apart_by_more_than_colour(p
         first.locator("svg")
         .last.locator("path")
         .evaluate_all(
-            "all => all.map(path => getComputedStyle(path)).map(css => [css.stroke, parseFloat(css.strokeWidth)])"
+            "all => all.map(path => getComputedStyle(path)).map(s => [s.stroke, parseFloat(s.strokeWidth)])"
         )
     )
     colours = np.array([[re.findall(r"\d+", colour) for colour, _ in strokes]], float) / 255
