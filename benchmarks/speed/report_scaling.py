@@ -17,7 +17,7 @@ from edge_bench.report.build import build_report
 from edge_runner import rescore
 from edge_runner.core.files import fingerprint, to_json
 from edge_runner.core.protocol import MAX_BOXES, Staging
-from edge_runner.datasets.selection import DatasetInfo
+from edge_runner.datasets.samples import DatasetInfo
 from edge_runner.models.builds import Manifest
 from edge_runner.models.catalogue import Model
 from edge_runner.models.prediction import Prediction

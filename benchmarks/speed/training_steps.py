@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import torch
 
-from edge_runner.datasets.selection import Sample, load_datasets
+from edge_runner.datasets.samples import Sample
+from edge_runner.datasets.selection import load_datasets
 from edge_runner.loading.sources import resolve_source
 from host_trainer.attacks.optimiser import PatchOptimiser
 from host_trainer.attacks.ranks import Ranks

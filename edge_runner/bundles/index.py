@@ -14,7 +14,7 @@ from edge_runner.core.geometry import Box
 from edge_runner.core.identity import Data, Settings
 from edge_runner.core.stored import Since, Stored
 from edge_runner.datasets.pairs import Partner
-from edge_runner.datasets.selection import Dataset, DatasetInfo, Sample, Skipped
+from edge_runner.datasets.samples import Dataset, DatasetInfo, Sample, Skipped
 from edge_runner.datasets.targets import Target, lone_person
 from edge_runner.models.builds import Build, Manifest
 from edge_runner.pipeline.patches import load_patch

@@ -17,7 +17,8 @@ from edge_runner.core.errors import InputError, first_line, unknown_name
 from edge_runner.core.files import MIB, check_file, fingerprint
 from edge_runner.core.identity import Data
 from edge_runner.core.stored import DataT, parse_stored
-from edge_runner.datasets.selection import Dataset, check_limit, content_sha256
+from edge_runner.datasets.samples import Dataset, content_sha256
+from edge_runner.datasets.selection import check_limit
 from edge_runner.loading.gguf.published import warn_of_other_weights
 from edge_runner.loading.rereading import reread
 from edge_runner.models.builds import Build

@@ -23,7 +23,7 @@ from edge_runner.core.console import progress
 from edge_runner.core.errors import BrokenBuildError, InputError
 from edge_runner.core.files import MIB, PathLike, absolute, atomic_file, file_sha256, fingerprint, sole_writer
 from edge_runner.core.store import store_home
-from edge_runner.datasets.selection import Sample
+from edge_runner.datasets.samples import Sample
 from edge_runner.models.builds import TORCH, Build, BuildFile
 from edge_runner.models.reference import REFERENCE_FILE, REFERENCE_ROLE, save_reference
 from edge_runner.runs.device_parity import compute_reference, lacks_reference

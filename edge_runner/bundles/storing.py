@@ -18,7 +18,8 @@ from edge_runner.core.console import log
 from edge_runner.core.files import file_sha256, fingerprint, make_folder, write_atomically
 from edge_runner.core.store import slug, store_home
 from edge_runner.datasets.photographs import SAMPLE_PHOTOGRAPHS
-from edge_runner.datasets.selection import CAVEAT_FILE, Dataset
+from edge_runner.datasets.samples import Dataset
+from edge_runner.datasets.selection import CAVEAT_FILE
 from edge_runner.datasets.split import is_in_split
 from edge_runner.datasets.targets import lone_person
 from edge_runner.loading.model_store import build_folder, patches_folder

@@ -11,3 +11,7 @@ COCO_CLASSES = (
     *("keyboard", "cell phone", "microwave", "oven", "toaster", "sink", "refrigerator", "book", "clock"),
     *("vase", "scissors", "teddy bear", "hair drier", "toothbrush"),
 )
+
+_NEVER_ANNOTATED = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+COCO_LABEL_IDS = dict(zip((n for n in range(1, 91) if n not in _NEVER_ANNOTATED), COCO_CLASSES, strict=True))
+"""As COCO's label files number them, and DETR, torchvision and TensorFlow after them. The person is 1."""

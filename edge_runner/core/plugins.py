@@ -10,6 +10,7 @@ EXPORTERS = "edgepatch.exporters"
 DEFENCES = "edgepatch.defences"
 EVALUATORS = "edgepatch.evaluators"
 FAMILIES = "edgepatch.families"
+HEADS = "edgepatch.heads"
 
 
 def plugin_names(group: str) -> list[str]:

@@ -15,19 +15,15 @@ if TYPE_CHECKING:
         sample_scenes,
         write_sample_photographs,
     )
+    from .samples import Dataset, DatasetInfo, Sample, Skipped
     from .selection import (
-        Dataset,
-        DatasetInfo,
         NoLabelsError,
-        Sample,
         Selection,
-        Skipped,
         as_paths,
         check_limit,
         load_datasets,
         log_skipped,
         read_samples,
     )
-    from .targets import only_box
 else:
     __getattr__ = lazy_exports(__name__)

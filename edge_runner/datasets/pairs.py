@@ -12,7 +12,8 @@ from edge_runner.core.files import PathLike, absolute, fingerprint
 from edge_runner.core.geometry import Box
 from edge_runner.datasets.csv_rows import read_rows
 from edge_runner.datasets.finder import FileFinder, fold
-from edge_runner.datasets.selection import Dataset, Sample, Skipped, check_limit, load_datasets, log_skipped
+from edge_runner.datasets.samples import Dataset, Sample, Skipped
+from edge_runner.datasets.selection import check_limit, load_datasets, log_skipped
 
 PAIRS_FILE = "pairs.csv"
 SHEET_CLASS = "sheet"

@@ -11,7 +11,8 @@ from edge_runner.core.files import write_atomically
 from edge_runner.core.geometry import Box, clip, scaled
 from edge_runner.core.images import encode_image, read_image
 from edge_runner.core.store import store_home
-from edge_runner.datasets.selection import CAVEAT_FILE, Dataset, load_datasets
+from edge_runner.datasets.samples import Dataset
+from edge_runner.datasets.selection import CAVEAT_FILE, load_datasets
 
 SAMPLE_PHOTOGRAPHS = "sample-photographs"
 CAVEAT = (

@@ -1,37 +1,28 @@
-"""From labels to samples: the split, and a look at each file."""
+"""From the paths that a user gives to datasets: their labels, targets and split."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import astuple, dataclass, field
-from functools import cached_property
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
-from typing import Annotated, TypedDict, TypeVar, get_args
-
-from PIL import Image
+from typing import TypedDict, TypeVar, get_args
 
 from edge_runner.core.arguments import as_list
 from edge_runner.core.classes import PERSON, ClassChoice, TargetClass, chosen_name
 from edge_runner.core.console import log, progress
 from edge_runner.core.errors import InputError, unknown_name
-from edge_runner.core.files import PathLike, absolute, file_sha256, fingerprint, read_text
-from edge_runner.core.geometry import Box, area
-from edge_runner.core.identity import Data, Settings
-from edge_runner.core.images import ImageHeader, UnreadableImageError, read_header, read_image, used_bits
+from edge_runner.core.files import PathLike, absolute, fingerprint, read_text
+from edge_runner.core.images import UnreadableImageError
 from edge_runner.core.protocol import Split, Targets
-from edge_runner.core.stored import Since
-from edge_runner.datasets.eligibility import eligible_images, shown_path, with_several
+from edge_runner.datasets.eligibility import eligible_images, with_several
 from edge_runner.datasets.exclusions import Exclusions
-from edge_runner.datasets.labels import LabelledImage, Labeller, Labels, some_of
+from edge_runner.datasets.inspection import Inspection, printable_name, report_depths
+from edge_runner.datasets.labels import LabelledImage, Labels
 from edge_runner.datasets.recognise import read_labels, videos_within
+from edge_runner.datasets.samples import Dataset, DatasetInfo, Sample, Skipped, content_sha256
 from edge_runner.datasets.sequences import timed_frames
-from edge_runner.datasets.split import is_in_split, split_key
-from edge_runner.datasets.targets import Target, choose_targets, lone_person, only_box
+from edge_runner.datasets.split import is_in_split
 from edge_runner.datasets.truths import Truths
 from edge_runner.datasets.unlabelled import Unlabelled
-from edge_runner.datasets.video import read_frame
 
 CAVEAT_FILE = "CAVEAT.txt"
 """A note in a dataset's folder that every result on it repeats."""
@@ -41,81 +32,6 @@ _MAX_SKIPS_LOGGED = 10
 T = TypeVar("T")
 LabelWith = Callable[[Unlabelled, float | None], Path]
 """Makes a COCO file, for frames that many seconds apart or closer."""
-
-
-@dataclass(frozen=True, slots=True)
-class Sample:
-    dataset: str
-    name: str
-    """Unique within the dataset."""
-    path: Path
-    sha256: str
-    targets: tuple[Target, ...]
-    """In pixels of the upright image, and in the order in which they are pasted on."""
-    group: str | None = None
-    """Shared by images of this dataset that are not independent, such as the frames of one drive."""
-    time_s: float | None = None
-    """Of a video's frame, from the video's start."""
-    duration_s: float | None = None
-    """Until the next frame that is looked at."""
-    bystanders: tuple[Box, ...] = ()
-    """Objects of the class that wear no patch."""
-    video_sha256: str | None = None
-    """Set where `path` is a video file. `sha256` then stands for this frame of it."""
-
-    def image(self) -> Image.Image:
-        if self.video_sha256:
-            return read_frame(self.path, self.video_sha256, self.time_s or 0)
-        return read_image(self.path)
-
-    @property
-    def truth(self) -> Box:
-        """The person of an image that passed the paper's one-person filter."""
-        return only_box(self.targets)
-
-    def marks(self) -> tuple[str, str]:
-        """Short hashes that recognise this image again: one survives renaming, the other converting."""
-        edges = [round(edge) for target in self.targets for edge in target.box]
-        return self.sha256[:12], fingerprint([split_key(self.path), edges])[:12]
-
-
-class Skipped(Data):
-    dataset: str
-    image: str
-    reason: str
-
-
-class DatasetInfo(Settings):
-    frozen_keys = (
-        *("name", "layout", "labelled", "dropped", "split", "selected", "unreadable", "sha256", "caveat"),
-    )
-    name: str
-    layout: str
-    labelled: int
-    dropped: dict[str, int]
-    """Images that the choice of targets or the exclusion list removed, or that have no labels, by reason."""
-    split: Split
-    selected: int
-    unreadable: int
-    """Eligible images of the split that are missing or cannot be opened. Not among the selected."""
-    sha256: str
-    """Of the selected images, their boxes and their groups."""
-    caveat: str | None = None
-    target_choice: Annotated[Targets, Since(3)] = "single"
-    is_video: Annotated[bool, Since(3)] = False
-    every_s: Annotated[float | None, Since(3)] = None
-    """How far apart a video's frames were taken, unless all were."""
-    labelled_by: Annotated[Labeller | None, Since(3)] = None
-    """Set where a model drew the boxes."""
-
-
-@dataclass(frozen=True)
-class Dataset:
-    info: DatasetInfo
-    samples: list[Sample]
-    skipped: list[Skipped]
-    model_labels: Path | None = None
-    """The store's file, where a model had to label the images."""
 
 
 class NoLabelsError(InputError):
@@ -176,7 +92,7 @@ def load_datasets(
         in_split = _in_split(candidates, own_split, path if is_video else None)
         if is_video and limit and own_split == "train":
             in_split = in_split[:: max(1, len(in_split) // limit)]
-        inspection = _Inspection(name, path, own, Truths(candidates), own_targets, class_name, dropped)
+        inspection = Inspection(name, path, own, Truths(candidates), own_targets, class_name, dropped)
         samples = list(islice(filter(None, map(inspection.sample, in_split)), limit))
         digest, few_bits, skipped = content_sha256(samples), inspection.few_bits, inspection.skipped
         info = DatasetInfo(
@@ -201,7 +117,7 @@ def load_datasets(
         if not is_video and (groups := {sample.group for sample in samples} - {None}):
             log.info("They come from %d group(s), which the split and the intervals keep whole.", len(groups))
         inspection.truths.report(path, own.layout)
-        _report_depths(path, few_bits)
+        report_depths(path, few_bits)
         log_skipped(skipped)
         datasets.append(Dataset(info, samples, skipped, model_labels))
     exclusions.report_unmatched()
@@ -267,23 +183,6 @@ def log_skipped(skipped: Sequence[Skipped]) -> None:
         log.warning("Skipped %d more unreadable images.", len(skipped) - _MAX_SKIPS_LOGGED)
 
 
-def content_sha256(samples: Sequence[Sample]) -> str:
-    return fingerprint([_identity(sample) for sample in samples])
-
-
-def _identity(sample: Sample) -> tuple[object, ...]:
-    """Stored runs rely on it: a field counts only where it is set."""
-    targets = lone_person(sample.targets) or [astuple(target) for target in sample.targets]
-    optional = (value for value in (sample.group, sample.time_s) if value is not None)
-    return (
-        sample.name,
-        sample.sha256,
-        targets,
-        *optional,
-        *filter(None, (sample.duration_s, sample.bystanders)),
-    )
-
-
 def _named(paths: list[Path]) -> dict[str, Path]:
     """Each path under the fewest trailing folders that tell it from the others."""
     named = {}
@@ -294,85 +193,6 @@ def _named(paths: list[Path]) -> dict[str, Path]:
             depth += 1
         named[printable_name("/".join(path.parts[-depth:]))] = path
     return named
-
-
-def printable_name(name: str) -> str:
-    """A file name need not be valid UTF-8, but JSON must be."""
-    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-
-
-@dataclass
-class _Inspection:
-    """Makes samples of one dataset's images, and keeps account of those that give none."""
-
-    dataset: str
-    given: Path
-    labels: Labels
-    truths: Truths
-    targets: Targets
-    class_name: str
-    dropped: Counter[str]
-    skipped: list[Skipped] = field(default_factory=list)
-    few_bits: dict[str, int] = field(default_factory=dict)
-    """The depth of the 16-bit files that use fewer bits."""
-
-    def sample(self, image: LabelledImage) -> Sample | None:
-        if not image.has_image_name:
-            self._skip(printable_name(shown_path(image.path, self.given)), "these labels match no image")
-            return None
-        name = printable_name(image.path.relative_to(self._folder).as_posix())
-        try:
-            header = self._video_header(image) if self.labels.video else read_header(image.path)
-        except UnreadableImageError as error:
-            self._skip(name, str(error))
-            return None
-        boxes, count = self.truths.of(image, header), len(image.boxes)
-        objects = [
-            Target(box, self.class_name, track) for box, track in zip_longest(boxes[:count], image.tracks)
-        ]
-        targets, others = choose_targets([each for each in objects if area(each.box) > 0], self.targets)
-        if not targets:
-            self.dropped["with an empty box or one outside the image"] += 1
-            return None
-        # One that is cut off is named when its turn comes.
-        with suppress(UnreadableImageError):
-            if header.has_16_bits and (bits := used_bits(image.path)) < 16:
-                self.few_bits[name] = bits
-        video, video_sha256 = self.labels.video, self.labels.video_sha256
-        return Sample(
-            dataset=self.dataset,
-            name=name,
-            path=video or image.path,
-            sha256=fingerprint([video_sha256, image.time_s]) if video else file_sha256(image.path),
-            targets=targets,
-            group=image.group,
-            time_s=image.time_s,
-            duration_s=image.duration_s,
-            bystanders=(*others, *(box for box in boxes[count:] if area(box) > 0)),
-            video_sha256=video_sha256,
-        )
-
-    @cached_property
-    def _folder(self) -> Path:
-        return self.labels.folder
-
-    def _video_header(self, image: LabelledImage) -> ImageHeader:
-        if image.declared_size is None:
-            raise UnreadableImageError("its labels give no width and height")
-        return ImageHeader(image.declared_size, orientation=1)
-
-    def _skip(self, name: str, reason: str) -> None:
-        self.skipped.append(Skipped(dataset=self.dataset, image=name, reason=reason))
-
-
-def _report_depths(path: Path, few_bits: dict[str, int]) -> None:
-    for bits in sorted(set(few_bits.values())):
-        names = [name for name, used in few_bits.items() if used == bits]
-        log.warning(
-            "%s: %d 16-bit file(s) hold no value above %d, and are read as %d-bit: %s. If they are just "
-            "dark, convert them to 8 bits.",
-            *(path, len(names), 2**bits - 1, bits, some_of(names)),
-        )
 
 
 def _census(info: DatasetInfo) -> str:

@@ -23,12 +23,6 @@ def choose_targets(objects: Sequence[Target], choice: Targets) -> tuple[tuple[Ta
     return tuple(by_size[len(bare) :]), [each.box for each in bare]
 
 
-def only_box(targets: Sequence[Target]) -> Box:
-    """For what rests on the paper's one-person filter."""
-    (target,) = targets
-    return target.box
-
-
 def lone_person(targets: Sequence[Target]) -> Box | None:
     """The box, where it says all there is. Such targets are stored and hashed as that box alone."""
     return targets[0].box if len(targets) == 1 and targets[0] == Target(targets[0].box) else None

@@ -13,7 +13,9 @@ from edge_runner.core.files import file_sha256, fingerprint
 from edge_runner.core.geometry import Box
 from edge_runner.core.identity import Data
 from edge_runner.core.images import UnreadableImageError, read_image
-from edge_runner.datasets.selection import Skipped, check_limit, log_skipped, printable_name
+from edge_runner.datasets.inspection import printable_name
+from edge_runner.datasets.samples import Skipped
+from edge_runner.datasets.selection import check_limit, log_skipped
 from edge_runner.datasets.split import name_hash
 from edge_runner.judges.questions import text_key
 from edge_runner.judges.sources import Entry, read_entries

@@ -15,7 +15,7 @@ from edge_runner.datasets.coco import image_folders
 from edge_runner.datasets.coordinates import check_corners, parse_box
 from edge_runner.datasets.csv_rows import has_columns, read_rows
 from edge_runner.datasets.finder import FileFinder, walk
-from edge_runner.datasets.selection import printable_name
+from edge_runner.datasets.inspection import printable_name
 from edge_runner.datasets.table import IMAGE_ALIASES
 from edge_runner.judges.wording import tidy
 

@@ -10,7 +10,8 @@ from edge_runner.core.console import silenced
 from edge_runner.core.files import fingerprint
 from edge_runner.core.images import UnreadableImageError
 from edge_runner.core.protocol import LETTERBOX_PAD, Resize, Split
-from edge_runner.datasets.selection import Dataset, Sample, Selection, load_datasets
+from edge_runner.datasets.samples import Dataset, Sample
+from edge_runner.datasets.selection import Selection, load_datasets
 from edge_runner.models.builds import Calibration
 
 CALIBRATION_IMAGES = 64

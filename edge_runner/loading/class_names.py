@@ -5,18 +5,14 @@ from pathlib import Path
 
 import yaml
 
-from edge_runner.core.coco_classes import COCO_CLASSES
+from edge_runner.core.coco_classes import COCO_CLASSES, COCO_LABEL_IDS
 from edge_runner.core.errors import InputError, first_line
 from edge_runner.core.files import MIB, read_text
 from edge_runner.loading.description import file_beside
 from edge_runner.loading.yolo_metadata import numbered_names
 
 COCO = dict(enumerate(COCO_CLASSES))
-_UNUSED_COCO_IDS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
-COCO_BY_ID = dict.fromkeys(_UNUSED_COCO_IDS, "N/A") | dict(
-    zip((number for number in range(91) if number not in _UNUSED_COCO_IDS), COCO_CLASSES, strict=True)
-)
-"""As COCO's label files number them, and DETR, torchvision and TensorFlow after them. The person is 1."""
+COCO_BY_ID = dict.fromkeys(range(91), "N/A") | COCO_LABEL_IDS
 
 _NUMBERED_LINE = re.compile(r"(\d+)(?:\s*[:,;]\s*|\s+)(\S.*)")
 

@@ -1,6 +1,5 @@
 """The TOML file in which a user says what an ONNX detector takes and gives."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,11 +8,11 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, field_
 from edge_runner.core.errors import InputError, unknown_name
 from edge_runner.core.geometry import Size
 from edge_runner.core.identity import Data
-from edge_runner.core.plugins import plugin_names
+from edge_runner.core.plugins import HEADS, plugin_names
 from edge_runner.core.protocol import LETTERBOX_PAD, SCORE_FLOOR, Resize
 from edge_runner.core.toml_files import read_toml
+from edge_runner.loading.input_size import read_size
 from edge_runner.models.catalogue import CLOSED_SET_THRESHOLD
-from edge_runner.models.head_plugins import HEADS
 from edge_runner.models.layouts import BoxFormat, BoxUnits
 
 BUILT_IN_HEADS = ("yolov5", "yolov8", "end-to-end", "rt-detr", "detr", "yolox", "boxes-scores-labels")
@@ -31,10 +30,9 @@ def _for_each_channel(given: object) -> object:
 
 def _width_by_height(given: object) -> Size:
     """Libraries disagree on the order of a pair, so a list is refused."""
-    sides = re.fullmatch(r"\s*(\d+)\s*(?:[x×]\s*(\d+)\s*)?", str(given), re.IGNORECASE)
-    if not sides:
+    if (size := read_size(str(given))) is None:
         raise ValueError('give one side, as in 640, or the width and the height, as in "640x384"')
-    return Size(int(sides[1]), int(sides[2] or sides[1]))
+    return size
 
 
 Channels = Annotated[tuple[float, float, float], BeforeValidator(_for_each_channel)]

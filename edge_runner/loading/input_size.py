@@ -15,14 +15,18 @@ SizeChoice = int | str | Sequence[int]
 _SIDES = re.compile(r"([0-9]{1,9})(?:\s*[xX×]\s*([0-9]{1,9}))?")
 
 
+def read_size(text: str) -> Size | None:
+    sides = _SIDES.fullmatch(unicodedata.normalize("NFKC", text).strip())
+    return Size(int(sides[1]), int(sides[2] or sides[1])) if sides else None
+
+
 def parse_size(given: SizeChoice) -> Size:
     is_pair = isinstance(given, tuple | list) and len(given) == 2
     text = "x".join(map(str, given)) if is_pair else str(given)  # type: ignore[arg-type]
     limits = f"from {MIN_SIZE} to {MAX_SIZE} pixels"
-    if not (sides := _SIDES.fullmatch(unicodedata.normalize("NFKC", text).strip())):
+    if (size := read_size(text)) is None:
         remedy = f"Give one side, as in 640, or width and height, as in 640x384, {limits}."
         raise InputError(f"--size {text} is not allowed.", remedy, option="--size")
-    size = Size(int(sides[1]), int(sides[2] or sides[1]))
     if not all(MIN_SIZE <= side <= MAX_SIZE for side in size):
         raise InputError(f"--size {text} is not allowed.", f"Choose {limits}.", option="--size")
     return size

@@ -69,6 +69,8 @@ def build_class(build: Build, choice: ClassChoice, prompt: str | None) -> Model:
 def _class_names(build: Build) -> dict[int, str]:
     """Empty where the build does not keep them. A description's names may differ from its graph's."""
     manifest = build.manifest
+    if build.head.names:
+        return build.head.names
     is_own_graph = manifest.model.family == YOLO_ONNX and manifest.runtime == "onnxruntime"
     if not is_own_graph or build.head.is_described or not available_providers():
         return manifest.model.catalogue_classes

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from edge_runner.core.classes import PERSON
-from edge_runner.core.coco_classes import COCO_CLASSES
+from edge_runner.core.coco_classes import COCO_CLASSES, COCO_LABEL_IDS
 from edge_runner.core.geometry import Size
 from edge_runner.core.identity import Settings
 from edge_runner.core.plugins import FAMILIES, plugin_distribution
@@ -24,8 +24,6 @@ PLUGIN_PREFIX = "plugin:"
 CLOSED_SET_THRESHOLD = 0.5
 MIN_SIZE = 32
 MAX_SIZE = 4096
-# DETR keeps the ids of COCO's labels, which start at 1 and skip the classes that were never annotated.
-_COCO_LABEL_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
 class Model(Settings):
@@ -89,8 +87,7 @@ class Model(Settings):
         """Those of a closed-set detector from the catalogue, by number. Other models have none."""
         if not self.checkpoint or self.prompt is not None:
             return {}
-        numbers = _COCO_LABEL_IDS if self.family == "detr" else range(len(COCO_CLASSES))
-        return dict(zip(numbers, COCO_CLASSES, strict=True))
+        return dict(COCO_LABEL_IDS if self.family == "detr" else enumerate(COCO_CLASSES))
 
     @property
     def plugin(self) -> str | None:

@@ -4,10 +4,9 @@ from contextlib import suppress
 from typing import cast
 
 from edge_runner.core.errors import InputError, first_line
-from edge_runner.core.plugins import load_plugin, plugin_names
+from edge_runner.core.plugins import HEADS, load_plugin, plugin_names
 from edge_runner.models.readers import Reader
 
-HEADS = "edgepatch.heads"
 PLUGIN_LAYOUT = r"plugin:(.+)@(.+)"
 """A stored name holds the head's revision, so that a build is read as it was when it was checked."""
 

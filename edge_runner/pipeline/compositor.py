@@ -18,7 +18,7 @@ from edge_runner.core.protocol import (
     PATCH_SIDE,
     Resize,
 )
-from edge_runner.datasets.selection import Sample
+from edge_runner.datasets.samples import Sample
 from edge_runner.datasets.targets import Target
 from edge_runner.pipeline.stages import Frame, Scene, Seed, Stage
 

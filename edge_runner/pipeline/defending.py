@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_runner.core.arguments import as_list
 from edge_runner.core.errors import InputError, RuntimeFailedError
-from edge_runner.datasets.selection import Sample
+from edge_runner.datasets.samples import Sample
 from edge_runner.defences.registry import open_defence
 from edge_runner.pipeline.stages import Frame, Seed, Stage, image_seed
 

@@ -9,7 +9,7 @@ import psutil
 
 from edge_runner.core.files import MIB
 from edge_runner.core.images import UnreadableImageError
-from edge_runner.datasets.selection import Sample
+from edge_runner.datasets.samples import Sample
 from edge_runner.pipeline.scenes import Frames, SceneBuilder
 
 _Attempt = Frames | UnreadableImageError

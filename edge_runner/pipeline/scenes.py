@@ -7,7 +7,7 @@ from edge_runner.core.geometry import Box, Size
 from edge_runner.core.images import Pixels
 from edge_runner.core.protocol import LETTERBOX_PAD, Condition, Staging
 from edge_runner.datasets.pairs import Partner
-from edge_runner.datasets.selection import Sample
+from edge_runner.datasets.samples import Sample
 from edge_runner.datasets.targets import Target
 from edge_runner.pipeline.compositor import Paste, gray_patch, load_frame, noise_patch
 from edge_runner.pipeline.stages import Frame, Stage, image_seed

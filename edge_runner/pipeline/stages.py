@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from edge_runner.core.geometry import Box, Size
 from edge_runner.core.images import Pixels
-from edge_runner.datasets.selection import Sample
+from edge_runner.datasets.samples import Sample
 from edge_runner.datasets.split import name_hash
 from edge_runner.datasets.targets import Target
 

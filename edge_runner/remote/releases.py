@@ -9,7 +9,7 @@ from edge_runner.judges.bundle import JudgeIndex
 from edge_runner.judges.plan import JudgePlan
 from edge_runner.models.builds import Build
 from edge_runner.models.catalogue import Model
-from edge_runner.models.layouts import LAYOUTS
+from edge_runner.models.layouts import layout_names
 from edge_runner.models.onnx_outline import read_outline
 from edge_runner.remote.wire import Message
 from edge_runner.results.run_folder import RunPlan
@@ -27,7 +27,7 @@ def abilities() -> Message:
         "takes_defences": True,
         "takes_judges": True,
         "takes_fp16_in_int8": True,
-        "layouts": list(LAYOUTS),
+        "layouts": layout_names(),
         "model_settings": list(Model.model_fields),
     }
 

@@ -13,7 +13,7 @@ from edge_runner.core.errors import first_line
 from edge_runner.core.files import replacing
 from edge_runner.core.geometry import Box, scaled
 from edge_runner.core.images import Pixels, UnreadableImageError
-from edge_runner.datasets.selection import Sample
+from edge_runner.datasets.samples import Sample
 from edge_runner.pipeline.scenes import CLEAN, GRAY, SceneBuilder, Treatment
 from edge_runner.report.opening import leading_runs
 from edge_runner.report.pictures import STATES

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
 from edge_runner.core.files import write_atomically
-from edge_runner.datasets.selection import Sample
+from edge_runner.datasets.samples import Sample
 from edge_runner.pipeline.patches import Patch
 from edge_runner.pipeline.scenes import SceneBuilder
 from edge_runner.report import pictures, table

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from edge_runner.core.errors import InputError
 from edge_runner.core.protocol import SCORE_FLOOR, Thresholds
-from edge_runner.datasets.selection import DatasetInfo
+from edge_runner.datasets.samples import DatasetInfo
 from edge_runner.models.builds import Manifest
 from edge_runner.pipeline.scenes import CLEAN, GRAY, NOISE, Treatment
 from edge_runner.results.columns import Graded

@@ -15,7 +15,7 @@ from edge_runner.core.identity import Data
 from edge_runner.core.images import Pixels, encode_image
 from edge_runner.core.protocol import Condition
 from edge_runner.core.stored import Stored, parse_stored
-from edge_runner.datasets.selection import Sample
+from edge_runner.datasets.samples import Sample
 from edge_runner.pipeline.scenes import SceneBuilder, Treatment
 from edge_runner.results.graded_images import ImageKey
 from edge_runner.results.run_folder import PHOTOGRAPHS

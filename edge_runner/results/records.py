@@ -9,7 +9,7 @@ from edge_runner.core.errors import InputError
 from edge_runner.core.geometry import Box, Size
 from edge_runner.core.protocol import Condition
 from edge_runner.core.stored import Stored
-from edge_runner.datasets.selection import Sample
+from edge_runner.datasets.samples import Sample
 from edge_runner.datasets.targets import Target, lone_person
 from edge_runner.models.prediction import Prediction, milliseconds
 from edge_runner.pipeline.scenes import Treatment

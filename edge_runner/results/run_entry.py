@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from edge_runner.core.classes import PERSON
 from edge_runner.core.protocol import GRAY_LEVEL
-from edge_runner.datasets.selection import DatasetInfo
+from edge_runner.datasets.samples import DatasetInfo
 from edge_runner.models.builds import Manifest
 from edge_runner.pipeline.patches import WITHOUT_PROVENANCE
 from edge_runner.pipeline.scenes import CLEAN, GRAY, NOISE

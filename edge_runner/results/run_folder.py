@@ -9,7 +9,7 @@ from edge_runner.core.files import fingerprint, read_text, write_atomically
 from edge_runner.core.identity import Data, differing_keys, label_of
 from edge_runner.core.protocol import Staging, Thresholds
 from edge_runner.core.stored import Stored, parse_stored
-from edge_runner.datasets.selection import DatasetInfo, Skipped
+from edge_runner.datasets.samples import DatasetInfo, Skipped
 from edge_runner.models.builds import Manifest, Parity
 from edge_runner.pipeline.patches import Provenance
 from edge_runner.pipeline.run_spec import RunSpec

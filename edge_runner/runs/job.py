@@ -11,7 +11,7 @@ from edge_runner.core.errors import InputError
 from edge_runner.core.images import Pixels, UnreadableImageError
 from edge_runner.core.protocol import Thresholds
 from edge_runner.datasets.pairs import Partner
-from edge_runner.datasets.selection import Dataset, Sample
+from edge_runner.datasets.samples import Dataset, Sample
 from edge_runner.loading.model_store import stored_run_folder
 from edge_runner.models.builds import Build, Manifest
 from edge_runner.models.catalogue import Model

@@ -16,8 +16,10 @@ from edge_runner.core.files import PathLike, atomic_file, fingerprint, replacing
 from edge_runner.core.geometry import Box, Size, area, clip, scaled
 from edge_runner.core.protocol import Resize
 from edge_runner.core.store import slug, store_home
+from edge_runner.datasets.inspection import printable_name
 from edge_runner.datasets.labels import Labeller
-from edge_runner.datasets.selection import Dataset, Selection, printable_name
+from edge_runner.datasets.samples import Dataset
+from edge_runner.datasets.selection import Selection
 from edge_runner.datasets.tracking import LOWEST_SCORE, link_tracks
 from edge_runner.datasets.unlabelled import Found, SeenImage, Unlabelled
 from edge_runner.datasets.video import stated_seconds

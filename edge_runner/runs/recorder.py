@@ -11,7 +11,8 @@ from edge_devices.monitor import Sensors
 from edge_runner.core.console import log, progress
 from edge_runner.core.errors import BrokenBuildError
 from edge_runner.core.images import Pixels, UnreadableImageError
-from edge_runner.datasets.selection import Sample, Skipped, log_skipped
+from edge_runner.datasets.samples import Sample, Skipped
+from edge_runner.datasets.selection import log_skipped
 from edge_runner.models.builds import Build
 from edge_runner.models.reference import Reference
 from edge_runner.pipeline.defending import behind

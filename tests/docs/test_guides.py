@@ -17,8 +17,8 @@ import pytest
 import torch
 
 from edge_runner.core import plugins
+from edge_runner.core.plugins import HEADS
 from edge_runner.core.toml_files import tomllib
-from edge_runner.models.head_plugins import HEADS
 from tests.docs.pages import DOCS, code_blocks, shell_commands
 from tests.support.commands import assert_refused, command_line
 from tests.support.datasets import scenes, write_csv

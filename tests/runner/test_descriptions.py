@@ -7,12 +7,12 @@ import pytest
 
 from edge_export import export_build
 from edge_runner import InputError, measure
+from edge_runner.core.plugins import HEADS
 from edge_runner.core.toml_files import tomllib
 from edge_runner.loading.class_names import COCO_BY_ID
 from edge_runner.loading.model_store import build_folder, patches_folder
 from edge_runner.loading.sources import resolve_source
 from edge_runner.models.builds import read_manifest
-from edge_runner.models.head_plugins import HEADS
 from edge_runner.models.layouts import layout_names
 from host_trainer import train_patch
 from host_trainer.victims.attacked import Attacked

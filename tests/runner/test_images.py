@@ -6,7 +6,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from edge_runner.core.images import UnreadableImageError, read_header, read_image
-from edge_runner.datasets.selection import content_sha256, load_datasets
+from edge_runner.datasets.samples import content_sha256
+from edge_runner.datasets.selection import load_datasets
 from edge_runner.pipeline.patches import load_patch
 
 COLOUR = np.random.default_rng(0).integers(0, 6, (12, 20, 3), dtype=np.uint8) * 51

@@ -10,7 +10,7 @@ from PIL import Image
 from edge_runner import InputError
 from edge_runner.core.geometry import Size
 from edge_runner.core.protocol import Staging, Thresholds
-from edge_runner.datasets.selection import Sample, content_sha256
+from edge_runner.datasets.samples import Sample, content_sha256
 from edge_runner.datasets.targets import Target
 from edge_runner.defences.base import box_in_window
 from edge_runner.models.catalogue import catalogue_entries

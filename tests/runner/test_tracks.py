@@ -10,7 +10,7 @@ from PIL import Image
 from edge_runner import rescore
 from edge_runner.core.geometry import Size
 from edge_runner.core.protocol import Staging
-from edge_runner.datasets.selection import Sample
+from edge_runner.datasets.samples import Sample
 from edge_runner.datasets.targets import Target
 from edge_runner.pipeline.scenes import SceneBuilder
 from edge_runner.report.page import write_page

@@ -8,7 +8,7 @@ from edge_devices.monitor import Observation
 from edge_runner import rescore
 from edge_runner.core.files import fingerprint
 from edge_runner.core.protocol import Staging
-from edge_runner.datasets.selection import DatasetInfo, Skipped
+from edge_runner.datasets.samples import DatasetInfo, Skipped
 from edge_runner.models.builds import BuildFile, Manifest, Parity
 from edge_runner.models.catalogue import Model
 from edge_runner.models.prediction import Generation, Prediction
