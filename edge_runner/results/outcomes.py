@@ -220,7 +220,7 @@ def grade(
         return Detection.among(objects, box, score)
 
     if reply := prediction.reply:
-        asked = GRAMMARS[str(model.grammar)], reply.text, reply.finished
+        asked = GRAMMARS[str(model.grammar)].about(model.class_name), reply.text, reply.finished
         found = tuple(detection(scaled(box, width, height), _REPLY_SCORE) for box in read_all_boxes(*asked))
         # With one object, the paper's rule holds: damage after a whole first box does not matter.
         cut_off_at = _REPLY_SCORE if len(objects) > 1 and not reply.finished else 0

@@ -6,9 +6,14 @@ from edge_bench import pack_bundle
 from edge_runner import InputError, measure, run_bundle
 from edge_runner.core.classes import TargetClass, choice_for_labels, class_choice, model_class
 from edge_runner.core.geometry import Size
+from edge_runner.core.protocol import Thresholds
 from edge_runner.datasets.selection import load_datasets
 from edge_runner.datasets.targets import Target
+from edge_runner.loading.sources import resolve_source
+from edge_runner.models.prediction import Generation, Prediction
 from edge_runner.pipeline.compositor import make_frame
+from edge_runner.pipeline.stages import Scene
+from edge_runner.results.outcomes import grade
 from tests.support import datasets
 from tests.support.commands import assert_refused, json_of, run_command, without_timings
 from tests.support.toy_detector import edited
@@ -117,3 +122,10 @@ def test_a_wide_frame_is_padded_at_its_right_with_the_models_level():
     assert frame.pixels[:, :60].any(axis=2).all()
     assert not frame.pixels[:, 60:].any()
     assert (frame.scene.targets[0].box, frame.scene.bystanders) == ((10, 5, 50, 45), ((1, 1, 6, 11),))
+
+
+def test_a_reply_that_denies_the_class_is_no_malformed_one():
+    model = resolve_source("qwen3-vl-2b", target_class="car").model
+    reply = Generation(text="There are no cars in the image.", finished=True, prompt_tokens=1, decode_steps=1)
+    scene = Scene(model.frame_size, (Target(LARGE, "car"),), (SMALL,))
+    assert grade(Prediction(reply=reply, timings_ms={}), scene, model, Thresholds()).why_missing == "none"

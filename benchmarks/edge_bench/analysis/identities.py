@@ -44,7 +44,9 @@ def _model_key(manifest: Manifest) -> str:
     is_unchecked = manifest.parity and manifest.parity.verdict == "not checked"
     is_published = model.kind == "vlm" and model.checkpoint and is_unchecked
     weights = model.checkpoint if is_published else manifest.source_sha256
-    return fingerprint([weights, model.size, model.person_class, *filter(None, [model.height])])
+    # A model with a prompt has no class numbers.
+    added = model.height, model.prompt and model.class_name != PERSON and model.class_name
+    return fingerprint([weights, model.size, model.person_class, *filter(None, added)])
 
 
 def build_key(manifest: Manifest, entry: Run) -> BuildKey:
