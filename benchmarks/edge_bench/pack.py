@@ -5,7 +5,7 @@ from typing import Any
 
 from edge_runner.bundles import bundle_path, shipment_of, write_bundle
 from edge_runner.core import PathLike, PersonClass, Resize, Split, Targets
-from edge_runner.runs import prepare_job
+from edge_runner.runs import hand_over_labels, prepare_job
 from edge_runner.runtimes import AUTO, check_int8_layout, find_profile, portable_device
 
 
@@ -55,8 +55,11 @@ def pack_bundle(
     job = prepare_job(given, profile, is_for_here=False)
     for chosen in job.builds.values():
         check_int8_layout(chosen, profile)
+    written = write_bundle(shipment_of(job, board, runtime), path)
+    for labels in filter(None, (dataset.model_labels for dataset in job.datasets)):
+        hand_over_labels(labels, path.parent)
     return {
-        **write_bundle(shipment_of(job, board, runtime), path),
+        **written,
         "model": job.model.name,
         "device": board if isinstance(board, str) else board.name,
         "builds": list(job.builds),

@@ -1,6 +1,6 @@
 """NanoDet-m, whose six outputs fit no layout that EdgePatch knows, on ONNX Runtime.
 
-edge-run --model nanodet.py:detect --size 320
+edge-run --model nanodet.py:detect
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from suppression import Floats, detections
 
 CLASSES = "coco"
+FRAME_SIZE = 320
 RESIZE = "letterbox"
 PAD = 0
 DEPENDS_ON = ["nanodet-m-320.onnx"]

@@ -1,6 +1,6 @@
 """Ultralytics' OpenVINO export of YOLO11n.
 
-edge-run --model yolo_openvino.py:detect --size 640
+edge-run --model yolo_openvino.py:detect
 """
 
 import sys
@@ -14,6 +14,7 @@ sys.modules["openvino_telemetry"] = None
 import openvino  # noqa: E402
 
 CLASSES = "coco"
+FRAME_SIZE = 640
 RESIZE = "letterbox"
 DEPENDS_ON = ["yolo11n_int8_openvino_model"]
 

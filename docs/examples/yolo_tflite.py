@@ -1,6 +1,6 @@
 """Ultralytics' TFLite export of YOLO11n, with float input and output, on LiteRT.
 
-edge-run --model yolo_tflite.py:detect --size 640
+edge-run --model yolo_tflite.py:detect
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from suppression import Floats, corners, detections
 
 CLASSES = "coco"
+FRAME_SIZE = 640
 RESIZE = "letterbox"
 DEPENDS_ON = ["yolo11n-int8.tflite"]
 

@@ -17,7 +17,7 @@ from edge_runner.core.errors import InputError, first_line, unknown_name
 from edge_runner.core.files import MIB, check_file, fingerprint
 from edge_runner.core.identity import Data
 from edge_runner.core.stored import DataT, parse_stored
-from edge_runner.datasets.samples import Dataset, content_sha256
+from edge_runner.datasets.samples import Dataset, content_sha256, cut_short
 from edge_runner.datasets.selection import check_limit
 from edge_runner.loading.gguf.published import warn_of_other_weights
 from edge_runner.loading.rereading import reread
@@ -92,6 +92,8 @@ def _first(dataset: Dataset, limit: int | None, is_paired: bool) -> Dataset:
     samples = dataset.samples[:limit]
     sha256 = fingerprint([dataset.info.sha256, limit]) if is_paired else content_sha256(samples)
     info = dataset.info.model_copy(update={"selected": limit, "sha256": sha256})
+    if info.is_video:
+        info = cut_short(info, len(dataset.samples) + info.unreadable)
     return replace(dataset, info=info, samples=samples)
 
 

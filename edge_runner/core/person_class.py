@@ -59,7 +59,8 @@ def person_ids(
         return set()
     raise InputError(
         f"{owner} has no class '{choice or 'person'}'. Its classes are "
-        f"{listed_classes(names, annotated or names)}. Name the person's class with --person-class.",
+        f"{listed_classes(names, annotated or names)}. Name the person's class with --person-class, "
+        "or measure another with --class.",
         option="--person-class",
     )
 

@@ -81,6 +81,12 @@ def read_coco(files: Sequence[Path], choice: ClassChoice) -> Labels:
     return labels
 
 
+def labelled_video(path: Path) -> Path | None:
+    """The video file that a COCO file of ours labels."""
+    origin = _origin(_parse(path), path) if '"edgepatch"' in text_start(path) else None
+    return _video_file(origin, path) if origin and origin.video else None
+
+
 def _origin(document: Any, path: Path) -> Origin | None:
     with _as_coco(path):
         info = document.get("info")
@@ -132,7 +138,7 @@ def _labelled_images(
 ) -> list[LabelledImage]:
     finder = FileFinder()
     folders = [
-        *finder.subfolders([path.parent], [origin.folder] if origin else []),
+        *finder.subfolders([path.parent], [Path(origin.folder).name, origin.folder] if origin else []),
         *image_folders(finder, path),
     ]
     video = _video_file(origin, path) if origin and origin.video else None
@@ -146,7 +152,7 @@ def _labelled_images(
         name = entry["file_name"]
         image = LabelledImage(video / name, path) if video else named_image(finder, folders, name, path)
         images[_id(entry["id"])] = image
-        image.time_s = _seconds(entry["time_s"]) if has_times else None
+        image.time_s = _seconds(entry, path) if has_times else None
         image.drawn_upright = "in pixels" if origin else None
         image.declared_size = parse_size(entry.get("width"), entry.get("height"))
     info = document.get("info")
@@ -182,10 +188,11 @@ def _box(annotation: dict[str, Any], where: str) -> Box:
     return around_turned(check_corners((x, y, x + width, y + height), where), _angle(annotation))
 
 
-def _seconds(value: Any) -> float:
-    if not 0 <= (seconds := float(value)) < math.inf:
-        raise ValueError(f"{value} is no time_s")
-    return seconds
+def _seconds(image: dict[str, Any], path: Path) -> float:
+    if not (isinstance(seconds := image.get("time_s"), int | float) and 0 <= seconds < math.inf):
+        cause = f"{path}: the frame with the id {image['id']} has no usable time_s."
+        raise InputError(cause, "Give its seconds from the start of the video.")
+    return float(seconds)
 
 
 def _id(value: object) -> str:

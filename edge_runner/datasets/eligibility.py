@@ -72,5 +72,7 @@ def _reason_to_drop(image: LabelledImage, targets: Targets, name: str) -> str | 
     if not image.is_found:
         return f"missing, and not labelled with {'exactly one' if is_single else 'any'} {name}"
     if image.crowds or image.bystanders:
-        return f"with a crowd or {'a' if is_single else 'only a'} difficult {name}"
+        if is_single:
+            return f"with a crowd or a difficult {name}"
+        return "with a crowd" if image.crowds else f"with no {name} but ignored ones"
     return with_several(name) if image.boxes else f"with no {name}"

@@ -10,11 +10,15 @@ from urllib.parse import unquote
 
 from edge_runner.core.console import log
 from edge_runner.core.images import IMAGE_SUFFIXES
+from edge_runner.datasets.other_formats import text_start
 
 MAX_DEPTH = 5
 
 # Label Studio serves local files as /data/local-files/?d=PATH, and stored ones as ...?filepath=PATH.
 _PATH_IN_QUERY = re.compile(r"[?&](?:d|filepath|fileuri)=([^&]*)")
+_PLANS = ("run.json", "study.json")
+# What a run writes, where --out is the data's own folder.
+_LOOKS_LIKE_DATA = re.compile(r"labels-.*-[0-9a-f]{12}\.json|clip\.webm")
 
 
 def fold(name: str) -> str:
@@ -30,13 +34,23 @@ def path_in(address: str) -> str:
 
 
 def walk(root: Path, suffixes: Collection[str], depth: int = MAX_DEPTH) -> Iterator[Path]:
-    """Files below `root` in a fixed order, without hidden files and macOS's leftovers."""
+    """Files below `root` in a fixed order, without hidden files, macOS's leftovers and our own results."""
     for folder, subfolders, files in os.walk(root, followlinks=True):
+        if _holds_results(Path(folder), files):
+            if Path(folder) != root:
+                subfolders[:] = []
+                continue
+            files = [name for name in files if not _LOOKS_LIKE_DATA.fullmatch(name)]
         too_deep = len(Path(folder).relative_to(root).parts) >= depth
         subfolders[:] = [] if too_deep else sorted(filter(_is_content, subfolders))
         for name in sorted(filter(_is_content, files)):
             if name[name.rfind(".") :].lower() in suffixes:
                 yield Path(folder, name)
+
+
+def _holds_results(folder: Path, files: Collection[str]) -> bool:
+    plans = (folder / name for name in _PLANS if name in files)
+    return any(re.match(r'\s*\{\s*"format":', text_start(plan)) for plan in plans)
 
 
 def _is_content(name: str) -> bool:

@@ -9,7 +9,7 @@ from edge_runner.core.errors import InputError
 from edge_runner.core.files import MAX_LABEL_BYTES, absolute, read_text
 from edge_runner.core.images import IMAGE_SUFFIXES
 from edge_runner.datasets import other_formats
-from edge_runner.datasets.coco import coco_files, read_coco
+from edge_runner.datasets.coco import coco_files, labelled_video, read_coco
 from edge_runner.datasets.finder import fold, walk
 from edge_runner.datasets.labels import Labels, some_of
 from edge_runner.datasets.matching import match_leftovers
@@ -31,17 +31,19 @@ _MASK_FOLDER = re.compile(r"segmentation(class|object)|masks?")
 
 
 def videos_within(path: Path) -> list[Path]:
-    """The MOT folders and video files of a folder that holds such, each of which is a dataset."""
+    """Where a folder holds nothing else: its MOT folders, its videos' labels, and its videos without any."""
     if not path.is_dir() or is_mot_folder(path):
         return []
     files = list(walk(path, [".ini", *VIDEO_SUFFIXES]))
-    sequences = [file.parent for file in files if fold(file.name) == SEQINFO]
-    videos = [file for file in files if is_video(file) and set(sequences).isdisjoint(file.parents)]
-    has_other_data = (videos or sequences) and (
-        coco_files(list(walk(path, [".json"])))
-        or any(set(sequences).isdisjoint(image.parents) for image in walk(path, IMAGE_SUFFIXES))
-    )
-    return [] if has_other_data else [*sequences, *videos]
+    sequences = {file.parent for file in files if fold(file.name) == SEQINFO}
+    videos = [file for file in files if is_video(file) and sequences.isdisjoint(file.parents)]
+    if not (videos or sequences):
+        return []
+    labelled = {file: labelled_video(file) for file in coco_files(list(walk(path, [".json"])))}
+    images = (image for image in walk(path, IMAGE_SUFFIXES) if sequences.isdisjoint(image.parents))
+    if None in labelled.values() or any(images):
+        return []
+    return [*sorted(sequences), *labelled, *(video for video in videos if video not in labelled.values())]
 
 
 def read_labels(path: Path, choice: ClassChoice) -> Labels | Unlabelled:
@@ -54,6 +56,8 @@ def read_labels(path: Path, choice: ClassChoice) -> Labels | Unlabelled:
             path, {frame.path: frame.time_s for frame in mot_frames(path).values() if frame.is_found}
         )
     labels = _read_folder(path, choice) if path.is_dir() else _read_file(path, choice)
+    if videos := [file.name for file in walk(path, VIDEO_SUFFIXES)]:
+        log.warning("%s: only its images are used. Give each video as --data: %s.", path, some_of(videos))
     if labels is None:
         return _without_labels(path)
     if labels.layout != "YOLO" and not labels.has_times:
@@ -71,10 +75,6 @@ def _without_labels(path: Path) -> Unlabelled:
     if texts:
         names = some_of([file.name for file in texts])
         log.warning("%s: these files hold no labels in a format that is read: %s.", path, names)
-    if videos := [file.name for file in walk(path, VIDEO_SUFFIXES)]:
-        log.warning(
-            "%s: only the photographs are used. Give each video as --data: %s.", path, some_of(videos)
-        )
     return Unlabelled(path, dict.fromkeys(photographs))
 
 

@@ -95,6 +95,16 @@ class Dataset:
     """The store's file, where a model had to label the images."""
 
 
+def cut_short(info: DatasetInfo, frames: int) -> DatasetInfo:
+    """Of a video with that many usable frames, once `--limit` has been applied."""
+    if info.selected + info.unreadable >= frames:
+        return info
+    note = f"--limit left out frames of {info.name}, so a track may stay lost for longer than it shows."
+    if note in (info.caveat or ""):
+        return info
+    return info.model_copy(update={"caveat": " ".join(filter(None, [info.caveat, note]))})
+
+
 def content_sha256(samples: Sequence[Sample]) -> str:
     return fingerprint([_identity(sample) for sample in samples])
 

@@ -18,7 +18,7 @@ from edge_runner.datasets.exclusions import Exclusions
 from edge_runner.datasets.inspection import Inspection, printable_name, report_depths
 from edge_runner.datasets.labels import LabelledImage, Labels
 from edge_runner.datasets.recognise import read_labels, videos_within
-from edge_runner.datasets.samples import Dataset, DatasetInfo, Sample, Skipped, content_sha256
+from edge_runner.datasets.samples import Dataset, DatasetInfo, Sample, Skipped, content_sha256, cut_short
 from edge_runner.datasets.sequences import timed_frames
 from edge_runner.datasets.split import is_in_split
 from edge_runner.datasets.truths import Truths
@@ -75,8 +75,8 @@ def load_datasets(
         )
     exclusions = Exclusions(exclude)
     seen: set[Path] = set()
-    datasets = []
-    named = _named(as_paths([each for path in as_paths(paths) for each in videos_within(path) or [path]]))
+    given, datasets, empty = as_paths(paths), [], []
+    named = _named(as_paths([each for path in given for each in videos_within(path) or [path]]))
     labels = {path: _labels(path, choice, every, labeller) for path in named.values()}
     labelled = {absolute(image.path) for each, _ in labels.values() for image in each.images}
     exclusions.narrow_to([*labelled, *(file for each, _ in labels.values() for file in each.unlabelled)])
@@ -111,8 +111,16 @@ def load_datasets(
             every_s=every if is_video else None,
             labelled_by=own.labelled_by,
         )
+        if is_video and len(samples) == limit:
+            info = cut_short(info, len(in_split))
         if not samples and not allow_empty:
-            raise _empty_dataset(path, info, class_name, len(candidates), skipped, own.classes)
+            error = _empty_dataset(path, info, class_name, len(candidates), skipped, own.classes)
+            # Among a folder's clips, an empty aisle is ordinary.
+            if path in given or skipped:
+                raise error
+            log.warning("Left out, as it has no frame with a target: %s.", _census(info))
+            empty.append(error)
+            continue
         log.info("%s; using %d (split: %s).", _census(info), len(samples), own_split)
         if not is_video and (groups := {sample.group for sample in samples} - {None}):
             log.info("They come from %d group(s), which the split and the intervals keep whole.", len(groups))
@@ -120,6 +128,8 @@ def load_datasets(
         report_depths(path, few_bits)
         log_skipped(skipped)
         datasets.append(Dataset(info, samples, skipped, model_labels))
+    if empty and not any(dataset.info.is_video for dataset in datasets):
+        raise empty[0]
     exclusions.report_unmatched()
     return datasets
 
@@ -213,6 +223,12 @@ def _empty_dataset(
         cause = (
             f"None of its {candidates} usable images falls in the '{info.split}' split. "
             "Add images, or measure with --split all."
+        )
+    elif info.labelled_by and with_several(name) not in info.dropped:
+        what = f"no {name} in two frames in a row" if info.is_video else f"no {name}"
+        cause = (
+            f"{info.labelled_by.model}, which labels it, finds {what}. If there are some, check --class and "
+            "how the model is described, or try another as --labels-from."
         )
     else:
         how_many = "exactly one" if info.target_choice == "single" else "at least one"

@@ -1,10 +1,12 @@
 """Links a model's boxes through a video into tracks, with ByteTrack from Roboflow's `trackers`."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
+from edge_runner.core.geometry import iou
 from edge_runner.datasets.unlabelled import Found, SeenImage
 
 LOWEST_SCORE = 0.1
@@ -21,9 +23,10 @@ def link_tracks(frames: Sequence[SeenImage], threshold: float) -> list[SeenImage
     from trackers import ByteTrackTracker
 
     times = [frame.time_s or 0 for frame in frames]
+    step_s = float(np.median(np.diff(times))) if len(times) > 1 else 1.0
     tracker = ByteTrackTracker(
-        lost_track_buffer=_LONGEST_GAP_S * _REFERENCE_RATE,
-        frame_rate=1 / float(np.median(np.diff(times))) if len(times) > 1 else _REFERENCE_RATE,
+        lost_track_buffer=math.ceil(max(_LONGEST_GAP_S, 1.5 * step_s) * _REFERENCE_RATE),
+        frame_rate=1 / step_s,
         track_activation_threshold=threshold,
         high_conf_det_threshold=threshold,
     )
@@ -39,8 +42,23 @@ def link_tracks(frames: Sequence[SeenImage], threshold: float) -> list[SeenImage
         ]
         kept = [each for each in found if each.track or (each.score or 0) >= threshold]
         linked.append(frame._replace(found=kept))
+    _add_first_boxes(linked)
     _fill_gaps(linked, times)
     return linked
+
+
+def _add_first_boxes(frames: Sequence[SeenImage]) -> None:
+    """The tracker names a track only at its second box."""
+    named: set[int | None] = {None}
+    for earlier, frame in pairwise(frames):
+        for second in (each for each in frame.found if each.track not in named):
+            named.add(second.track)
+            fits = {
+                row: iou(each.box, second.box) for row, each in enumerate(earlier.found) if not each.track
+            }
+            if any(fits.values()):
+                row = max(fits, key=fits.__getitem__)
+                earlier.found[row] = earlier.found[row]._replace(track=second.track)
 
 
 def _fill_gaps(frames: Sequence[SeenImage], times: Sequence[float]) -> None:

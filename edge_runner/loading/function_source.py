@@ -12,6 +12,7 @@ from edge_runner.core.files import file_sha256, fingerprint
 from edge_runner.core.geometry import Size
 from edge_runner.core.protocol import LETTERBOX_PAD, Resize
 from edge_runner.loading.function_file import FunctionFile
+from edge_runner.loading.input_size import parse_size
 from edge_runner.models.builds import Manifest
 from edge_runner.models.catalogue import CLOSED_SET_THRESHOLD, PYTHON_FUNCTION, Model, stored_size
 from edge_runner.models.layouts import Head
@@ -25,10 +26,10 @@ def function_build(path: Path, function: str, size: Size | None, choice: ClassCh
     file = FunctionFile.read(path)
     if not function.isidentifier() or not file.may_define(function):
         raise _no_function(file, function)
-    if size is None:
-        remedy = "Give --size, such as 640 or 640x384 (width by height)."
-        raise InputError(f"Nothing says what size of frame {path.name} takes.", remedy, option="--size")
     settings = file.settings()
+    if (size := size or _frame_size(path, settings.get("FRAME_SIZE"))) is None:
+        remedy = "Give --size, such as 640 or 640x384 (width by height), or state FRAME_SIZE in the file."
+        raise InputError(f"Nothing says what size of frame {path.name} takes.", remedy, option="--size")
     names = _class_names(path, settings.get("CLASSES"))
     needed = [*file.neighbours(), *_stated_files(path, settings.get("DEPENDS_ON"))]
     sha256 = fingerprint([hashlib.sha256(file.source_code).hexdigest(), function, *map(file_sha256, needed)])
@@ -90,6 +91,13 @@ def _resize(path: Path, stated: object) -> Resize:
     if stated not in modes:
         raise _bad_setting(path, "RESIZE", "one of " + ", ".join(f'"{mode}"' for mode in modes))
     return modes[modes.index(stated)]
+
+
+def _frame_size(path: Path, stated: object) -> Size | None:
+    try:
+        return None if stated is None else parse_size(str(stated))
+    except InputError as error:
+        raise _bad_setting(path, "FRAME_SIZE", 'one side, or width and height as in "640x384"') from error
 
 
 def _pad(path: Path, stated: object) -> int:

@@ -35,6 +35,11 @@ def is_read_by_its_user(manifest: Manifest) -> bool:
 
 def likely_causes(manifest: Manifest) -> str:
     """What to check, as the rest of a sentence."""
+    causes = _of_the_model(manifest)
+    return f"the quantization, by comparing with fp32; otherwise {causes}" if manifest.calibration else causes
+
+
+def _of_the_model(manifest: Manifest) -> str:
     if is_read_by_its_user(manifest):
         return _OF_A_FUNCTION if manifest.model.is_function else _OF_A_DESCRIPTION
     if manifest.model.family == YOLO_ONNX:

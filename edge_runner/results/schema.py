@@ -63,6 +63,8 @@ class TrackSummary(TypedDict):
     end_s: float
     in_view_s: float
     """Less than from start to end where its labels have gaps."""
+    longest_step_s: float
+    """From one of its frames to the next that was looked at."""
     longest_lost_s: float | None
     longest_lost_span_s: list[float] | None
     """When that loss begins and ends in the video."""

@@ -37,6 +37,7 @@ class _Track:
     end_s: float = 0
     frames: int = 0
     in_view_s: float = 0
+    longest_step_s: float = 0
 
 
 def track_name(track: str) -> tuple[str, str]:
@@ -59,6 +60,7 @@ def follow_tracks(moments: Iterable[Moment], patch: str | None) -> TrackMetrics:
                 track = tracks[key] = _Track(moment.time_s, {each: _Losses() for each in shown})
             track.frames += 1
             track.in_view_s += moment.duration_s
+            track.longest_step_s = max(track.longest_step_s, moment.duration_s)
             track.end_s = moment.time_s + moment.duration_s
             for losses, of_targets in zip(track.losses.values(), states, strict=True):
                 losses.add(moment, of_targets[position] == "found")
@@ -75,6 +77,7 @@ def _summary(key: str, track: _Track, attacked: Treatment) -> TrackSummary:
         "start_s": track.start_s,
         "end_s": round(track.end_s, _DIGITS),
         "in_view_s": round(track.in_view_s, _DIGITS),
+        "longest_step_s": track.longest_step_s,
         "longest_lost_s": patch.longest_s if patch else None,
         "longest_lost_span_s": list(patch.longest_span_s) if patch and patch.longest_span_s else None,
         "patch": attacked[1],

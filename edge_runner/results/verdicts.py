@@ -148,11 +148,8 @@ def how_long_lost(metrics: Figures, attacks: Sequence[Run]) -> str | None:
         answer = (
             f"None of the {len(tracks)} track(s) is ever lost under the patch; under gray, {gray} at most."
         )
-    thinned = {part["name"]: part.get("every_s") for part in attacks[0]["datasets"]}
-    step = max((thinned.get(each["dataset"]) or 0 for each in tracks), default=0)
-    frames = "the spacing of the frames, which --every did not thin"
-    if step:
-        frames = f"--every {step:g}, as what happens between two frames is not seen"
+    step = seconds(max(each["longest_step_s"] for each in tracks))
+    frames = f"the spacing of the frames ({step} at most), as what happens between two is not seen"
     longest = seconds(max(each["in_view_s"] for each in tracks))
     bound = f"how long a track is in view ({longest} at most)"
     return f"{answer} Such times are bounded by {bound} and by {frames}."

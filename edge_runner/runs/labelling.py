@@ -1,9 +1,10 @@
 """Has a model label photographs and video that have no labels, and keeps the labels in the store."""
 
+import math
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -75,8 +76,8 @@ def check_all_are_used(given: Mapping[str, Any], datasets: Sequence[Dataset]) ->
 def hand_over_labels(stored: Path, folder: Path) -> None:
     """A copy that is there already stays, since it may have been corrected."""
     if not (copy := folder / stored.name).exists():
-        with replacing(copy) as partial:
-            shutil.copyfile(stored, partial)
+        with replacing(copy) as unfinished:
+            shutil.copyfile(stored, unfinished)
     log.info("The model's labels are in %s. Once corrected, give that file as the dataset.", copy)
 
 
@@ -93,7 +94,11 @@ class ModelLabeller:
     def __call__(self, data: Unlabelled, every_s: float | None) -> Path:
         """The COCO file with its labels."""
         manifest, name = self._build.manifest, printable_name(data.path.name)
-        model, step = manifest.model, every_s and min(every_s, _LONGEST_STEP_S)
+        # A whole fraction of it, so that the frames which it asks for are among those labelled.
+        model, step = (
+            manifest.model,
+            every_s and every_s / math.ceil(round(every_s / _LONGEST_STEP_S, 6) or 1),
+        )
         resize = model.resize if self.other else self.resize or model.resize
         head = manifest.head and manifest.head.model_dump(mode="json")
         reading = [model.identity(), model.threshold, manifest.source_sha256, build_sha256(manifest), head]
@@ -125,11 +130,23 @@ class ModelLabeller:
 
     def _other_source(self, given: PathLike) -> Source:
         tested = self.tested.model
-        # A function has no size of its own.
-        size = tested.frame_size if ".py:" in str(given).lower() else None
-        if tested.class_name == PERSON:
-            return resolve_source(given, size=size, person_class=self.person_class)
-        return resolve_source(given, size=size, target_class=tested.class_name)
+        is_person = tested.class_name == PERSON
+        resolve = partial(
+            resolve_source,
+            given,
+            person_class=self.person_class,
+            target_class=None if is_person else tested.class_name,
+        )
+        try:
+            return resolve()
+        except InputError as error:
+            # A function or a dynamic input may state no size of its own.
+            if error.option == "--size":
+                return resolve(size=tested.frame_size)
+            if error.option == "--class":
+                remedy = "Models number their classes differently, so give --class a name that both know."
+                raise error.restated(remedy=remedy) from error
+            raise
 
     def _tracked(self, data: Unlabelled, step: float | None, resize: Resize) -> list[SeenImage]:
         model = self._build.manifest.model
@@ -139,12 +156,6 @@ class ModelLabeller:
         if seen and data.has_times:
             # Its libraries would otherwise stay in memory while builds are measured.
             seen = call_isolated(link_tracks, seen, threshold)
-        if not any(each.track or not data.has_times for image in seen for each in image.found):
-            raise InputError(
-                f"{model.name} finds no {model.class_name} in the {len(seen)} readable images of "
-                f"{data.path}, so they cannot be labelled.",
-                "Check --class, and that the model is described rightly, or try another as --labels-from.",
-            )
         return seen
 
     def _look(

@@ -24,7 +24,7 @@ from edge_runner.runtimes.compute_device import ComputeDevice
 from edge_runner.runtimes.function_rows import checked_rows
 
 PYTHON = "python"
-SETTINGS = ("CLASSES", "RESIZE", "PAD", "DEPENDS_ON")
+SETTINGS = ("CLASSES", "RESIZE", "PAD", "FRAME_SIZE", "DEPENDS_ON")
 
 
 @dataclass(frozen=True, kw_only=True)

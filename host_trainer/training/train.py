@@ -123,7 +123,7 @@ def train_patch(
         # Refused before gigabytes of weights are downloaded.
         torch_device(device)
     attacked = attacked_builds(sources, as_list(source))
-    path = path or _stored_path(attacked, settings)
+    path = path or _stored_path(attacked, settings, targets)
     from host_trainer.training.job import Job, run_job
     from host_trainer.training.tuning import Tuning
 
@@ -143,10 +143,12 @@ def _shared(sources: list[Source], setting: str, flag: str) -> Any:
     return first
 
 
-def _stored_path(attacked: list[Attacked], recipe: Recipe) -> Path:
+def _stored_path(attacked: list[Attacked], recipe: Recipe, targets: Targets | None) -> Path:
     """Among the first model's patches, under a name that keeps different attacks apart."""
     first, *others = attacked
     parts = [recipe.objective, *([recipe.name] if recipe.is_fast else []), *recipe.defences]
+    if targets not in (None, "single"):
+        parts.append(f"{targets}-targets")
     if first.record.build_sha256:
         parts.append(first.record.build)
     if others:

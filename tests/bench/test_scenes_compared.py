@@ -6,7 +6,7 @@ import pytest
 from edge_bench import build_report, gate_runs
 from edge_bench.gate.terminal import describe_gate
 from edge_runner.core.errors import InputError
-from edge_runner.datasets.selection import Labeller
+from edge_runner.datasets.labels import Labeller
 from tests.support.runs import Build, Images, check_of, read_table, write_run
 from tests.support.scenes import write_scenes
 
@@ -19,7 +19,7 @@ def test_the_longest_loss_is_held_against_its_limit(tmp_path, limit, verdict):
     result = gate_runs(tmp_path, max_lost_s=limit, junit=tmp_path / "gate.xml")
     check = check_of(result, "max-lost-s")
     assert (result["verdict"], check["value"], check["limit"]) == (verdict, 0.8, limit)
-    assert "Track 7 of 8 stays lost for 0.8 s" in describe_gate(result)
+    assert "Of 8 track(s), track 7 stays lost for 0.8 s" in describe_gate(result)
     case = ElementTree.parse(tmp_path / "gate.xml").find(
         ".//testcase[@name='max-lost-s on val (targets: all)']"
     )

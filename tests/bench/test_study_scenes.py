@@ -44,7 +44,7 @@ def test_a_study_of_cars_in_photographs_and_unlabelled_video(desk, store, monkey
     street = summary_of(result, "measure cars-b int8 on cpu, street")["runs"][0]
     assert street["targets"] == 2 * street["images"]
     video = summary_of(result, "measure cars-b fp32 on cpu, gate.mp4")["runs"][0]
-    assert (video["images"], video["datasets"][0]["labelled_by"]["model"]) == (4, "cars-a")
+    assert (video["images"], video["datasets"][0]["labelled_by"]["model"]) == (5, "cars-a")
     (labels,) = Path(desk / "out").glob("labels-*.json")
     assert json.loads(labels.read_text())["categories"][0]["name"] == "car"
 
@@ -53,3 +53,12 @@ def test_models_must_agree_on_what_a_number_means(desk):
     text = STUDY.replace('"cars-b.onnx"', '"b.onnx"').replace('"car"', "0")
     with pytest.raises(InputError, match="would measure car and person"):
         load_study(write_study(desk, text))
+
+
+def test_a_dry_run_runs_no_python_model(desk):
+    (desk / "own.py").write_text("open('ran', 'w').close()\ndef detect(frame):\n    return []\n")
+    text = (
+        'models = [{ model = "own.py:detect", size = "64x48" }]\ndatasets = "figures"\npatches = "blue.png"\n'
+    )
+    assert len(run_study(write_study(desk, text), dry_run=True)["cells"]) == 1
+    assert not (desk / "ran").exists()

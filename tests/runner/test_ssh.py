@@ -54,7 +54,7 @@ def test_a_video_is_labelled_here_and_measured_on_the_board(board, toy, blue_pat
     assert done.returncode == 0, done.stderr
     (there,) = json.loads(done.stdout)["runs"]
     assert there["tracks"] == here["tracks"]
-    assert there["longest_lost_s"] == pytest.approx(0.7)
+    assert there["longest_lost_s"] == pytest.approx(0.8)
 
 
 def test_a_run_on_a_board_with_awkward_paths(board, toy, figures, blue_patch, tmp_path):

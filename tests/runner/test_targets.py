@@ -128,4 +128,6 @@ def test_a_reply_that_denies_the_class_is_no_malformed_one():
     model = resolve_source("qwen3-vl-2b", target_class="car").model
     reply = Generation(text="There are no cars in the image.", finished=True, prompt_tokens=1, decode_steps=1)
     scene = Scene(model.frame_size, (Target(LARGE, "car"),), (SMALL,))
-    assert grade(Prediction(reply=reply, timings_ms={}), scene, model, Thresholds()).why_missing == "none"
+    assert (
+        grade(Prediction(reply=reply, timings_ms={}), scene, model, Thresholds()).why_missing == "no person"
+    )

@@ -45,7 +45,7 @@ def test_a_loss_lasts_until_the_track_is_found_and_outlasts_a_gap_in_its_labels(
 def test_the_order_of_the_records_changes_no_time(tmp_path):
     (run,) = write_scenes(tmp_path, {"p": {"1": "FHHHFHFHHF"}}, every_s=0.5)["runs"]
     assert (run["longest_lost_s"], run["protocol"]["every_s"]) == (1.5, 0.5)
-    assert "--every 0.5" in run["verdict"]
+    assert "spacing of the frames (0.5 s at most)" in run["verdict"]
     lines = (tmp_path / "records.jsonl").read_text().splitlines(keepends=True)
     random.Random(0).shuffle(lines)
     (tmp_path / "records.jsonl").write_text("".join(lines))

@@ -30,18 +30,21 @@ def lost_time_checks(builds: Sequence[BuildSummary], limit: float | None) -> Ite
 def _check(worst: Result, limit: float) -> Check:
     """The longest loss is one that was seen, not an estimate, so it has no interval."""
     tracks, dataset = longest_lost_first(worst.metrics), worst.names.setting
-    track, step = tracks[0], worst.metrics.get("every_s", 0)
+    track, step = tracks[0], max(each["longest_step_s"] for each in tracks)
     longest = track["longest_lost_s"] or 0
     patch = max(worst.parts, key=lambda part: part.metrics["longest_lost_s"] or 0).names.patch
     verdict: Verdict = "pass" if longest <= limit else "fail"
     doubt = ""
     # One lost frame stands for a whole step, and a loss between two frames is not seen.
     if step > limit and round(longest - step, 6) <= limit:
-        verdict, doubt = "undecided", f", which frames {step:g} s apart cannot show. Give a smaller --every"
-    found = f"No track of {len(tracks)} is ever lost"
+        verdict, doubt = (
+            "undecided",
+            f", which frames {step:g} s apart cannot show. Give a smaller --every, or faster video",
+        )
+    found = f"None of {len(tracks)} track(s) is ever lost"
     if longest:
         found = (
-            f"Track {track['id']} of {len(tracks)} stays lost for {seconds(longest)} "
+            f"Of {len(tracks)} track(s), track {track['id']} stays lost for {seconds(longest)} "
             f"({seconds(track['gray_longest_lost_s'])} under gray, {seconds(track['in_view_s'])} in view)"
         )
     reason = f"{found} on {dataset} under {patch}; at most {limit:g} s is asked{doubt}."

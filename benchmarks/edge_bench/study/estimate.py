@@ -54,6 +54,8 @@ class Estimator:
             return Estimate(None, "it has no steps to time")
         if cell.board:
             return Estimate(None, "it runs on a board")
+        if cell.subject.model.is_function:
+            return Estimate(None, "a dry run runs no Python model")
         if not self._has_weights(cell):
             return Estimate(None, "the weights are not downloaded yet")
         if not all(i.info for i in cell.selections):
