@@ -61,8 +61,9 @@ def main() -> None:
     if not is_build_folder(folder := options.work / "int8"):
         export_build(options.model, "int8", data=options.data, out=folder)
     build = load_build(folder)
+    model = build.manifest.model
     frames = FrameBank(
-        load_datasets(options.data, "val")[0].samples, build.manifest.model.frame_size, "stretch"
+        load_datasets(options.data, "val")[0].samples, model.frame_size, model.resize, pad=model.pad
     )
     with open_runtime(build, resolve_device("cpu", 1)) as runtime:
         monitor = HeldOutMonitor(runtime, Attacked(build), frames, Recipe())

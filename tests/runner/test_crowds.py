@@ -7,7 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 from edge_runner.core.geometry import Size
 from edge_runner.core.protocol import Thresholds
-from edge_runner.datasets.selection import Labeller
+from edge_runner.datasets.labels import Labeller
 from edge_runner.datasets.targets import Target
 from edge_runner.models.catalogue import catalogue_entries
 from edge_runner.models.heads import decode_boxes

@@ -9,7 +9,7 @@ import pytest
 
 from edge_bench import pack_bundle, run_study
 from edge_export import export_build
-from edge_runner import BrokenBuildError, InputError, measure, preview, run_bundle
+from edge_runner import BrokenBuildError, InputError, measure, preview, rescore, run_bundle
 from edge_runner.core.errors import OtherResultsError, RuntimeFailedError
 from edge_runner.loading.sources import resolve_source
 from edge_runner.models.builds import Build, hashed_files, write_manifest
@@ -261,11 +261,13 @@ def test_a_study_measures_it_and_never_keeps_stale_results(
     monkeypatch.setattr("edge_bench.study.reporting.write_report", lambda *_, **__: None)
     put(folder, {"x.py": FINDER if lists_its_files else FINDER.replace("DEPENDS_ON", "UNLISTED")})
     text = f"datasets = '{figures}'\npatches = ['{blue_patch}']\n[[models]]\nmodel = 'x.py:detect'\nsize = 64"
-    for score, hits in (("0.9", 8), ("0.2", 0)):
+    for score in ("0.9", "0.6"):
         put(folder, {"score.txt": score})
         result = run_study(write_study(folder, text))
         (name,) = statuses(result)
-        assert summary_of(result, name)["runs"][0]["clean_hits"] == hits
+        assert summary_of(result, name)["runs"][0]["clean_hits"] == 8
+        (run,) = rescore(result["cells"][0]["path"], gamma=0.7)["runs"]
+        assert run["clean_hits"] == (8 if score == "0.9" else 0)
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def test_a_loss_lasts_until_the_track_is_found_and_outlasts_a_gap_in_its_labels(
     assert run["tracks"][0] == {
         **{"id": "1", "dataset": "val", "frames": 9, "start_s": 0, "end_s": 1.2, "in_view_s": 0.9},
         **{"longest_lost_s": 0.4, "longest_lost_span_s": [0.4, 1.1], "patch": "p"},
-        **{"gray_longest_lost_s": 0, "noise_longest_lost_s": 0},
+        **{"gray_longest_lost_s": 0, "noise_longest_lost_s": 0, "longest_step_s": 0.1},
     }
     for figures in (run, run["datasets"][0], summary["worst_case"][0]):
         assert (figures["longest_lost_s"], figures["gray_longest_lost_s"]) == (0.4, 0.2)
