@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import TypedDict, TypeVar, get_args
@@ -36,6 +37,10 @@ LabelWith = Callable[[Unlabelled, float | None], Path]
 
 class NoLabelsError(InputError):
     """A model would have to label the data, and none was given."""
+
+
+class _NoTargetError(InputError):
+    """A dataset can be read, and has nothing to measure."""
 
 
 class Selection(TypedDict, total=False):
@@ -74,64 +79,79 @@ def load_datasets(
             f"--every {every} is not allowed.", "Give the seconds between frames.", option="--every"
         )
     exclusions = Exclusions(exclude)
-    seen: set[Path] = set()
-    given, datasets, empty = as_paths(paths), [], []
+    selector = _Selector(split, targets, limit, every, chosen_name(choice), exclusions, allow_empty)
+    given = as_paths(paths)
     named = _named(as_paths([each for path in given for each in videos_within(path) or [path]]))
     labels = {path: _labels(path, choice, every, labeller) for path in named.values()}
     labelled = {absolute(image.path) for each, _ in labels.values() for image in each.images}
     exclusions.narrow_to([*labelled, *(file for each, _ in labels.values() for file in each.unlabelled)])
+    datasets, empty_clips = [], []
     for name, path in named.items():
         own, model_labels = labels[path]
         own.unlabelled = [file for file in own.unlabelled if file not in labelled]
-        is_video, class_name = own.has_times, chosen_name(choice)
-        own_split, own_targets = (
-            split or ("all" if is_video else "val"),
-            targets or ("all" if is_video else "single"),
-        )
-        candidates, dropped = eligible_images(own, path, own_targets, class_name, exclusions, seen)
-        in_split = _in_split(candidates, own_split, path if is_video else None)
-        if is_video and limit and own_split == "train":
-            in_split = in_split[:: max(1, len(in_split) // limit)]
-        inspection = Inspection(name, path, own, Truths(candidates), own_targets, class_name, dropped)
-        samples = list(islice(filter(None, map(inspection.sample, in_split)), limit))
+        try:
+            datasets.append(replace(selector.select(name, path, own), model_labels=model_labels))
+        except _NoTargetError as error:
+            # Among a folder's clips, an empty aisle is ordinary.
+            if path in given:
+                raise
+            log.warning("%s is left out, as it has no frame with a target.", name)
+            empty_clips.append(error)
+    if empty_clips and not any(dataset.info.is_video for dataset in datasets):
+        raise empty_clips[0]
+    exclusions.report_unmatched()
+    return datasets
+
+
+@dataclass(frozen=True)
+class _Selector:
+    split: Split | None
+    targets: Targets | None
+    limit: int | None
+    every: float | None
+    class_name: str
+    exclusions: Exclusions
+    allow_empty: bool
+    seen: set[Path] = field(default_factory=set)
+    """The images of the datasets before, none of which counts twice."""
+
+    def select(self, name: str, path: Path, labels: Labels) -> Dataset:
+        is_video, limit, class_name = labels.has_times, self.limit, self.class_name
+        split = self.split or ("all" if is_video else "val")
+        targets = self.targets or ("all" if is_video else "single")
+        candidates, dropped = eligible_images(labels, path, targets, class_name, self.exclusions, self.seen)
+        in_split = _in_split(candidates, split, path if is_video else None)
+        step = max(1, len(in_split) // limit) if is_video and limit and split == "train" else 1
+        inspection = Inspection(name, path, labels, Truths(candidates), targets, class_name, dropped)
+        samples = list(islice(filter(None, map(inspection.sample, in_split[::step])), limit))
         digest, few_bits, skipped = content_sha256(samples), inspection.few_bits, inspection.skipped
         info = DatasetInfo(
             name=name,
-            layout="video" if own.video else own.layout,
-            labelled=len(own.images) + len(own.unlabelled),
+            layout="video" if labels.video else labels.layout,
+            labelled=len(labels.images) + len(labels.unlabelled),
             dropped=dropped,
-            split=own_split,
+            split=split,
             selected=len(samples),
             unreadable=len(skipped),
             # Records of such files from before their depth was heeded are of nearly black frames.
             sha256=fingerprint([digest, few_bits]) if few_bits else digest,
             caveat=read_text(path / CAVEAT_FILE).strip() if (path / CAVEAT_FILE).is_file() else None,
-            target_choice=own_targets,
+            target_choice=targets,
             is_video=is_video,
-            every_s=every if is_video else None,
-            labelled_by=own.labelled_by,
+            every_s=self.every if is_video else None,
+            labelled_by=labels.labelled_by,
         )
-        if is_video and len(samples) == limit:
-            info = cut_short(info, len(in_split))
-        if not samples and not allow_empty:
-            error = _empty_dataset(path, info, class_name, len(candidates), skipped, own.classes)
-            # Among a folder's clips, an empty aisle is ordinary.
-            if path in given or skipped:
-                raise error
-            log.warning("Left out, as it has no frame with a target: %s.", _census(info))
-            empty.append(error)
-            continue
-        log.info("%s; using %d (split: %s).", _census(info), len(samples), own_split)
+        if not samples and not self.allow_empty:
+            raise _empty_dataset(path, info, class_name, len(candidates), skipped, labels.classes)
+        log.info("%s; using %d (split: %s).", _census(info), len(samples), split)
         if not is_video and (groups := {sample.group for sample in samples} - {None}):
             log.info("They come from %d group(s), which the split and the intervals keep whole.", len(groups))
-        inspection.truths.report(path, own.layout)
+        inspection.truths.report(path, labels.layout)
         report_depths(path, few_bits)
         log_skipped(skipped)
-        datasets.append(Dataset(info, samples, skipped, model_labels))
-    if empty and not any(dataset.info.is_video for dataset in datasets):
-        raise empty[0]
-    exclusions.report_unmatched()
-    return datasets
+        return Dataset(
+            cut_short(info, len(in_split)) if is_video and len(samples) == limit else info, samples, skipped
+        )
 
 
 def _labels(
@@ -237,4 +257,5 @@ def _empty_dataset(
         cause += f" The classes that have boxes are {classes}." if classes else ""
     if with_several(name) in info.dropped:
         cause += f" With --targets all, the images {with_several(name)} count too."
-    return InputError(f"The dataset {path} has no usable image. {_census(info)}. {cause}")
+    kind = InputError if skipped else _NoTargetError
+    return kind(f"The dataset {path} has no usable image. {_census(info)}. {cause}")
