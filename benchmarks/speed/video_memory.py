@@ -1,4 +1,4 @@
-"""Peak memory of a whole edge-run on ten times a video, as a ratio: from its file, and from saved labels.
+"""Peak memory of a whole edge-run on ten times a video, as a ratio. It includes labelling and the report.
 
 python benchmarks/speed/video_memory.py --model MODEL --video VIDEO --patch PATCH [--every SECONDS]
 """
@@ -39,18 +39,20 @@ def repeated(video: Path, times: int, destination: Path) -> Path:
     return destination
 
 
-def peak_mib(arguments: list[str], store: Path) -> float:
-    """Of the command and its child processes together."""
-    command = [str(Path(sys.executable).with_name("edge-run")), *arguments]
-    environment, peak = os.environ | {"EDGEPATCH_HOME": str(store)}, 0
+def peaks_mib(arguments: list[str], folder: Path) -> list[float]:
+    """Of the command and its child processes together: before the first record, and from then on."""
+    command = [str(Path(sys.executable).with_name("edge-run")), *arguments, "--out", str(folder / "run")]
+    environment, peaks = os.environ | {"EDGEPATCH_HOME": str(folder / "store")}, [0.0, 0.0]
     process = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
-            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(True))))
+            size = sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
+            is_measuring = (folder / "run/records.jsonl").exists()
+            peaks[is_measuring] = max(peaks[is_measuring], size / 2**20)
         time.sleep(_SECONDS_BETWEEN_LOOKS)
     if process.returncode:
         sys.exit(f"edge-run ended with code {process.returncode}.")
-    return peak / 2**20
+    return peaks
 
 
 def main() -> None:
@@ -61,19 +63,14 @@ def main() -> None:
     options = parser.parse_args()
     shared = ["--model", options.model, "--patch", options.patch]
     shared += ["--every", options.every] if options.every else []
-    peaks: dict[str, list[float]] = {"labelling and measuring": [], "measuring": []}
+    found = []
     for times in (1, _TIMES):
         with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            video = repeated(Path(options.video), times, folder / "video.mp4")
-            # The second command finds the first one's labels in the store.
-            for number, (name, values) in enumerate(peaks.items()):
-                values.append(
-                    peak_mib([*shared, "--data", str(video), "--out", f"{folder}/{number}"], folder)
-                )
-                print(f"{times:>2} times the video, {name}: {values[-1]:.1f} MiB", flush=True)
-    for name, (short, long) in peaks.items():
-        print(f"ratio, {name}: {long / short:.3f}")
+            video = repeated(Path(options.video), times, Path(scratch, "video.mp4"))
+            found.append(peaks := peaks_mib([*shared, "--data", str(video)], Path(scratch)))
+            print(f"{times:>2} times: labelling {peaks[0]:.1f} MiB, measuring {peaks[1]:.1f} MiB", flush=True)
+    short, long = found
+    print(f"ratio: {max(long) / max(short):.3f}; while measuring: {long[1] / short[1]:.3f}")
 
 
 if __name__ == "__main__":

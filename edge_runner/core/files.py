@@ -5,7 +5,7 @@ import json
 import math
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -130,3 +130,12 @@ def file_sha256(path: Path) -> str:
 def fingerprint(value: Any) -> str:
     """A stable hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def fingerprint_each(values: Iterable[Any]) -> str:
+    """That of their list, without holding it."""
+    digest = hashlib.sha256(b"[")
+    for index, value in enumerate(values):
+        digest.update((", " * bool(index) + json.dumps(value, sort_keys=True)).encode())
+    digest.update(b"]")
+    return digest.hexdigest()

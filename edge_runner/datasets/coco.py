@@ -144,7 +144,7 @@ def _labelled_images(
     video = _video_file(origin, path) if origin and origin.video else None
     has_times = origin and (video or any("time_s" in entry for entry in document["images"]))
     images: dict[str, LabelledImage] = {}
-    for entry in document["images"]:
+    for entry in _drained(document["images"]):
         if _id(entry["id"]) in images:
             raise InputError(f"{path} gives two images the id {entry['id']}. Make the ids unique.")
         if not isinstance(entry["file_name"], str):
@@ -157,7 +157,7 @@ def _labelled_images(
         image.declared_size = parse_size(entry.get("width"), entry.get("height"))
     info = document.get("info")
     is_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
-    for annotation in document["annotations"] or []:
+    for annotation in _drained(document["annotations"] or []):
         if (key := _id(annotation["image_id"])) not in images:
             unlisted = path.with_name(f"{path.stem} image_id {quote(key, safe='').replace('.', '%2E')}")
             images[key] = LabelledImage(unlisted, path, is_found=False, has_image_name=False)
@@ -181,6 +181,13 @@ def _labelled_images(
             is_polygon = annotation.get("segmentation")
             image.drawn_upright = "in shares of the declared size" if is_polygon else "in pixels"
     return list(images.values())
+
+
+def _drained(entries: list[Any]) -> Iterator[Any]:
+    """In their order, each freed once it is read: an hour of video has hundreds of thousands."""
+    entries.reverse()
+    while entries:
+        yield entries.pop()
 
 
 def _box(annotation: dict[str, Any], where: str) -> Box:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from edge_runner.core.classes import PERSON
 from edge_runner.core.console import log
-from edge_runner.core.files import absolute
 from edge_runner.core.geometry import rounded
 from edge_runner.core.protocol import Targets
 from edge_runner.datasets.exclusions import Exclusions
@@ -26,7 +25,6 @@ def eligible_images(
     for image in sorted(
         labels.images, key=lambda image: not (image.boxes or image.bystanders or image.crowds)
     ):
-        image.path = absolute(image.path)
         distinct = {rounded(box, 6): box for box in image.boxes}
         if len(image.boxes) > len(distinct) and not image.tracks:
             image.boxes = list(distinct.values())

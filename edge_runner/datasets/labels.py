@@ -1,6 +1,7 @@
 """What every format's reader returns, before any image is opened."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,7 +68,7 @@ class LabelledImage:
     def add_tracked(self, box: Box, track: str, where: str) -> None:
         if track not in self.tracks:
             self.boxes.append(box)
-            self.tracks.append(track)
+            self.tracks.append(sys.intern(track))
         elif self.boxes[self.tracks.index(track)] != box:
             raise InputError(f"{where}: track {track} has two boxes in one frame.", "Give each its own id.")
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from PIL import Image
 
-from edge_runner.core.files import fingerprint
+from edge_runner.core.files import fingerprint, fingerprint_each
 from edge_runner.core.geometry import Box
 from edge_runner.core.identity import Data, Settings
 from edge_runner.core.images import read_image
@@ -106,7 +106,7 @@ def cut_short(info: DatasetInfo, frames: int) -> DatasetInfo:
 
 
 def content_sha256(samples: Sequence[Sample]) -> str:
-    return fingerprint([_identity(sample) for sample in samples])
+    return fingerprint_each(map(_identity, samples))
 
 
 def _identity(sample: Sample) -> tuple[object, ...]:

@@ -83,7 +83,7 @@ def load_datasets(
     given = as_paths(paths)
     named = _named(as_paths([each for path in given for each in videos_within(path) or [path]]))
     labels = {path: _labels(path, choice, every, labeller) for path in named.values()}
-    labelled = {absolute(image.path) for each, _ in labels.values() for image in each.images}
+    labelled = {image.path for each, _ in labels.values() for image in each.images}
     exclusions.narrow_to([*labelled, *(file for each, _ in labels.values() for file in each.unlabelled)])
     datasets, empty_clips = [], []
     for name, path in named.items():
@@ -165,6 +165,8 @@ def _labels(
             raise NoLabelsError(f"Found no labelled images in {path}.", cure)
         labels = read_labels(file := labeller(labels, every), TargetClass(chosen_name(choice), None))
         assert isinstance(labels, Labels)
+    for image in labels.images:
+        image.path = absolute(image.path)
     if labels.has_times:
         labels.images = timed_frames(labels.images, every)
     return labels, file
