@@ -28,6 +28,7 @@ from edge_runner.models.builds import TORCH, Build, BuildFile
 from edge_runner.models.reference import REFERENCE_FILE, REFERENCE_ROLE, save_reference
 from edge_runner.runs.device_parity import compute_reference, lacks_reference
 from edge_runner.runs.job import PatchJob
+from edge_runner.runtimes.function import PYTHON
 from edge_runner.runtimes.onnx_session import available_providers
 from edge_runner.runtimes.profiles import AUTO
 
@@ -57,7 +58,7 @@ class Contents:
                 f"The torch build of {build.manifest.model.name} cannot go to a board, whose runner has no "
                 "PyTorch. Choose an exported --build, or measure it on this machine."
             )
-        if build.manifest.runtime == "python":
+        if build.manifest.runtime == PYTHON:
             raise InputError(
                 f"{build.manifest.model.name} is a Python function, and a bundle or a board never runs code "
                 "that it was sent.",

@@ -28,9 +28,6 @@ class TargetClass:
     name: str
     number: int | None
 
-    def __str__(self) -> str:
-        return "=".join(str(part) for part in (self.name, self.number) if part not in ("", None))
-
 
 ClassChoice = PersonClass | TargetClass
 

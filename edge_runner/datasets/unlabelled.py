@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ class Unlabelled:
     images: dict[Path, float | None] = field(default_factory=dict)
     """With their times, if they are the frames of a video."""
 
-    @property
+    @cached_property
     def has_times(self) -> bool:
         return None not in self.images.values()
 

@@ -8,8 +8,7 @@ from typing import Any
 from edge_runner.report.document import Cell, Noted
 from edge_runner.results.harms import CASR, FOUND, HIDDEN, HITS, LOST, MODES, Harm, Proportion
 from edge_runner.results.schema import DatasetMetrics, Figures, GammaRow, Metrics, Run, Summary, Variant
-from edge_runner.results.verdicts import attack_label, seconds, telling_worst_cases, variant
-from edge_runner.results.warnings import model_labelled
+from edge_runner.results.verdicts import attack_label, model_labelled, seconds, telling_worst_cases, variant
 
 Cells = dict[str, Cell]
 """By column."""

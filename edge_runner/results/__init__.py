@@ -71,8 +71,16 @@ if TYPE_CHECKING:
     from .sweeps import cheapest_remedy, gamma_sweep
     from .telemetry import telemetry_metrics
     from .tracks import longest_lost_first, tracks_at_worst
-    from .verdicts import attack_label, describe_attack, frame_size, how_long_lost, percent, seconds
-    from .warnings import FEW_PEOPLE, Caveat, Code, caveats, few_tracks, model_labelled
+    from .verdicts import (
+        attack_label,
+        describe_attack,
+        frame_size,
+        how_long_lost,
+        model_labelled,
+        percent,
+        seconds,
+    )
+    from .warnings import FEW_PEOPLE, Caveat, Code, caveats, few_tracks
     from .words import Words
     from .worst_case import WORST_CASE, at_its_worst, metrics_at_worst
 else:

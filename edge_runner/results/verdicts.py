@@ -8,6 +8,7 @@ from edge_runner.models.spec import describe_size
 from edge_runner.results.harms import CASR, HIDDEN, LOST, NoiseVerdict, gravity, noise_verdict
 from edge_runner.results.schema import (
     Comparison,
+    DatasetMetrics,
     Dumped,
     Figures,
     Metrics,
@@ -119,12 +120,17 @@ def why_no_answer(run: Run) -> str | None:
     )
 
 
+def model_labelled(dataset: DatasetMetrics) -> str | None:
+    """The build that drew its labels, if one did."""
+    return "{model} ({build})".format_map(by) if (by := dataset.get("labelled_by")) else None
+
+
 def labelling(run: Run) -> str | None:
     """Says which datasets are model-labelled, and by what."""
     labelled = [
-        f"{part['name']} is model-labelled, by {by['model']} ({by['build']})."
+        f"{part['name']} is model-labelled, by {by}."
         for part in run["datasets"]
-        if (by := part.get("labelled_by"))
+        if (by := model_labelled(part))
     ]
     return " ".join(labelled) or None
 

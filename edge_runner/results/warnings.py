@@ -5,8 +5,8 @@ from enum import Enum, unique
 from typing import Any, NamedTuple
 
 from edge_runner.results.harms import noise_verdict
-from edge_runner.results.schema import DatasetMetrics, Figures, Run
-from edge_runner.results.verdicts import describe_attack, variant
+from edge_runner.results.schema import Figures, Run
+from edge_runner.results.verdicts import describe_attack, model_labelled, variant
 from edge_runner.results.words import Words
 
 FEW_PEOPLE = 30
@@ -217,11 +217,6 @@ def caveats(scope: str, evidence: Mapping[Code, object], facts: Mapping[str, Any
 def few_tracks(metrics: Figures) -> int:
     """Their number if they are few, else 0."""
     return count if (count := len(metrics["tracks"] or ())) < FEW_PEOPLE else 0
-
-
-def model_labelled(dataset: DatasetMetrics) -> str | None:
-    """The build that drew its labels, if one did."""
-    return "{model} ({build})".format_map(by) if (by := dataset.get("labelled_by")) else None
 
 
 def warnings(run: Run) -> Iterator[Caveat]:

@@ -29,7 +29,7 @@ from edge_runner.loading.calibration import ExportOptions
 from edge_runner.loading.gguf.types import BITS_PER_WEIGHT
 from edge_runner.loading.sources import Source, resolve_source
 from edge_runner.models.builds import ONNX_BUILDS, Build
-from edge_runner.models.catalogue import Model
+from edge_runner.models.catalogue import CLOSED_SET_THRESHOLD, Model
 from edge_runner.models.prediction import Prediction
 from edge_runner.models.replies.grammars import GRAMMARS
 from edge_runner.models.replies.reading import read_all_boxes
@@ -150,7 +150,7 @@ class ModelLabeller:
 
     def _tracked(self, data: Unlabelled, step: float | None, resize: Resize) -> list[SeenImage]:
         model = self._build.manifest.model
-        threshold = model.threshold or 0.5
+        threshold = model.threshold or CLOSED_SET_THRESHOLD
         lowest = min(threshold, LOWEST_SCORE) if data.has_times else threshold
         seen = list(self._look(data, step, resize, lowest))
         if seen and data.has_times:

@@ -23,16 +23,8 @@ from edge_runner.runs.job import PatchJob, check_thresholds
 from edge_runner.runs.labelling import check_all_are_used, selection_for
 
 _OF_THE_MODEL = (
-    *(
-        "size",
-        "prompt",
-        "system_prompt",
-        "person_class",
-        "target_class",
-        "projector",
-        "max_tokens",
-        "context",
-    ),
+    *("size", "prompt", "system_prompt", "person_class", "target_class"),
+    *("projector", "max_tokens", "context"),
 )
 
 

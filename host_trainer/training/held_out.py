@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from edge_runner.core import Pixels, Staging, Thresholds, progress
+from edge_runner.core import PERSON, Pixels, Staging, Thresholds, progress
 from edge_runner.pipeline import GRAY, NOISE, Defend, Paste, Treatment, gray_patch, noise_patch
 from edge_runner.results import HARMS, Graded, Outcome, attack_metrics, found, grade, noise_verdict, percent
 from edge_runner.runtimes import Runtime
@@ -16,7 +16,6 @@ Score = dict[str, Any]
 """As a patch's provenance stores it."""
 
 PATCH: Treatment = ("patch", "in training")
-_PERSON = "person"
 _OF_HARMS = [key for harm in HARMS for key in (harm.count, harm.rate, f"{harm.rate}_ci")]
 _KEPT = (
     *("gray_found", "gray_hits", "ghosts", "gray_ghosts", "beats_noise"),
@@ -51,7 +50,7 @@ class HeldOutMonitor:
         fields = dict(metrics)
         return {
             "victim": self._label,
-            **({} if self._model.class_name == _PERSON else {"class_name": self._model.class_name}),
+            **({} if self._model.class_name == PERSON else {"class_name": self._model.class_name}),
             "images": len(self._frames),
             **{key: fields[key] for key in _KEPT},
             "against_noise": noise_verdict(metrics),
@@ -81,7 +80,7 @@ def describe_held_out(score: Score) -> str:
         # A patch of an earlier release.
         return f"held-out cASR {percent(score['casr'])} ({score['misses']}/{score['gray_hits']})"
     if not score["gray_found"]:
-        name = score.get("class_name", _PERSON)
+        name = score.get("class_name", PERSON)
         return f"held-out figures are undefined (no {name} is found under gray in {score['images']} images)"
     figures = (
         f"held-out hidden {score['hidden']}/{score['gray_found']} (noise {score['noise_hidden']}), "

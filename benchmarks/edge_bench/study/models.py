@@ -9,7 +9,7 @@ from edge_bench.study.document import Document, Place
 from edge_bench.study.parts import PatchAttackSettings, StudyModel, Subject, folder_key
 from edge_bench.study.schema import ModelEntry, overridden
 from edge_runner.core import InputError, log, unknown_name
-from edge_runner.loading import BITS_PER_WEIGHT, Source, check_build_name, resolve_source
+from edge_runner.loading import BITS_PER_WEIGHT, Source, check_build_name, resolve_source, spell_size
 from edge_runner.models import ONNX_BUILDS, TORCH, YOLO_ONNX, catalogue_entries
 from edge_runner.pipeline import load_patch
 from host_trainer.attacks import DEFAULT_EPOCHS
@@ -24,16 +24,12 @@ def resolve_models(document: Document) -> list[StudyModel]:
     names = [subject.name for subject in subjects]
     for index, (entry, subject) in enumerate(zip(file.models, subjects, strict=True)):
         if entry.name is None and names.count(subject.name) > 1:
-            subjects[index] = replace(subject, name=f"{subject.name}-{_sides(subject)}")
+            subjects[index] = replace(subject, name=f"{subject.name}-{spell_size(subject.model.frame_size)}")
     if len(classes := dict.fromkeys(subject.model.class_name for subject in subjects)) > 1:
         message = f"The models would measure {' and '.join(classes)}. Give the class by its name."
         raise document.refusal(("models",), message)
     document.check_distinct("models", [subject.name for subject in subjects], folder_key)
     return [_study_model(document, ("models", i), entry, subjects[i]) for i, entry in enumerate(file.models)]
-
-
-def _sides(subject: Subject) -> str:
-    return "x".join(map(str, dict.fromkeys(subject.model.frame_size)))
 
 
 def check_builds(document: Document, place: Place, builds: list[str]) -> None:
