@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from edge_runner.bundles import bundle_path, shipment_of, write_bundle
-from edge_runner.core import PathLike, PersonClass, Resize, Split, Targets
+from edge_runner.core import Camera, PathLike, PersonClass, Resize, Split, Targets
 from edge_runner.runs import hand_over_labels, prepare_job
 from edge_runner.runtimes import AUTO, check_int8_layout, find_profile, portable_device
 
@@ -38,6 +38,7 @@ def pack_bundle(
     resize: Resize | None = None,
     scale: float | None = None,
     eot: bool = False,
+    camera: Camera = "none",
     seed: int = 0,
     tau: float | None = None,
     gamma: float | None = None,

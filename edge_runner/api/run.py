@@ -10,7 +10,7 @@ from edge_runner.core.arguments import as_list
 from edge_runner.core.errors import InputError
 from edge_runner.core.files import PathLike, absolute
 from edge_runner.core.person_class import PersonClass
-from edge_runner.core.protocol import Resize, Split, Targets, Thresholds
+from edge_runner.core.protocol import Camera, Resize, Split, Targets, Thresholds
 from edge_runner.core.stored import from_options
 from edge_runner.pipeline.defending import defence_names
 from edge_runner.pipeline.run_spec import RunSpec
@@ -49,6 +49,7 @@ def measure(
     resize: Resize | None = None,
     scale: float | None = None,
     eot: bool = False,
+    camera: Camera = "none",
     seed: int = 0,
     tau: float | None = None,
     gamma: float | None = None,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         model_class,
     )
     from .coco_classes import COCO_CLASSES
-    from .console import log, print_result, progress, show_notices, silenced
+    from .console import log, plain, print_result, progress, show_notices, silenced
     from .downloads import DownloadError, NotServedError, download, size_of, without_secrets
     from .errors import (
         BrokenBuildError,
@@ -57,6 +57,7 @@ if TYPE_CHECKING:
         MAX_ROTATION_DEGREES,
         PATCH_SIDE,
         SCORE_FLOOR,
+        Camera,
         Condition,
         Resize,
         Split,

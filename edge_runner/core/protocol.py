@@ -1,11 +1,13 @@
 """The settings of the measuring protocol, split by whether they change what the model sees."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from edge_runner.core.identity import Data, Settings
+from edge_runner.core.stored import Since
 
+Camera = Literal["none", "mild", "harsh"]
 Condition = Literal["clean", "gray", "noise", "patch"]
 Resize = Literal["stretch", "letterbox", "letterbox-top-left"]
 Split = Literal["val", "train", "all"]
@@ -35,6 +37,7 @@ class Staging(Settings):
     scale: float = Field(0.5, gt=0, le=1)
     eot: bool = False
     seed: int = Field(0, ge=0)
+    camera: Annotated[Camera, Since(4)] = "none"
 
 
 class Thresholds(Data):

@@ -17,21 +17,27 @@ class Jpeg(Defence):
         self.name = f"jpeg:{self.quality}"
 
     def apply(self, pixels: Pixels, random: np.random.Generator) -> Defended:
+        return Defended(self.filtered(pixels), whole(pixels))
+
+    def filtered(self, pixels: Pixels) -> Pixels:
         file = io.BytesIO(encode_image(pixels, "JPEG", quality=self.quality, subsampling="4:2:0"))
-        return Defended(np.array(Image.open(file)), whole(pixels))
+        return np.array(Image.open(file))
 
 
 class Blur(Defence):
     """A true Gaussian, which the attacker's twin can equal; Pillow's is made of box filters."""
 
     def __init__(self, setting: str | None) -> None:
-        sigma = number_setting("blur", setting, 1.0, 0.1, 50, "sigma in pixels")
+        self.sigma = sigma = number_setting("blur", setting, 1.0, 0.1, 50, "sigma in pixels")
         self.name = f"blur:{sigma:.15g}"
         self.radius = math.ceil(3 * sigma)
         weights = np.exp(-0.5 * (np.arange(-self.radius, self.radius + 1) / sigma) ** 2)
         self.weights: NDArray[np.float32] = (weights / weights.sum()).astype(np.float32)
 
     def apply(self, pixels: Pixels, random: np.random.Generator) -> Defended:
+        return Defended(self.filtered(pixels), whole(pixels))
+
+    def filtered(self, pixels: Pixels) -> Pixels:
         values = pixels.astype(np.float32)
         for _ in ("columns", "rows"):
             padded = np.pad(values, [(self.radius, self.radius), (0, 0), (0, 0)], mode="edge")
@@ -39,7 +45,7 @@ class Blur(Defence):
             for shift, weight in enumerate(self.weights):
                 total += weight * padded[shift : shift + len(values)]
             values = total.swapaxes(0, 1)
-        return Defended(np.ascontiguousarray(values.round(), np.uint8), whole(pixels))
+        return np.ascontiguousarray(values.round(), np.uint8)
 
 
 class Crop(Defence):

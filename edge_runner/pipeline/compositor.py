@@ -119,9 +119,9 @@ def place(truth: Box, scale: float) -> Placement:
 
 def paste(frame: Pixels, patch: Pixels, *placements: Placement) -> Pixels:
     """Where placements overlap, the later one lies on top."""
-    result, image = frame.copy(), Image.fromarray(patch)
+    result = frame.copy()
     for placement in placements:
-        resized = np.asarray(image.resize((placement.side, placement.side), Image.Resampling.BILINEAR))
+        resized = resized_patch(patch, placement.side)
         in_frame, in_patch = placement.windows(Size(frame.shape[1], frame.shape[0]))
         if not placement.degrees and placement.brightness == 1:
             result[in_frame] = resized[in_patch]
@@ -129,6 +129,10 @@ def paste(frame: Pixels, patch: Pixels, *placements: Placement) -> Pixels:
             colour, opacity = np.split(_turned(resized, placement)[in_patch], [3], axis=2)
             result[in_frame] = np.rint(colour + (1 - opacity) * result[in_frame]).clip(0, 255)
     return result
+
+
+def resized_patch(patch: Pixels, side: int) -> Pixels:
+    return np.asarray(Image.fromarray(patch).resize((side, side), Image.Resampling.BILINEAR))
 
 
 def _turned(patch: Pixels, placement: Placement) -> NDArray[np.float32]:

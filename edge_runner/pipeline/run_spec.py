@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from edge_runner.core.errors import InputError
 from edge_runner.core.identity import Data
 from edge_runner.core.protocol import Staging, Thresholds
 from edge_runner.core.stored import from_options
@@ -24,8 +25,11 @@ class RunSpec(Data):
     @staticmethod
     def of(options: Mapping[str, Any]) -> "RunSpec":
         """From arguments named as those of `measure`. It ignores the others, and None means the default."""
+        staging = from_options(Staging, **options)
+        if staging.eot and staging.camera != "none":
+            raise InputError("--camera turns and lights the patch already.", "Drop --eot.", option="--eot")
         return RunSpec(
-            staging=from_options(Staging, **options),
+            staging=staging,
             thresholds=from_options(Thresholds, **options),
             defences=defence_names(options.get("defence", ())),
         )

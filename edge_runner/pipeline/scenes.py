@@ -10,7 +10,8 @@ from edge_runner.datasets.pairs import Partner
 from edge_runner.datasets.samples import Sample
 from edge_runner.datasets.targets import Target
 from edge_runner.pipeline.compositor import Paste, gray_patch, load_frame, noise_patch
-from edge_runner.pipeline.stages import Frame, Stage, image_seed
+from edge_runner.pipeline.filming import stage_patches
+from edge_runner.pipeline.stages import Frame, image_seed
 
 Treatment = tuple[Condition, str | None]
 """A condition and, for `patch`, the patch's label."""
@@ -26,25 +27,22 @@ class SceneBuilder:
         self, size: Size, staging: Staging, patches: Mapping[str, Pixels], pad: int = LETTERBOX_PAD
     ) -> None:
         self._size, self._staging, self._pad = size, staging, pad
-        overlays = {CLEAN: None, GRAY: gray_patch(), NOISE: noise_patch(staging.seed)}
-        overlays.update({("patch", label): pixels for label, pixels in patches.items()})
-        self._stages: dict[Treatment, Stage] = {
-            treatment: Paste(pixels, staging.scale, staging.eot) for treatment, pixels in overlays.items()
-        }
-        self.treatments = list(overlays)
+        self._overlays = {CLEAN: None, GRAY: gray_patch(), NOISE: noise_patch(staging.seed)}
+        self._overlays.update({("patch", label): pixels for label, pixels in patches.items()})
+        self.treatments = list(self._overlays)
         self.scene_bytes = 3 * size.width * size.height
         """Of what `load` gives."""
 
     def load(self, sample: Sample) -> Frames:
         """The frames that come from files. Decoding is the slow part, so a caller may keep them."""
         frame = load_frame(sample, self._size, self._staging.resize, self._pad)
-        return {CLEAN: self._stages[CLEAN].apply(frame, ())}
+        return {CLEAN: Paste(None, self._staging.scale).apply(frame, ())}
 
     def stage(self, sample: Sample, loaded: Frames, treatments: Iterable[Treatment]) -> Frames:
+        overlays = {each: self._overlays[each] for each in treatments}
         seed = image_seed(sample, self._staging.seed)
-        return {
-            each: loaded.get(each) or self._stages[each].apply(loaded[CLEAN], seed) for each in treatments
-        }
+        staged = stage_patches(loaded[CLEAN], list(overlays.values()), self._staging, seed)
+        return dict(zip(overlays, staged, strict=True))
 
 
 class PhotographSceneBuilder(SceneBuilder):
@@ -62,6 +60,9 @@ class PhotographSceneBuilder(SceneBuilder):
         partner = self._partners[sample.name]
         frames = self._photograph(sample, None), self._photograph(partner.sample, partner.sheet)
         return dict(zip(self.treatments, frames, strict=True))
+
+    def stage(self, sample: Sample, loaded: Frames, treatments: Iterable[Treatment]) -> Frames:
+        return {each: loaded[each] for each in treatments}
 
     def _photograph(self, sample: Sample, sheet: Box | None) -> Frame:
         if sheet is None:

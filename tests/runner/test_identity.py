@@ -27,10 +27,11 @@ RELEASED = Path(__file__).parents[1] / "released/format-1"
 # As the first release computes them.
 RUN_ID, JUDGE_RUN_ID = "8db15a5baf770f45", "61661ffcc74c58e5"
 CHANGED = {"resize": "letterbox", "scale": 0.4, "eot": True, "seed": 3, "tau": 0.6, "gamma": 0.4}
+ADDED = {"camera": "mild"}
 
 
 class LaterStaging(Staging):
-    camera: str = "none"
+    weather: str = "none"
 
 
 class LaterModel(Model):
@@ -55,7 +56,7 @@ def with_later_model(plan, **changes):
 
 @pytest.mark.parametrize(
     ("later", "name", "value"),
-    [(with_later_staging, "camera", "harsh"), (with_later_model, "temperature", 1)],
+    [(with_later_staging, "weather", "fog"), (with_later_model, "temperature", 1)],
 )
 def test_a_new_setting_changes_a_runs_id_only_where_it_is_set(plan, later, name, value):
     assert later(plan).id == plan.id == RUN_ID
@@ -94,7 +95,7 @@ def test_a_label_stands_for_whole_words():
 
 def test_every_setting_has_an_argument_a_flag_and_a_place_in_the_plan():
     settings = RunSpec.of({}).options().keys()
-    assert settings == {*CHANGED, "defence"}, "give the new setting a value in CHANGED"
+    assert settings == {*CHANGED, *ADDED, "defence"}, "give the new setting a value in ADDED"
     for function in (measure, pack_bundle):
         assert settings <= signature(function).parameters.keys()
     commands = (
@@ -106,14 +107,14 @@ def test_every_setting_has_an_argument_a_flag_and_a_place_in_the_plan():
     assert RunSpec.model_fields.keys() - RunPlan.model_fields.keys() == {"thresholds"}
 
 
-@pytest.mark.parametrize("name", CHANGED)
+@pytest.mark.parametrize("name", CHANGED | ADDED)
 def test_a_setting_is_part_of_the_identity_unless_it_only_scores(name):
-    plain, changed = RunSpec.of({}), RunSpec.of({name: CHANGED[name]})
+    plain, changed = RunSpec.of({}), RunSpec.of({name: (CHANGED | ADDED)[name]})
     assert RunSpec.of(changed.options()) == changed != plain
     assert (changed.identity() == plain.identity()) == (name in ("tau", "gamma"))
 
 
-def test_every_setting_travels_in_a_bundle_of_the_first_format(toy, figures, tmp_path):
+def test_every_first_setting_travels_in_a_bundle_of_the_first_format(toy, figures, tmp_path):
     spec = RunSpec.of({**CHANGED, "defence": "jpeg"})
     pack_bundle(toy, data=figures, limit=1, out=tmp_path / "toy.zip", **spec.options())
     runs = run_bundle(tmp_path / "toy.zip", device="cpu", out=tmp_path / "run")["runs"]

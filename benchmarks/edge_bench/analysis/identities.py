@@ -30,12 +30,14 @@ class Setting(NamedTuple):
     medium: str
     resize: str
     scale: float
-    eot_seed: int | None
+    seed: int | None
+    """Of the random placement or the camera, where there is one."""
     tau: float
     own_prompt: bool = True
     class_name: str = PERSON
     targets: str = "single"
     every_s: float | None = None
+    camera: str = "none"
 
 
 def _model_key(manifest: Manifest) -> str:
@@ -72,7 +74,8 @@ def _runtime_name(manifest: Manifest, entry: Run) -> str:
 
 def setting_of(entry: Run, dataset: DatasetMetrics) -> Setting:
     protocol = entry["protocol"]
-    seed = protocol["seed"] if protocol["eot"] else None
+    camera = protocol.get("camera", "none")
+    seed = protocol["seed"] if protocol["eot"] or camera != "none" else None
     return Setting(
         *(
             dataset["sha256"],
@@ -85,6 +88,7 @@ def setting_of(entry: Run, dataset: DatasetMetrics) -> Setting:
         class_name=protocol.get("class_name", PERSON),
         targets=dataset.get("target_choice", "single"),
         every_s=dataset.get("every_s"),
+        camera=camera,
     )
 
 

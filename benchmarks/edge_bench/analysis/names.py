@@ -53,6 +53,7 @@ def with_names(results: Sequence[Result]) -> list[Result]:
 
 
 def setting_name(dataset: str, setting: Setting) -> str:
+    drawn = "EOT" if setting.camera == "none" else f"{setting.camera} camera,"
     departures = (
         setting.medium != "digital" and setting.medium,
         setting.class_name != PERSON and setting.class_name,
@@ -60,7 +61,7 @@ def setting_name(dataset: str, setting: Setting) -> str:
         setting.every_s is not None and f"every {setting.every_s:g} s",
         setting.resize != Staging().resize and setting.resize,
         setting.scale != Staging().scale and f"scale {setting.scale:g}",
-        setting.eot_seed is not None and f"EOT seed {setting.eot_seed}",
+        setting.seed is not None and f"{drawn} seed {setting.seed}",
         setting.tau != Thresholds().tau and f"τ {setting.tau:g}",
         not setting.own_prompt and "another prompt",
     )

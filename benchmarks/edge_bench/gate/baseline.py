@@ -175,7 +175,7 @@ def _difference(before: Result, after: Result) -> str:
         old, new = (getattr(side.setting, name) for side in (before, after))
         if old != new:
             return f"was measured with {flag} {old or 'unset'}, and this with {flag} {new or 'unset'}"
-    return "has other images, or another τ, scale or resizing"
+    return "has other images, or another τ, scale, resizing or camera"
 
 
 def _share_gamma(first: Result, second: Result) -> bool:

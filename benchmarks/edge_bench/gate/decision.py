@@ -145,7 +145,7 @@ def _settings(result: Result) -> Dumped:
         "split": result.metrics["split"],
         "patches": result.patch_names,
         **{key: result.entry["protocol"].get(key) for key in (*_PROTOCOL, "system_prompt", "height")},
-        **{key: getattr(result.setting, key) for key in ("class_name", "targets", "every_s")},
+        **{key: getattr(result.setting, key) for key in ("class_name", "targets", "every_s", "camera")},
         "labelled_by": model_labelled(result.metrics),
         "tracks": len(result.metrics["tracks"] or ()) or None,
         **{key: result.metrics[key] for key in _TIMES},

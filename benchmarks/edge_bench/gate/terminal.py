@@ -30,6 +30,7 @@ def describe_settings(settings: Dumped) -> str:
         settings["tracks"] and f"{settings['tracks']} track(s)",
         settings["labelled_by"] and f"model-labelled by {settings['labelled_by']}",
         settings["eot"] and f"random placement, seed {settings['seed']}",
+        settings["camera"] != "none" and f"simulated {settings['camera']} camera, seed {settings['seed']}",
         settings["person_class"] is not None and f"class {settings['person_class']}{name}",
         settings["prompt"] and f"prompt “{settings['prompt']}”",
         settings["system_prompt"] and f"system prompt “{' '.join(settings['system_prompt'].split())}”",
