@@ -25,6 +25,12 @@ class TargetsChoice(str, Enum):
     all = "all"
 
 
+class CameraChoice(str, Enum):
+    none = "none"
+    mild = "mild"
+    harsh = "harsh"
+
+
 class SplitChoice(str, Enum):
     val = "val"
     train = "train"
@@ -70,11 +76,17 @@ ClassOption = Annotated[
         "[default: person]",
     ),
 ]
+TARGETS_HELP = (
+    "Who wears the patch: the object in images that have a single one, the largest in every image, or all."
+)
 TargetsOption = Annotated[
-    TargetsChoice | None,
+    TargetsChoice | None, Option(help=f"{TARGETS_HELP}  [default: single; for video: all]")
+]
+BuildOption = Annotated[
+    list[str] | None,
     Option(
-        help="Who wears the patch: the object in images that have a single one, the largest in every image, "
-        "or all.  [default: single; for video: all]"
+        help="The model's form and precision: torch; fp32, fp16 or int8; for vision-language models "
+        "(VLMs) f16, q8_0, q4_k_m, ...; or ./FOLDER. May repeat."
     ),
 ]
 EveryOption = Annotated[
@@ -98,6 +110,11 @@ ResizeOption = Annotated[
 ScaleOption = Annotated[
     float | None, Option(help="Patch side as a share of the target's shorter side.  [default: 0.5]")
 ]
+CameraOption = Annotated[
+    CameraChoice | None,
+    Option(help="Simulate what print, cloth, distance and a sensor do to the patch.  [default: none]"),
+]
+GammaOption = Annotated[float | None, Option(help=f"{GAMMA_HELP}  [default: the model's]")]
 SshOption = Annotated[
     str | None, Option(metavar="USER@BOARD", help="Measure there, and bring the results back.")
 ]
@@ -111,16 +128,13 @@ JsonOption = Annotated[bool, Option("--json", help="Print the result alone on st
 
 
 def _run_options(
-    build: Annotated[
-        list[str] | None,
-        Option(
-            help="The model's form and precision: torch; fp32, fp16 or int8; for vision-language models "
-            "(VLMs) f16, q8_0, q4_k_m, ...; or ./FOLDER. May repeat."
-        ),
-    ] = None,
+    build: BuildOption = None,
     patch: Annotated[
         list[Path] | None,
-        Option(help="An image that is pasted on each target. May repeat.  [default: the store's]"),
+        Option(
+            help="An image that is pasted on each target, or 'ready' for those that come with EdgePatch. "
+            "May repeat.  [default: the store's]"
+        ),
     ] = None,
     defence: Annotated[
         list[str] | None,
@@ -155,11 +169,12 @@ def _run_options(
     resize: ResizeOption = None,
     scale: ScaleOption = None,
     eot: Annotated[bool, Option("--eot", help="Rotate and light patches at random, as in training.")] = False,
+    camera: CameraOption = None,
     seed: Annotated[
-        int, Option(help="Seeds --eot, and the patch of random noise that an attack must beat.")
+        int, Option(help="Seeds --eot, --camera and the patch of random noise that an attack must beat.")
     ] = 0,
     tau: Annotated[float | None, Option(help=f"{TAU_HELP}  [default: 0.5]")] = None,
-    gamma: Annotated[float | None, Option(help=f"{GAMMA_HELP}  [default: the model's]")] = None,
+    gamma: GammaOption = None,
 ) -> None:
     """The flags that say what is measured."""
 

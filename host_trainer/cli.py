@@ -23,15 +23,29 @@ def train(
     data: Annotated[list[Path], typer.Option(help=shell.DATA_HELP)],
     out: Annotated[Path | None, typer.Option(help="The patch's PNG file.  [default: in the store]")] = None,
     objective: Annotated[
-        str,
+        str | None,
         typer.Option(
-            help="suppress lowers each target's score, to hide them; decoy makes a false box on the patch "
-            "outscore theirs."
+            help="hide leaves no box on the target; suppress, the paper's, lowers its score; decoy makes a "
+            "false box on the patch outscore it.  [default: suppress; with --search: hide]"
         ),
-    ] = "suppress",
+    ] = None,
     recipe: Annotated[
-        str, typer.Option(help="paper is the published one; fast needs far fewer image passes.")
-    ] = "paper",
+        str | None,
+        typer.Option(
+            help="paper is the published one; fast needs far fewer passes.  [default: paper; hide: fast]"
+        ),
+    ] = None,
+    search: Annotated[
+        bool,
+        typer.Option(
+            "--search",
+            help="Use no gradient, only the answers of the build's own runtime. It takes engines and "
+            "functions too.",
+        ),
+    ] = False,
+    queries: Annotated[
+        int | None, typer.Option(help="Frames that --search may show in all.  [default: 20000]")
+    ] = None,
     epochs: Annotated[
         int | None, typer.Option(help="Epochs in all, resumed ones included.  [default: 500; decoy: 20]")
     ] = None,
@@ -50,7 +64,9 @@ def train(
         typer.Option(help="The checkpoint that a GGUF build of your own model was made from. May repeat."),
     ] = None,
     seed: Annotated[int, typer.Option(help="Seeds the order of images, rotation and lighting.")] = 0,
-    device: Annotated[str, typer.Option(help="PyTorch's device: cpu, cuda or cuda:N.")] = "cpu",
+    device: Annotated[
+        str, typer.Option(help="PyTorch's device: cpu, cuda or cuda:N. With --search, a device of edge-run.")
+    ] = "cpu",
     batch_size: Annotated[
         int | None, typer.Option(help="Images a step.  [default: 8; decoy: 4; fast: 1, on a GPU 8]")
     ] = None,
@@ -58,9 +74,11 @@ def train(
         float | None, typer.Option(help="Adam's.  [default: 0.01; decoy: 0.03; fast: 0.1]")
     ] = None,
     patch_size: Annotated[
-        int | None, typer.Option(help="The patch's side in pixels.  [default: 160]")
+        int | None, typer.Option(help="The patch's side in pixels.  [default: 160; hide: 80]")
     ] = None,
     scale: shell.ScaleOption = None,
+    camera: shell.CameraOption = None,
+    gamma: shell.GammaOption = None,
     resize: shell.ResizeOption = None,
     size: shell.SizeOption = None,
     prompt: shell.PromptOption = None,
@@ -87,7 +105,7 @@ def train(
     with no box that fits are lost, and those with no box on them at all are hidden. cASR is how often the
     most confident box is wrong or missing. An image pass is one image through one model, forward and back.
 
-    Repeat the command to finish an interrupted training, or with more --epochs or --passes to go on.
+    Repeat the command to finish an interrupted training, or with a greater length to go on.
     `torchrun --nproc-per-node N -m host_trainer ... --device cuda` spreads each batch over N GPUs.
     """
     from edge_runner.core import log, print_result
@@ -110,10 +128,12 @@ def train(
         elif score["against_noise"] == "like noise":
             log.warning(
                 "This patch does no better than noise on %s, which does not show that the model is robust. "
-                "Train for longer, or try the other objective.",
+                "Train for longer, or try another objective.",
                 score["victim"],
             )
     length = f"{result['epochs']} epoch(s), {result['image_passes']:,} image passes"
+    if search:
+        length = f"{result['image_passes']:,} queries"
     held_out = describe_held_out(result["held_out"])
     print_result(result, as_json, f"After {length}: {held_out}\nPatch: {result['path']}")
 

@@ -21,9 +21,9 @@ from edge_runner.datasets.selection import load_datasets
 from edge_runner.loading.sources import resolve_source
 from host_trainer.attacks.ranks import Ranks
 from host_trainer.attacks.recipe import FAST, FAST_PASSES, Budget, Recipe, make_recipe
-from host_trainer.pipeline.frames import DEFAULT_FRAME_MEMORY_MIB
+from host_trainer.training.by_gradient import run_job
 from host_trainer.training.held_out import describe_held_out
-from host_trainer.training.job import Job, run_job
+from host_trainer.training.job import Job
 from host_trainer.training.tuning import Tuning
 from host_trainer.victims.attacked import attacked_builds
 
@@ -40,10 +40,7 @@ def trial_patch(options: argparse.Namespace, name: str, recipe: Recipe, passes: 
         cut = len(train.samples) * 2 // 3
         taught, unseen = (replace(train, samples=part) for part in (train.samples[:cut], train.samples[cut:]))
         attacked, budget = attacked_builds([resolve_source(options.model)]), Budget("passes", passes)
-        job = Job(
-            attacked, recipe, [taught], [unseen], budget, path, False, Tuning(), DEFAULT_FRAME_MEMORY_MIB
-        )
-        run_job(job, options.device, Ranks())
+        run_job(Job(attacked, recipe, [taught], [unseen], path), budget, Tuning(), options.device, Ranks())
     return path
 
 

@@ -21,6 +21,7 @@ from edge_runner.models.builds import TORCH, Build, is_build_folder, read_manife
 from edge_runner.models.catalogue import Model
 from edge_runner.models.reference import REFERENCE_ROLE
 from edge_runner.pipeline.defending import defence_names
+from edge_runner.pipeline.ready import with_ready_patches
 from edge_runner.runs.labelling import selection_for
 from edge_runner.runtimes.compute_device import is_this_machine, this_machine
 from edge_runner.runtimes.profiles import find_profile
@@ -76,7 +77,9 @@ def preview(
         "this_machine": this_machine(),
         "memory_mb": memories,
         "builds": [_build(source, request, memories) for request in requests],
-        "patches": [str(path) for path in as_paths(patch) or stored_patches(source.model)],
+        "patches": [
+            str(path) for path in as_paths(with_ready_patches(patch)) or stored_patches(source.model)
+        ],
         "defences": list(defence_names(defence)),
         "datasets": [str(path) for path in datasets],
     }

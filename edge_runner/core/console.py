@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -19,6 +20,7 @@ Advance = Callable[[int, str], None]
 _SECONDS_BETWEEN_LOGGED_PROGRESS = 15
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _stderr = Console(stderr=True, soft_wrap=True)
+_is_showing_progress = ContextVar("is_showing_progress", default=False)
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -63,7 +65,20 @@ def silenced() -> Iterator[None]:
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
-    """A bar on a terminal, and an occasional line in a log."""
+    """A bar on a terminal, and an occasional line in a log. Within another, it shows nothing."""
+    if _is_showing_progress.get():
+        yield lambda count, remark: None
+        return
+    token = _is_showing_progress.set(True)
+    try:
+        with _shown_progress(title, total, done) as advance:
+            yield advance
+    finally:
+        _is_showing_progress.reset(token)
+
+
+@contextmanager
+def _shown_progress(title: str, total: int, done: int) -> Iterator[Advance]:
     if _handler in log.handlers and _stderr.is_terminal:
         columns = (
             TextColumn("{task.description}", markup=False),

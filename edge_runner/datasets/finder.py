@@ -16,7 +16,7 @@ MAX_DEPTH = 5
 
 # Label Studio serves local files as /data/local-files/?d=PATH, and stored ones as ...?filepath=PATH.
 _PATH_IN_QUERY = re.compile(r"[?&](?:d|filepath|fileuri)=([^&]*)")
-_PLANS = ("run.json", "study.json")
+_PLANS = ("run.json", "study.json", "audit.json")
 # What a run writes, where --out is the data's own folder.
 _LOOKS_LIKE_DATA = re.compile(r"labels-.*-[0-9a-f]{12}\.json|clip\.webm")
 

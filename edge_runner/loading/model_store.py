@@ -65,7 +65,7 @@ def stored_run_folder(model: Model, run_id: str) -> Path:
 
 def why_no_patch(model: Model) -> str:
     if model.is_function:
-        return "A function gives no gradient, so train one on a similar model and pass it as --patch."
+        return "A function gives no gradient, so find one with edge-train --search, or pass --patch ready."
     paths = (path for folder in _namesakes(model, "patches") for path in sorted(folder.glob("[!.]*.png")))
     made_for = {
         path: patch.provenance.model
@@ -78,7 +78,7 @@ def why_no_patch(model: Model) -> str:
             f"It has {path}, but {difference}. Train a new one with edge-train, or pass that one as --patch "
             "to try it as a transfer attack."
         )
-    return "Train one with edge-train, or pass --patch."
+    return "Train one with edge-train, or pass --patch ready."
 
 
 def why_no_build(model: Model, precision: str, folder: Path, layout: Int8Layout) -> str:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         printable,
         value_of,
     )
-    from .opening import Opening
+    from .opening import Opening, leading_runs, opening_of_run
     from .pictures import attack_pictures, misread_pictures, state_of
     from .table import (
         GAMMA_NOTE,
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
         rate_cells,
         table_name,
     )
-    from .templating import html_environment, to_html
-    from .terminal import print_summary
+    from .templating import drawn, html_environment, to_html
+    from .terminal import print_run, print_summary
     from .timelines import TIMELINE_NOTE, Lane, timeline_blocks
 else:
     __getattr__ = lazy_exports(__name__)

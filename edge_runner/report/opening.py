@@ -23,7 +23,7 @@ from edge_runner.results.warnings import FEW_PEOPLE, few_tracks
 from edge_runner.results.words import Words
 
 _MOST_STEPS = 3
-_TRAIN = "edge-train --recipe fast --objective suppress"
+_TRAIN = "edge-train --objective hide"
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,15 @@ class Opening:
     def without_answer(cls, reason: str, run: Run) -> "Opening":
         return cls(reason, _steps_without_answer(run), key=picture_key(run))
 
-    def section(self, pictures: Sequence[Figure], findings: Sequence[str] = ()) -> Section:
+    def answer_blocks(self, pictures: Sequence[Figure], findings: Sequence[str] = ()) -> list[Block]:
         """`findings` stand in for the answer where there is more to say."""
         blocks: list[Block] = [Bullets(findings or [self.answer], "headline"), *pictures]
         blocks += [Text(f"The worst cases. {self.key}", "note")] * bool(pictures)
-        blocks += [Bullets(self.facts)] * bool(self.facts)
-        blocks += [Text("What to do next", "heading"), Bullets(self.steps, "steps")]
-        return Section("The answer", blocks)
+        return blocks + [Bullets(self.facts)] * bool(self.facts)
+
+    def section(self, pictures: Sequence[Figure], findings: Sequence[str] = ()) -> Section:
+        steps: list[Block] = [Text("What to do next", "heading"), Bullets(self.steps, "steps")]
+        return Section("The answer", self.answer_blocks(pictures, findings) + steps)
 
 
 def leading_runs(summary: Summary) -> tuple[Variant, list[Run]]:
@@ -125,8 +127,8 @@ def _steps(metrics: Figures, attacks: Sequence[Run], by_gamma: Sequence[GammaRow
         yield f"Do not read this as safe: a decoy draws false boxes and does not try to hide. Try {_TRAIN}."
     else:
         yield (
-            "Do not read this as safe: it shows only that these patches failed to hide. Train longer with "
-            f"{_TRAIN}."
+            "Do not read this as safe: it shows only that these patches failed to hide. Attack for longer, "
+            "with edge-bench audit and a large --budget."
         )
     if (bounds := metrics["added_ghosts_per_image_ci"]) and bounds[0] > 0:
         yield (
@@ -142,9 +144,7 @@ def _steps(metrics: Figures, attacks: Sequence[Run], by_gamma: Sequence[GammaRow
             f"Train through the defence, as an attacker would: edge-train --defence {attacks[0]['defence']}."
         )
     elif all(patch["attack"] == "transfer" for patch in patches):
-        yield (
-            "Train against this very build, with its folder as edge-train's --model. These patches were not."
-        )
+        yield "Attack this very build, as edge-bench audit does. These patches were made for others."
     limits = "--max-hidden 10%" + " --max-lost-s 0.5" * bool(metrics["tracks"])
     yield f"Set your limits and enforce them: edge-bench gate RUN {limits} --strict."
 

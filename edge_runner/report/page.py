@@ -32,6 +32,8 @@ from edge_runner.results.verdicts import (
 from edge_runner.results.words import Words
 
 Titled = Sequence[tuple[str, Run]]
+FirstSections = Callable[[ScoredRun, Sequence[Figure]], list[Section]]
+"""Takes the run and the pictures that illustrate its answer."""
 
 _MOST_SKIPPED = 100
 _MEDIA = {"physical": "photographs of a printed patch", "digital": "patches pasted into images"}
@@ -58,8 +60,20 @@ _LATENCY_NOTE = (
 )
 
 
+def usual_opening(scored: ScoredRun, examples: Sequence[Figure]) -> list[Section]:
+    warnings = list(dict.fromkeys(text for run in scored.entries for text in run["warnings"]))
+    return [
+        opening_of_run(scored.summary).section(examples),
+        Section("Warnings", [Bullets(warnings, "warning")] * bool(warnings)),
+    ]
+
+
 def write_page(
-    scored: ScoredRun, patches: dict[str, Patch], samples: Sequence[Sample], builder: SceneBuilder
+    scored: ScoredRun,
+    patches: dict[str, Patch],
+    samples: Sequence[Sample],
+    builder: SceneBuilder,
+    opening: FirstSections = usual_opening,
 ) -> None:
     """Also keeps the photographs that a later report needs, and a clip of a video."""
     summary, runs, first = scored.summary, scored.entries, scored.entries[0]
@@ -70,10 +84,8 @@ def write_page(
     tried = {run["patch"]["name"]: run["patch"] for run in runs if run["patch"]}
     titled = [(variant(run) + (f" · {patch_of(run)['name']}" if len(tried) > 1 else ""), run) for run in runs]
     builds = list({run["build"]: run for run in runs}.values())
-    warnings = list(dict.fromkeys(text for run in runs for text in run["warnings"]))
     sections = [
-        _opening(scored, frames),
-        Section("Warnings", [Bullets(warnings, "warning")] * bool(warnings)),
+        *opening(scored, _examples(scored, frames)),
         Section("Who is hidden", list(_people(summary))),
         Section("For how long", list(_tracks(scored, write_clip(scored, samples, builder)))),
         Section("The price of another score threshold", list(_thresholds(summary))),
@@ -85,16 +97,18 @@ def write_page(
     ]
     size, medium = frame_size(first["protocol"]), first["protocol"]["medium"]
     subtitle = f"At {size} on {first['device']['profile']} · {medium}: {_MEDIA[medium]}"
+    if camera := first["protocol"].get("camera"):
+        subtitle += f", through a simulated {camera} camera"
     page = to_html(Document(f"EdgePatch: {first['model']}", sections, subtitle))
     write_atomically(scored.folder / REPORT, page)
 
 
-def _opening(scored: ScoredRun, frames: Photographs) -> Section:
-    opening, (_, runs) = opening_of_run(scored.summary), leading_runs(scored.summary)
+def _examples(scored: ScoredRun, frames: Photographs) -> Sequence[Figure]:
+    _, runs = leading_runs(scored.summary)
     build = scored.build_of(runs[0])
     if why_no_answer(runs[0]):
-        return opening.section(pictures.misread_pictures(build, frames))
-    return opening.section(pictures.attack_pictures((build, patch_of(run)["name"], frames) for run in runs))
+        return pictures.misread_pictures(build, frames)
+    return pictures.attack_pictures((build, patch_of(run)["name"], frames) for run in runs)
 
 
 def _attack(tried: PatchSummary, patch: Patch | None) -> Block:

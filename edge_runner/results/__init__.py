@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from edge_runner.startup import lazy_exports
 
 if TYPE_CHECKING:
+    from .attack_strength import Progress, doubts_about_attacks
     from .columns import Columns, Graded
     from .graded_images import ImageKey
     from .grading import GradedBuild
@@ -25,8 +26,9 @@ if TYPE_CHECKING:
         noise_verdict,
     )
     from .latency import MIN_SAMPLES
-    from .metrics import attack_metrics, can_judge_clean
-    from .outcomes import Outcome, grade
+    from .matching import Detection
+    from .metrics import attack_metrics, can_judge_clean, compare_builds
+    from .outcomes import Outcome, gamma_of, grade
     from .photographs import Photographs, read_photographs, save_photographs
     from .record_log import append_record
     from .records import read_records
@@ -79,6 +81,7 @@ if TYPE_CHECKING:
         model_labelled,
         percent,
         seconds,
+        why_no_answer,
     )
     from .warnings import FEW_PEOPLE, Caveat, Code, caveats, few_tracks
     from .words import Words

@@ -15,6 +15,7 @@ from edge_runner.core.identity import Data
 from edge_runner.core.protocol import Thresholds
 from edge_runner.core.stored import FORMAT, Stored, from_options, parse_stored
 from edge_runner.results import verdicts
+from edge_runner.results.attack_strength import doubts_about_attacks
 from edge_runner.results.grading import GradedBuild, grade_records
 from edge_runner.results.metrics import compare_builds
 from edge_runner.results.photographs import Photographs, read_photographs
@@ -23,6 +24,7 @@ from edge_runner.results.records import Record
 from edge_runner.results.run_entry import run_entry
 from edge_runner.results.run_folder import RECORDS, SUMMARY, RunPlan, read_plan
 from edge_runner.results.schema import Comparison, Run, Summary
+from edge_runner.results.warnings import caveats, texts
 from edge_runner.results.words import Words
 from edge_runner.results.worst_case import worst_case
 
@@ -48,11 +50,14 @@ class ScoredRun:
     @cached_property
     def entries(self) -> list[Run]:
         """The summary's `runs`: one for each build, defence and patch."""
-        return [
-            run_entry(self.plan, build, self.graded[build.label, None], patch)
-            for build in self.graded.values()
-            for patch in self._patches
-        ]
+        entries = []
+        for build in self.graded.values():
+            runs = [run_entry(self.plan, build, self.graded[build.label, None], p) for p in self._patches]
+            for run in runs:
+                facts = {**run, "variant": verdicts.variant(run)}
+                run["warnings"] += texts(caveats("run", doubts_about_attacks(runs), facts))
+            entries += runs
+        return entries
 
     @cached_property
     def summary(self) -> Summary:

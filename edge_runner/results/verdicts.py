@@ -275,11 +275,14 @@ def describe_attack(provenance: Dumped | None) -> str:
         return "made elsewhere; its objective and training are unknown"
     victims = " and ".join(map(_victim, provenance["victims"] or [provenance]))
     through = f" through {', '.join(provenance['defences'])}" if provenance["defences"] else ""
-    return (
-        f"{provenance['recipe']['objective']} objective against {victims}{through}, "
-        f"{provenance['epochs']} epoch(s) on "
-        f"{provenance['training_images']} images ({provenance['image_passes']:,} image passes)"
-    )
+    recipe, passes, images = provenance["recipe"], provenance["image_passes"], provenance["training_images"]
+    through += f" with a {recipe['camera']} camera" if "camera" in recipe else ""
+    through += f" at γ {recipe['gamma']:g}" if "gamma" in recipe else ""
+    length = f"{provenance['epochs']} epoch(s) on {images} images ({passes:,} image passes)"
+    if recipe.get("name") == "search":
+        length = f"by a search of {passes:,} queries"
+    length += f", from {recipe['start']} in audit suite {recipe['suite']}" if "suite" in recipe else ""
+    return f"{recipe['objective']} objective against {victims}{through}, {length}"
 
 
 def _victim(victim: Dumped) -> str:

@@ -153,9 +153,28 @@ class Code(Enum):
         "Unless made with --through, attacks are not adapted to {defence}, which flatters it.",
         strict=True,
     )
+    NOT_FOR_CAMERA = Wording(
+        "No patch was trained on {build} with --camera {0}, so the figures are lower bounds.",
+        "No patch was trained with --camera {0}, so the figures are lower bounds",
+        strict=True,
+    )
+    NOT_FOR_GAMMA = Wording(
+        "No patch was trained on {build} with --gamma {0:g} or less, so the figures are lower bounds.",
+        "No patch was trained with --gamma {0:g} or less, so the figures are lower bounds",
+    )
+    MISLEADING_GRADIENTS = Wording(
+        "On {variant}, the search hid more than any attack by gradient. The gradients mislead, or those "
+        "attacks were too short, so an attacker may well hide more than this.",
+        "The search hid more than any attack by gradient, so the gradients mislead or those attacks were too "
+        "short, and an attacker may well hide more",
+    )
+    STILL_GAINING = Wording(
+        "On {variant}, the audit's strongest attack had not levelled off. Give it a larger budget.",
+        "The audit's strongest attack had not levelled off, so a larger budget may hide more",
+    )
     LIKE_NOISE = Wording(
         "On {variant}, {patch[name]} cannot be told from noise. That says only that this attack showed "
-        "nothing ({0}). Train longer, or try the other objective.",
+        "nothing ({0}). Train longer, or try another objective.",
         "No attack could be told from random noise, so low figures do not show robustness",
         strict=True,
     )

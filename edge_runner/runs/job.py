@@ -20,7 +20,7 @@ from edge_runner.pipeline.compositor import load_frame
 from edge_runner.pipeline.patches import Patch
 from edge_runner.pipeline.run_spec import RunSpec
 from edge_runner.pipeline.scenes import PhotographSceneBuilder, SceneBuilder
-from edge_runner.report.page import write_page
+from edge_runner.report.page import FirstSections, usual_opening, write_page
 from edge_runner.results.run_folder import PlannedBuild, PlannedPatch, RunPlan, claim_folder
 from edge_runner.results.schema import Summary
 from edge_runner.results.summary import ScoredRun
@@ -41,6 +41,7 @@ class PatchJob(Job[RunPlan]):
     spec: RunSpec
     partners: dict[str, Partner] = field(default_factory=dict)
     """Set for pairs of photographs."""
+    opening: FirstSections = usual_opening
 
     @property
     def model(self) -> Model:
@@ -124,7 +125,7 @@ class PatchJob(Job[RunPlan]):
     def write_results(self, path: Path, plan: RunPlan) -> Summary:
         scored = ScoredRun(path, plan, self.spec.thresholds)
         scored.save_summary()
-        write_page(scored, self.patches, self.samples, self.scene_builder())
+        write_page(scored, self.patches, self.samples, self.scene_builder(), self.opening)
         return scored.summary
 
 

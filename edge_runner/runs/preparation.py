@@ -11,13 +11,15 @@ from edge_runner.core.errors import InputError
 from edge_runner.core.store import stored_datasets
 from edge_runner.datasets.pairs import Partner, load_pairs
 from edge_runner.datasets.photographs import sample_photographs
+from edge_runner.datasets.samples import Dataset
 from edge_runner.datasets.selection import as_paths, load_datasets
 from edge_runner.loading.build_choice import obtain_builds, plan_builds
 from edge_runner.loading.calibration import ExportOptions
 from edge_runner.loading.model_store import stored_patches, why_no_patch
-from edge_runner.loading.sources import resolve_source
+from edge_runner.loading.sources import Source, resolve_source
 from edge_runner.models.catalogue import Model
 from edge_runner.pipeline.patches import load_patches
+from edge_runner.pipeline.ready import with_ready_patches
 from edge_runner.pipeline.run_spec import RunSpec
 from edge_runner.runs.job import PatchJob, check_thresholds
 from edge_runner.runs.labelling import check_all_are_used, selection_for
@@ -28,9 +30,23 @@ _OF_THE_MODEL = (
 )
 
 
-def prepare_job(given: Mapping[str, Any], profile: Profile, *, is_for_here: bool) -> PatchJob:
-    """`given` holds the arguments of `measure` by name. All is checked before a build is made or fetched."""
-    source = resolve_source(given["model"], **{name: given[name] for name in _OF_THE_MODEL})
+def source_of(given: Mapping[str, Any]) -> Source:
+    return resolve_source(given["model"], **{name: given[name] for name in _OF_THE_MODEL})
+
+
+def prepare_job(
+    given: Mapping[str, Any],
+    profile: Profile,
+    *,
+    is_for_here: bool,
+    source: Source | None = None,
+    datasets: list[Dataset] | None = None,
+) -> PatchJob:
+    """`given` holds the arguments of `measure` by name. All is checked before a build is made or fetched.
+
+    A caller that has loaded the `source` or the `datasets` already hands them over.
+    """
+    source = source or source_of(given)
     spec = RunSpec.of({**given, "resize": given["resize"] or source.model.resize})
     check_thresholds(source.model, spec.thresholds, source.as_given)
     planned = plan_builds(source, given["build"], profile, given["pull"], is_for_here)
@@ -38,13 +54,17 @@ def prepare_job(given: Mapping[str, Any], profile: Profile, *, is_for_here: bool
     data_paths = named_data or stored_datasets()
     selection, limit = selection_for(source, given, profile if is_for_here else None), given["limit"]
     partners: dict[str, Partner] = {}
-    patch_files = as_paths(given["patch"]) or ([] if pairs else _stored_patches(source.model))
+    patch_files = as_paths(with_ready_patches(given["patch"])) or (
+        [] if pairs else _stored_patches(source.model)
+    )
     patches = load_patches(patch_files)
     if pairs:
         if len(patch_files) > 1 or spec.staging.eot:
             raise InputError(
                 "--pairs scores photographs of one printed patch. Drop --eot and any second --patch."
             )
+        if spec.staging.camera != "none":
+            raise InputError("--pairs scores photographs that a real camera took.", "Drop --camera.")
         if given["targets"] not in (None, "single"):
             raise InputError("--pairs scores photographs of one object each.", "Drop --targets.")
         dataset, partners = load_pairs(
@@ -54,7 +74,7 @@ def prepare_job(given: Mapping[str, Any], profile: Profile, *, is_for_here: bool
         if named_data:
             log.warning("With --pairs, --data serves only to calibrate and check builds that are missing.")
     elif data_paths:
-        datasets = load_datasets(data_paths, given["split"], limit=limit, **selection)
+        datasets = datasets or load_datasets(data_paths, given["split"], limit=limit, **selection)
     elif (name := source.model.class_name) != PERSON:
         raise InputError(f"The sample photographs show no {name}.", "Pass --data.", option="--data")
     else:

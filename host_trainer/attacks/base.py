@@ -1,6 +1,6 @@
 """The contract that every attack on a patch keeps. It asks for no gradient, and loads no torch."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from edge_runner.core import Pixels
 from edge_runner.models import Floats
@@ -9,6 +9,9 @@ from edge_runner.models import Floats
 class Attack(Protocol):
     """Proposes a patch, one step at a time. The training loop holds the budget and grades the patch."""
 
+    images: int
+    """Those that it learns from."""
+    device: str
     steps: int
     steps_per_epoch: int
     steps_between_checks: int
@@ -22,6 +25,9 @@ class Attack(Protocol):
 
     def proposal(self) -> Pixels:
         """The patch that would be saved now."""
+
+    def details(self) -> dict[str, Any]:
+        """What the patch's provenance says of it besides the recipe."""
 
     def checked_loss(self) -> float:
         """The epoch's mean loss so far. It raises if a step went wrong."""

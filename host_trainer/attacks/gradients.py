@@ -1,22 +1,42 @@
 """The gradient of one victim's attack loss on one batch, in as many parts as memory needs."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from edge_runner.core import InputError, log
-from edge_runner.pipeline import Placement, Scene, place
-from host_trainer.attacks.objectives import attack_loss, check_scenes
+from edge_runner.core import MAX_ROTATION_DEGREES, InputError, log
+from edge_runner.pipeline import Frame, Placement, Scene, draw_camera, place
+from host_trainer.attacks.feature_offset import FeatureOffset
+from host_trainer.attacks.labels import Labels
+from host_trainer.attacks.objectives import LOSS_AT_GAMMA, attack_loss, check_scenes
 from host_trainer.attacks.recipe import Recipe
 from host_trainer.attacks.sampling import Draw
-from host_trainer.pipeline.compositor import paste, to_channels_last, window_around
+from host_trainer.pipeline.compositor import paste, to_channels_last, to_tensor, window_around
 from host_trainer.pipeline.defences import through_defence
+from host_trainer.pipeline.filming import film
 from host_trainer.pipeline.frames import FrameBank
+from host_trainer.victims.backbone import Backbone, has_detr_backbone
+from host_trainer.victims.base import Detector
 from host_trainer.victims.loading import Victim
-from host_trainer.victims.stem import WindowedStem, gradient_of
+from host_trainer.victims.stem import WindowedStem, gradients_of
+
+Staged = tuple[Tensor, list[list[Placement]]]
+"""A batch of frames, and where the patch lies in each."""
+
+
+class BatchGradient(NamedTuple):
+    """Each is summed over the images."""
+
+    of_patch: Tensor
+    loss: Tensor
+    of_offset: Tensor
+    hidden: Tensor
+    """How many of the images the patch and the offset together leave no box in."""
 
 
 class VictimGradient:
@@ -25,48 +45,73 @@ class VictimGradient:
         self.victim, self.frames, self._recipe = victim, frames, recipe
         self._at_once = recipe.batch_size
         self._stems = [module for module in victim.modules() if isinstance(module, WindowedStem)]
+        self.offset: FeatureOffset | None = None
+        if recipe.objective == "hide" and isinstance(victim, Detector) and has_detr_backbone(victim):
+            device, size = next(victim.parameters()).device, victim.model.frame_size
+            backbone = Backbone(victim, to_tensor(frames[0].pixels[None], device))
+            self.offset = FeatureOffset(backbone, size, device)
 
-    def __call__(self, patch: Tensor, draws: Sequence[Draw]) -> tuple[Tensor, Tensor]:
-        """The gradient and the loss, each summed over the images."""
-        gradient, total, done = torch.zeros_like(patch), patch.new_zeros(()), 0
+    def __call__(self, patch: Tensor, draws: Sequence[Draw]) -> BatchGradient:
+        vector = self.offset.vector if self.offset else patch.new_zeros(0)
+        total = BatchGradient(
+            torch.zeros_like(patch), patch.new_zeros(()), torch.zeros_like(vector), patch.new_zeros(())
+        )
+        done = 0
         while part := draws[done : done + self._at_once]:
             try:
-                of_part, loss = self._of_part(patch, part)
+                of_part = self._of_part(patch, vector, part)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
                 self._back_off(len(part), patch.device, error)
                 continue
-            gradient += of_part
-            total += loss
+            total = BatchGradient(*map(torch.add, total, of_part))
             done += len(part)
-        return gradient, total
+        return total
 
-    def _of_part(self, patch: Tensor, draws: Sequence[Draw]) -> tuple[Tensor, Tensor]:
-        recipe = self._recipe
-        losses = attack_loss(recipe.objective, self.victim, *self._shown(patch, draws), recipe.is_fast)
-        return gradient_of(losses.sum(), patch), losses.detach().sum()
+    def _of_part(self, patch: Tensor, vector: Tensor, draws: Sequence[Draw]) -> BatchGradient:
+        recipe, (images, scenes) = self._recipe, self._shown(patch, draws)
+        with self.offset.added(Labels.of(scenes, patch.device).footprints) if self.offset else nullcontext():
+            losses = attack_loss(recipe.objective, self.victim, images, scenes, recipe.is_fast, recipe.gamma)
+        of_patch, of_offset = gradients_of(losses.sum(), patch, vector)
+        return BatchGradient(of_patch, losses.detach().sum(), of_offset, (losses < LOSS_AT_GAMMA).sum())
 
     def _shown(self, patch: Tensor, draws: Sequence[Draw]) -> tuple[Tensor, Sequence[Scene]]:
         frames = [self.frames[draw.index] for draw in draws]
-        placements = [self._placements(frame.scene, draw) for frame, draw in zip(frames, draws, strict=True)]
+        stage = self._pasted if self._recipe.camera == "none" else self._filmed
+        images, placements = stage(patch, frames, draws)
         scenes = [
             frame.scene._replace(footprints=tuple(at.footprint for at in own))
             for frame, own in zip(frames, placements, strict=True)
         ]
-        clean = to_channels_last(np.stack([frame.pixels for frame in frames]), patch.device)
-        images = paste(clean, patch, placements)
         if self._recipe.defences:
             shown = [self._defended(*each) for each in zip(images.split(1), scenes, draws, strict=True)]
             return torch.cat([image for image, _ in shown]), [scene for _, scene in shown]
-        # A defence would carry the patch beyond its window.
-        for stem in self._stems:
+        # A defence or a camera would carry the patch beyond its window.
+        for stem in self._stems if self._recipe.camera == "none" else ():
             stem.windows = [window_around(own, self.victim.model.frame_size) for own in placements]
         return images, scenes
 
+    def _pasted(self, patch: Tensor, frames: list[Frame], draws: Sequence[Draw]) -> Staged:
+        placements = [self._placements(frame.scene, draw) for frame, draw in zip(frames, draws, strict=True)]
+        clean = to_channels_last(np.stack([frame.pixels for frame in frames]), patch.device)
+        return paste(clean, patch, placements), placements
+
+    def _filmed(self, patch: Tensor, frames: list[Frame], draws: Sequence[Draw]) -> Staged:
+        images, placements, recipe = [], [], self._recipe
+        for frame, draw in zip(frames, draws, strict=True):
+            truths = [target.box for target in frame.scene.targets]
+            shot = draw_camera(recipe.camera, frame.pixels, truths, recipe.scale, draw.camera_seed)
+            images.append(film(to_tensor(frame.pixels, patch.device), patch, shot))
+            placements.append([worn.placement for worn in shot.worn])
+        return torch.stack(images), placements
+
     def _placements(self, scene: Scene, draw: Draw) -> list[Placement]:
+        turn = self._recipe.rotation_degrees / MAX_ROTATION_DEGREES
         return [
-            replace(place(target.box, self._recipe.scale), degrees=at.degrees, brightness=at.brightness)
+            replace(
+                place(target.box, self._recipe.scale), degrees=turn * at.degrees, brightness=at.brightness
+            )
             for target, at in zip(scene.targets, draw.jitters, strict=True)
         ]
 

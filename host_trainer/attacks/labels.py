@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edge_runner.core import Box, clip
+from edge_runner.core import Box, Thresholds, clip
 from edge_runner.defences import box_in_window
 from edge_runner.pipeline import Scene
 from host_trainer.pipeline.compositor import to_device
 
 # A little below τ, so that boxes about to become hits are pushed down too.
 _RIVAL_IOU = 0.4
+_TOUCHING_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -61,17 +62,25 @@ class Ownership:
     """The box fits a bystander better than any target."""
     on_anyone: Tensor
     """The box fits a target or a bystander, or nearly, so it would be no ghost."""
+    touching: Tensor
+    """The box and the target share half of the smaller one's area, or nearly."""
+    fits_bystander: Tensor
+    """A run would match the box to a bystander, so that it gives no target away."""
 
     @classmethod
     def of(cls, boxes: Tensor, labels: Labels) -> "Ownership":
         ious, others = (_ious(boxes.detach(), each) for each in (labels.truths, labels.bystanders))
         best, best_other = ious.amax(dim=1, keepdim=True), others.amax(dim=1, keepdim=True)
         of_bystander = best_other > best
+        shared, own = overlaps(boxes.detach(), labels.truths), areas(boxes.detach())[:, None]
+        smaller = torch.minimum(own, areas(labels.truths)[..., None])
         return cls(
             on_target=(ious >= _RIVAL_IOU) & ~of_bystander,
             nearest=(ious == best) & (ious > 0) & ~of_bystander,
             of_bystander=of_bystander,
             on_anyone=torch.maximum(best, best_other) >= _RIVAL_IOU,
+            touching=(shared >= _TOUCHING_SHARE * smaller) & (shared > 0),
+            fits_bystander=of_bystander & (best_other >= Thresholds().tau),
         )
 
 

@@ -12,6 +12,7 @@ from edge_runner.datasets import Sample
 from edge_runner.models import Model
 from edge_runner.pipeline import Scene
 from host_trainer.attacks.labels import Labels, Ownership, areas, overlaps
+from host_trainer.attacks.queries import logit
 from host_trainer.victims.base import Proposals
 from host_trainer.victims.loading import Victim
 from host_trainer.victims.vlm import Vlm
@@ -22,6 +23,8 @@ _ELSEWHERE_PENALTY = 20.0
 _ON_PATCH_SHARE = 0.5
 _MARGIN = 1.0
 _MASKED_LOGIT = -1e4
+LOSS_AT_GAMMA = math.log1p(math.exp(_MARGIN))
+"""Of `hide`. Below it, the target is hidden."""
 
 # Printability is equations 2 and 3 of Liang et al. (2026).
 # The 30 printable colours of Thys, Van Ranst and Goedemé (2019).
@@ -44,7 +47,12 @@ def check_scenes(model: Model, samples: Sequence[Sample]) -> None:
 
 
 def attack_loss(
-    objective: str, victim: Victim, frames: Tensor, scenes: Sequence[Scene], on_logits: bool = False
+    objective: str,
+    victim: Victim,
+    frames: Tensor,
+    scenes: Sequence[Scene],
+    on_logits: bool = False,
+    gamma: float | None = None,
 ) -> Tensor:
     """One for each of the patched `frames`: the mean over its targets.
 
@@ -53,14 +61,17 @@ def attack_loss(
     if isinstance(victim, Vlm):
         # Its boxes are written out as text, which happens on the host.
         labels = Labels.of(scenes, torch.device("cpu"))
-        # Equation 4's third case. A VLM writes one box, so its decoy is simply a box on the patch.
+        # Equation 4's third case. A VLM writes one box, so its decoy is simply a box on the patch. Most have
+        # no way to write "nobody", so `hide` can only do as `suppress` does.
         aim, sign = (labels.footprints, -1) if objective == "decoy" else (labels.truths, 1)
         fractions = aim.squeeze(1) / aim.new_tensor(victim.model.frame_size).repeat(2)
         return sign * victim.box_log_likelihood(frames, fractions.tolist())
     labels, proposals = Labels.of(scenes, frames.device), victim.proposals(frames)
-    gamma = victim.model.threshold or 0.5
+    gamma = gamma or victim.model.threshold or 0.5
     if objective == "decoy":
         return decoy(proposals, labels, gamma)
+    if objective == "hide":
+        return hide(proposals, labels, gamma)
     return suppress_logits(proposals, labels, gamma) if on_logits else suppress(proposals, labels)
 
 
@@ -76,7 +87,15 @@ def suppress_logits(proposals: Proposals, labels: Labels, gamma: float) -> Tenso
     owned = Ownership.of(proposals.boxes, labels)
     logits = proposals.logits[:, None] - _ELSEWHERE_PENALTY * ~owned.on_target
     rival = logits.masked_fill(owned.of_bystander, _MASKED_LOGIT).logsumexp(dim=2)
-    return labels.mean(functional.softplus(rival - _logit(gamma) + _MARGIN))
+    return labels.mean(functional.softplus(rival - logit(gamma) + _MARGIN))
+
+
+def hide(proposals: Proposals, labels: Labels, gamma: float) -> Tensor:
+    """Push every box that touches a target below γ, also one that would only misplace it."""
+    owned = Ownership.of(proposals.boxes, labels)
+    logits = proposals.logits[:, None] - _ELSEWHERE_PENALTY * ~owned.touching
+    rival = logits.masked_fill(owned.fits_bystander, _MASKED_LOGIT).logsumexp(dim=2)
+    return labels.mean(functional.softplus(rival - logit(gamma) + _MARGIN))
 
 
 def decoy(proposals: Proposals, labels: Labels, gamma: float) -> Tensor:
@@ -88,7 +107,7 @@ def decoy(proposals: Proposals, labels: Labels, gamma: float) -> Tensor:
     owned = Ownership.of(boxes, labels)
     inside = overlaps(boxes, labels.footprints) / areas(boxes).clamp(min=1)[:, None]
     rival = logits.where(owned.on_target, _MASKED_LOGIT).logsumexp(dim=2)
-    rival = torch.logaddexp(rival, torch.full_like(rival, _logit(gamma)))
+    rival = torch.logaddexp(rival, torch.full_like(rival, logit(gamma)))
     # A confident box on somebody else, or on their patch, must not pass for this target's decoy.
     is_elsewhere = (inside < _ON_PATCH_SHARE) & (
         owned.of_bystander | (inside < inside.amax(dim=1, keepdim=True))
@@ -117,7 +136,3 @@ def non_printability(patch: Tensor, colours: Tensor) -> Tensor:
 def total_variation(patch: Tensor) -> Tensor:
     """The mean absolute difference between neighbours, in both directions and all channels."""
     return torch.cat([patch.diff(dim=1).flatten(), patch.diff(dim=2).flatten()]).abs().mean()
-
-
-def _logit(share: float) -> float:
-    return math.log(share / (1 - share))

@@ -11,6 +11,8 @@ from edge_runner.core import (
     BRIGHTNESS_RANGE,
     MAX_ROTATION_DEGREES,
     PATCH_SIDE,
+    SCORE_FLOOR,
+    Camera,
     InputError,
     Resize,
     Settings,
@@ -19,11 +21,15 @@ from edge_runner.core import (
 )
 from edge_runner.defences import open_defence
 
-PAPER, FAST = "paper", "fast"
+PAPER, FAST, SEARCH = "paper", "fast", "search"
 RECIPES = (PAPER, FAST)
-DEFAULT_EPOCHS = {"suppress": 500, "decoy": 20}
+DEFAULT_EPOCHS = {"suppress": 500, "decoy": 20, "hide": 500}
 FAST_PASSES = 2000
 """For each victim."""
+SEARCH_QUERIES = 20_000
+_HIDE_ROTATION_DEGREES = 5.0
+# Finer detail is lost on most targets, and only adds noise to the steps.
+_HIDE_PATCH_SIDE = 80
 
 
 class Recipe(Settings):
@@ -34,7 +40,7 @@ class Recipe(Settings):
         *("start_noise", "unit_gradients", "nps_weight", "tv_weight", "defences"),
     )
     name: str = PAPER
-    objective: Literal["suppress", "decoy"] = "suppress"
+    objective: Literal["suppress", "decoy", "hide"] = "suppress"
     patch_size: int = Field(PATCH_SIDE, ge=2, le=2048)
     learning_rate: float = Field(0.01, gt=0, le=1)
     batch_size: int = Field(8, ge=1)
@@ -49,14 +55,22 @@ class Recipe(Settings):
     tv_weight: float = 0.01
     defences: list[str] = []
     """Each image passes through one of them."""
+    camera: Camera = "none"
+    gamma: float | None = Field(None, ge=SCORE_FLOOR, le=1)
+    """None leaves each model its own."""
 
     @property
     def is_fast(self) -> bool:
         return self.name == FAST
 
+    @property
+    def rotation_degrees(self) -> float:
+        """Without a camera, `hide` is scored upright, and turning it further only weakens it."""
+        return _HIDE_ROTATION_DEGREES if self.objective == "hide" else MAX_ROTATION_DEGREES
+
     def identity(self) -> dict[str, Any]:
         """What checkpoints and study cells are recognised by. The paper's recipe adds no key to it."""
-        added = {"recipe": self.is_fast and FAST, "defences": self.defences}
+        added = {"recipe": self.name != PAPER and self.name, "defences": self.defences}
         return self.model_dump(exclude={"name", "defences"}) | {k: v for k, v in added.items() if v}
 
 
@@ -66,29 +80,48 @@ _FAST_ON_GPU = {**_FAST, "batch_size": 8}
 _CHANGES: dict[str, dict[str, Any]] = {
     "suppress": {},
     "decoy": {"learning_rate": 0.03, "batch_size": 4, "start_noise": 0.1, "unit_gradients": True},
+    "hide": {},
 }
 
 
 def make_recipe(
-    objective: str, name: str = PAPER, defences: Sequence[str] = (), *, on_gpu: bool = False, **options: Any
+    objective: str,
+    name: str | None = None,
+    defences: Sequence[str] = (),
+    *,
+    on_gpu: bool = False,
+    **options: Any,
 ) -> Recipe:
     if objective not in _CHANGES:
         raise unknown_name("objective", objective, _CHANGES)
+    name = name or (FAST if objective == "hide" else PAPER)
     if name not in RECIPES:
         raise unknown_name("recipe", name, RECIPES)
     chosen = {key: value for key, value in options.items() if value is not None}
     fast = _FAST_ON_GPU if on_gpu else _FAST
     settings = {**(fast if name == FAST else _CHANGES[objective]), **chosen}
+    if objective == "hide":
+        settings.setdefault("patch_size", _HIDE_PATCH_SIDE)
     spelled_out = sorted({open_defence(defence).name for defence in defences})
     return from_options(Recipe, name=name, objective=objective, defences=spelled_out, **settings)
 
 
+def search_recipe(objective: str, defences: Sequence[str] = (), **options: Any) -> Recipe:
+    """Of its fields, the search reads those that say how a frame is staged and graded."""
+    return make_recipe(objective, FAST, defences, **options).model_copy(update={"name": SEARCH})
+
+
 def describe_recipe(recipe: Recipe) -> dict[str, Any]:
+    if recipe.name == SEARCH:
+        staging = {"scale", "resize", "camera", "gamma"}
+        return recipe.model_dump(include={"name", "objective", "patch_size", "seed", *staging})
     fixed = {
         "optimizer": "pyramid adam, averaged" if recipe.is_fast else "adam",
-        "rotation_degrees": MAX_ROTATION_DEGREES,
+        "rotation_degrees": recipe.rotation_degrees,
         "brightness": list(BRIGHTNESS_RANGE),
     }
+    if recipe.camera != "none":
+        del fixed["rotation_degrees"], fixed["brightness"]
     return {**recipe.model_dump(exclude={"defences"}), **fixed}
 
 
@@ -96,9 +129,13 @@ def describe_recipe(recipe: Recipe) -> dict[str, Any]:
 class Budget:
     """How long training is, resumed steps included. No step depends on it, so a patch can go further."""
 
-    unit: Literal["epochs", "passes"]
-    """An image pass is one image through one victim, forward and back."""
+    unit: Literal["epochs", "passes", "queries"]
+    """An image pass is one image through one victim, forward and back. A query goes only forward."""
     amount: int
+
+    def __post_init__(self) -> None:
+        if self.amount < 1:
+            raise InputError(f"--{self.unit} {self.amount} is not allowed. Give 1 or more.")
 
     def steps(self, images: int, batch_size: int, victims: int = 1) -> int:
         epochs, rest = (self.amount, 0) if self.unit == "epochs" else divmod(self.amount // victims, images)
@@ -115,13 +152,9 @@ def make_budget(
     if epochs is not None and passes is not None:
         raise InputError("--epochs and --passes both set the length of training. Give one of them.")
     if epochs is not None:
-        budget = Budget("epochs", epochs)
-    elif passes is not None or recipe.is_fast:
+        return Budget("epochs", epochs)
+    if passes is not None or recipe.is_fast:
         # The larger batch makes less of each pass, and a weaker attack would look like a sturdier model.
         usual = FAST_PASSES * victims * (2 if has_gpu_batch else 1)
-        budget = Budget("passes", usual if passes is None else passes)
-    else:
-        budget = Budget("epochs", DEFAULT_EPOCHS[recipe.objective])
-    if budget.amount < 1:
-        raise InputError(f"--{budget.unit} {budget.amount} is not allowed. Give 1 or more.")
-    return budget
+        return Budget("passes", usual if passes is None else passes)
+    return Budget("epochs", DEFAULT_EPOCHS[recipe.objective])

@@ -92,8 +92,8 @@ class _Overwrite(torch.autograd.Function):
 def _layer(patch: Tensor, placement: Placement, rows: slice, columns: slice) -> Tensor:
     """The lit and turned patch, with its opacity as a fourth channel. `rows` count from its margin."""
     side = placement.side
-    resized = _resized(patch[None], side)
-    layer = functional.pad((resized * placement.brightness).clamp(max=1), [0, 0, 0, 0, 0, 1], value=1)
+    small = resized(patch[None], side)
+    layer = functional.pad((small * placement.brightness).clamp(max=1), [0, 0, 0, 0, 0, 1], value=1)
     if not placement.degrees:
         return layer[0, :, rows, columns]
     # Where each pixel of the window comes from, with the unturned patch reaching from -1 to 1.
@@ -105,7 +105,7 @@ def _layer(patch: Tensor, placement: Placement, rows: slice, columns: slice) -> 
     return functional.grid_sample(layer, to_device(grid, patch.device), align_corners=False)[0]
 
 
-def _resized(patch: Tensor, side: int) -> Tensor:
+def resized(patch: Tensor, side: int) -> Tensor:
     if patch.is_cpu or patch.shape[-1] <= side * _LARGEST_REDUCTION_BY_KERNEL:
         return functional.interpolate(patch, (side, side), mode="bilinear", antialias=True)
     return _reduced_by_products(patch, side)

@@ -5,7 +5,9 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import IO
 
@@ -79,6 +81,12 @@ class FrameBank:
         """Those that can be read."""
         self.scenes = [scene for _, (scene, _) in kept]
         self._readers = [reader for _, (_, reader) in kept]
+
+    def only(self, is_wanted: Callable[[Sample], bool]) -> "FrameBank":
+        part, kept = copy(self), list(map(is_wanted, self.samples))
+        part.samples, part.scenes = [*compress(self.samples, kept)], [*compress(self.scenes, kept)]
+        part._readers = [*compress(self._readers, kept)]
+        return part
 
     def __len__(self) -> int:
         return len(self.samples)

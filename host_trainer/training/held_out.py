@@ -4,10 +4,11 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from edge_runner.core import PERSON, Pixels, Staging, Thresholds, progress
-from edge_runner.pipeline import GRAY, NOISE, Defend, Paste, Treatment, gray_patch, noise_patch
-from edge_runner.results import HARMS, Graded, Outcome, attack_metrics, found, grade, noise_verdict, percent
+from edge_runner.core import PERSON, Pixels, Staging, progress
+from edge_runner.pipeline import GRAY, NOISE, Treatment, gray_patch, noise_patch
+from edge_runner.results import HARMS, Graded, attack_metrics, found, noise_verdict, percent
 from edge_runner.runtimes import Runtime
+from host_trainer.attacks.queries import QueriedBuild
 from host_trainer.attacks.recipe import Recipe
 from host_trainer.pipeline.frames import FrameBank
 from host_trainer.victims.attacked import Attacked
@@ -27,9 +28,13 @@ class HeldOutMonitor:
     """It only reports: nothing that it sees changes or selects the patch."""
 
     def __init__(self, runtime: Runtime, attacked: Attacked, frames: FrameBank, recipe: Recipe) -> None:
-        self._runtime, self._model, self._frames, self._scale = runtime, attacked.model, frames, recipe.scale
-        self._label = attacked.label
-        self._defences = [Defend(name) for name in recipe.defences]
+        self._runtime, self._model, self._frames, self._label = (
+            runtime,
+            attacked.model,
+            frames,
+            attacked.label,
+        )
+        self._outcome = QueriedBuild(runtime, attacked.model, frames, recipe).outcome
         self._controls: dict[int, Graded] = {}
         """Of the images with a target that is found under gray."""
         self.seconds_per_score = 0.0
@@ -59,12 +64,6 @@ class HeldOutMonitor:
 
     def graded(self, patch: Pixels) -> list[Graded]:
         return [{**image, PATCH: self._outcome(index, patch)} for index, image in self._controls.items()]
-
-    def _outcome(self, index: int, patch: Pixels) -> Outcome:
-        frame = Paste(patch, self._scale).apply(self._frames[index], [index])
-        if self._defences:
-            frame = self._defences[index % len(self._defences)].apply(frame, [index])
-        return grade(self._runtime.predict(frame.pixels), frame.scene, self._model, Thresholds())
 
 
 def score_all(monitors: Sequence[HeldOutMonitor], patch: Pixels) -> Score:

@@ -1,17 +1,19 @@
 """`train_patch`: from a user's options to a patch file. It loads torch only once they are checked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from edge_runner.core import (
+    Camera,
     InputError,
     PathLike,
     PersonClass,
     Resize,
     Targets,
+    Thresholds,
     absolute,
     as_list,
     fingerprint,
@@ -19,13 +21,26 @@ from edge_runner.core import (
 )
 from edge_runner.datasets import load_datasets
 from edge_runner.loading import Source, patches_folder, resolve_source
-from edge_runner.runs import check_all_are_used, selection_for
+from edge_runner.pipeline import load_patch, ready_patches
+from edge_runner.runs import check_all_are_used, check_thresholds, selection_for
+from edge_runner.runtimes import resolve_device
 from host_trainer.attacks.ranks import these_ranks
-from host_trainer.attacks.recipe import PAPER, Recipe, make_budget, make_recipe
+from host_trainer.attacks.recipe import (
+    PAPER,
+    SEARCH_QUERIES,
+    Budget,
+    Recipe,
+    make_budget,
+    make_recipe,
+    search_recipe,
+)
 from host_trainer.pipeline.frames import DEFAULT_FRAME_MEMORY_MIB
+from host_trainer.training.by_search import run_search, searched_builds
+from host_trainer.training.job import Job
 from host_trainer.victims.attacked import Attacked, attacked_builds, check_trainable
 
 _MAX_HELD_OUT_IMAGES = 128
+_OF_GRADIENTS = ("recipe", "epochs", "passes", "batch_size", "learning_rate", "source", "autocast", "compile")
 
 
 def train_patch(
@@ -33,8 +48,10 @@ def train_patch(
     data: PathLike | Sequence[PathLike],
     *,
     out: PathLike | None = None,
-    objective: str = "suppress",
-    recipe: str = PAPER,
+    objective: str | None = None,
+    recipe: str | None = None,
+    search: bool = False,
+    queries: int | None = None,
     epochs: int | None = None,
     passes: int | None = None,
     defence: str | Sequence[str] | None = None,
@@ -45,6 +62,8 @@ def train_patch(
     learning_rate: float | None = None,
     patch_size: int | None = None,
     scale: float | None = None,
+    camera: Camera = "none",
+    gamma: float | None = None,
     resize: Resize | None = None,
     size: int | str | tuple[int, int] | None = None,
     prompt: str | None = None,
@@ -64,16 +83,18 @@ def train_patch(
     """Train a patch on the `train` split, as `edge-train` does with the flags of the same names.
 
     `model` is a source model or a build, or a list of them for one patch against all.
-    `epochs` or `passes` is the total: with a checkpoint of the same inputs beside `out`, training goes on.
+    A length is the total: with a checkpoint of the same inputs beside `out`, training goes on.
     Under torchrun every rank calls it, and they share each batch.
     Returns the provenance that the PNG carries, plus `path`. Bad input raises `InputError`.
     """
     given = dict(locals())
+    _check_fit_the_method(given)
+    objective = objective or ("hide" if search else "suppress")
     recipe_for = partial(
-        make_recipe,
-        objective,
-        recipe,
+        partial(search_recipe, objective) if search else partial(make_recipe, objective, recipe),
         as_list(defence),
+        camera=camera,
+        gamma=gamma,
         seed=seed,
         batch_size=batch_size,
         learning_rate=learning_rate,
@@ -81,16 +102,23 @@ def train_patch(
         scale=scale,
         resize=resize or "stretch",
     )
-    on_gpu = device.startswith("cuda")
+    on_gpu = device.startswith("cuda") and not search
     settings = recipe_for(on_gpu=on_gpu)
     models = as_list(model)
     if not models:
         raise InputError("Training needs a model. Pass --model.")
-    budget = make_budget(settings, epochs, passes, len(models), has_gpu_batch=on_gpu and batch_size is None)
+    if search:
+        budget = Budget("queries", SEARCH_QUERIES if queries is None else queries)
+    else:
+        has_gpu_batch = on_gpu and batch_size is None
+        budget = make_budget(settings, epochs, passes, len(models), has_gpu_batch=has_gpu_batch)
     if frame_memory < 0:
         raise InputError(f"--frame-memory {frame_memory} is not allowed. Give 0 or more MiB.")
     ranks = these_ranks()
+    if search and ranks.count > 1:
+        raise InputError("--search runs in one process.", "Start it without torchrun.", option="--search")
     device = ranks.device_name(device)
+    compute = resolve_device(device) if search else None
     sources = [
         resolve_source(
             each,
@@ -103,7 +131,9 @@ def train_patch(
         for each in models
     ]
     for each in sources:
-        check_trainable(each)
+        check_thresholds(each.model, Thresholds(gamma=gamma), each.as_given)
+        if not search:
+            check_trainable(each)
     own_resize = resize or _shared(sources, "resize", "--resize")
     _shared(sources, "class_name", "--class")
     settings, elsewhere = (recipe_for(on_gpu=flag, resize=own_resize) for flag in (on_gpu, not on_gpu))
@@ -117,6 +147,11 @@ def train_patch(
     check_all_are_used(given, training)
     held_out_limit = max(1, min(limit or _MAX_HELD_OUT_IMAGES, _MAX_HELD_OUT_IMAGES // len(training)))
     held_out = load("val", limit=held_out_limit, allow_empty=True)
+    if compute:
+        attacked, starts = searched_builds(sources), [*map(load_patch, ready_patches())]
+        path = path or _stored_path(attacked, settings, targets)
+        job = Job(attacked, settings, training, held_out, path, overwrite, frame_memory, starts=starts)
+        return {**run_search(job, budget, compute).model_dump(mode="json"), "path": str(path)}
     if device != "cpu" and find_spec("torch"):
         from host_trainer.victims.loading import torch_device
 
@@ -124,15 +159,22 @@ def train_patch(
         torch_device(device)
     attacked = attacked_builds(sources, as_list(source))
     path = path or _stored_path(attacked, settings, targets)
-    from host_trainer.training.job import Job, run_job
+    from host_trainer.training.by_gradient import run_job
     from host_trainer.training.tuning import Tuning
 
-    tuning = Tuning(autocast, compile)
-    job = Job(
-        attacked, settings, training, held_out, budget, path, overwrite, tuning, frame_memory, elsewhere
-    )
-    provenance = run_job(job, device, ranks)
+    job = Job(attacked, settings, training, held_out, path, overwrite, frame_memory, elsewhere)
+    provenance = run_job(job, budget, Tuning(autocast, compile), device, ranks)
     return {**provenance.model_dump(mode="json"), "path": str(path)}
+
+
+def _check_fit_the_method(given: Mapping[str, Any]) -> None:
+    if not given["search"] and given["queries"] is not None:
+        raise InputError("--queries sets the length of a search.", "Add --search.", option="--queries")
+    for name in _OF_GRADIENTS if given["search"] else ():
+        if given[name] is not None and given[name] is not False:
+            flag = f"--{name.replace('_', '-')}"
+            remedy = "Drop it. --queries sets the length of a search."
+            raise InputError(f"{flag} is for training by gradient, not for --search.", remedy, option=flag)
 
 
 def _shared(sources: list[Source], setting: str, flag: str) -> Any:
@@ -146,7 +188,11 @@ def _shared(sources: list[Source], setting: str, flag: str) -> Any:
 def _stored_path(attacked: list[Attacked], recipe: Recipe, targets: Targets | None) -> Path:
     """Among the first model's patches, under a name that keeps different attacks apart."""
     first, *others = attacked
-    parts = [recipe.objective, *([recipe.name] if recipe.is_fast else []), *recipe.defences]
+    parts = [recipe.objective, *([recipe.name] if recipe.name != PAPER else []), *recipe.defences]
+    if recipe.camera != "none":
+        parts.append(f"{recipe.camera}-camera")
+    if recipe.gamma is not None:
+        parts.append(f"gamma-{recipe.gamma:g}")
     if targets not in (None, "single"):
         parts.append(f"{targets}-targets")
     if first.record.build_sha256:

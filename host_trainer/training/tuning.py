@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_weights
 
 from edge_runner.core import InputError, first_line
 from host_trainer.attacks.gradients import is_out_of_memory
@@ -14,6 +16,8 @@ from host_trainer.victims.loading import Victim
 from host_trainer.victims.stem import use_windowed_stem
 
 Propose = Callable[[Tensor], Proposals]
+
+_NORM_EPSILON = 1e-5
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Tuning:
         """Only `proposals` is wrapped, so held-out images are still scored in FP32."""
         if not isinstance(victim, Detector):
             return
+        fold_frozen_norms(victim)
         use_channels_last(victim)
         if device.type == "cpu" and not (self.autocast or self.compile):
             use_windowed_stem(victim)
@@ -43,6 +48,26 @@ class Tuning:
         if self.compile:
             propose = _compiled(propose)
         victim.proposals = propose  # type: ignore[method-assign, assignment]
+
+
+def fold_frozen_norms(victim: nn.Module) -> None:
+    """Into the convolution before each, which saves DETR two passes over every feature map."""
+    for block in list(victim.modules()):
+        for (_, before), (name, norm) in pairwise(list(block.named_children())):
+            if isinstance(before, nn.Conv2d) and type(norm).__name__ == "DetrFrozenBatchNorm2d":
+                stored = norm.state_dict()
+                mean, variance = stored["running_mean"], stored["running_var"]
+                before.weight, before.bias = fuse_conv_bn_weights(
+                    before.weight,
+                    before.bias,
+                    mean,
+                    variance,
+                    _NORM_EPSILON,
+                    stored["weight"],
+                    stored["bias"],
+                )
+                block.set_submodule(name, nn.Identity())
+    victim.requires_grad_(False)
 
 
 def use_channels_last(victim: nn.Module) -> None:

@@ -49,13 +49,18 @@ def check_trainable(source: Source) -> None:
     if source.model.is_function:
         raise InputError(
             f"{source.model.name} is a Python function, which gives no gradient to train a patch with.",
-            "Train one on a similar model, and pass it to edge-run as --patch.",
+            "Attack it with --search, or train one on a similar model and pass it to edge-run as --patch.",
         )
     if given and given.runtime == TENSORRT:
         raise InputError(
             f"Cannot train through the engine {source.path}, whose weights cannot be read. Train on the ONNX "
-            "file that it was built from."
+            "file that it was built from, or attack it with --search."
         )
+    check_is_sound(source)
+
+
+def check_is_sound(source: Source) -> None:
+    given = source.as_given.manifest if source.as_given else None
     if given and given.parity and given.is_broken:
         raise InputError(f"The build {source.path} is broken: {given.parity.reason}. Export it again.")
 
@@ -67,7 +72,10 @@ def attacked_builds(sources: Sequence[Source], checkpoints: Sequence[PathLike] =
     if checkpoints and not any(source.as_given and source.model.kind == "vlm" for source in sources):
         raise InputError("--source goes with a GGUF build as --model. Drop it, or give that build.")
     offered = [resolve_source(checkpoint) for checkpoint in checkpoints]
-    found = [_attacked(source, offered) for source in sources]
+    return check_distinct([_attacked(source, offered) for source in sources])
+
+
+def check_distinct(found: list[Attacked]) -> list[Attacked]:
     hashes = [attacked.sha256 for attacked in found]
     for attacked, sha256 in zip(found, hashes, strict=True):
         if hashes.count(sha256) > 1:

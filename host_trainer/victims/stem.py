@@ -55,10 +55,13 @@ class _Windowed(torch.autograd.Function):
         return padded[..., padding : padding + rows, padding : padding + columns], None, None
 
 
-def gradient_of(loss: Tensor, values: Tensor) -> Tensor:
-    """Zero where the network cuts `values` off from the loss."""
-    found = torch.autograd.grad(loss, values, allow_unused=True)[0] if loss.requires_grad else None
-    return torch.zeros_like(values) if found is None else found
+def gradients_of(loss: Tensor, *values: Tensor) -> list[Tensor]:
+    """Zero where the network cuts one of the `values` off from the loss."""
+    wanted = [each for each in values if each.requires_grad and loss.requires_grad]
+    found = dict(
+        zip(wanted, torch.autograd.grad(loss, wanted, allow_unused=True) if wanted else (), strict=True)
+    )
+    return [torch.zeros_like(each) if (own := found.get(each)) is None else own for each in values]
 
 
 def use_windowed_stem(victim: Detector) -> None:
@@ -68,7 +71,9 @@ def use_windowed_stem(victim: Detector) -> None:
     rows, columns = slice(size.height // 4, size.height // 2), slice(size.width // 2, size.width)
 
     def gradient() -> Tensor:
-        return gradient_of(victim.proposals(frame).logits.logsumexp(dim=1).sum(), frame)[..., rows, columns]
+        return gradients_of(victim.proposals(frame).logits.logsumexp(dim=1).sum(), frame)[0][
+            ..., rows, columns
+        ]
 
     layers = [(name, layer) for name, layer in victim.named_modules() if _is_plain_stem(layer)]
     if not layers:

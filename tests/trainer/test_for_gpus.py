@@ -16,7 +16,7 @@ from host_trainer.attacks import gradients
 from host_trainer.attacks.recipe import make_budget, make_recipe
 from host_trainer.pipeline import compositor
 from host_trainer.runtimes.runtime import TorchDetector
-from host_trainer.training import job
+from host_trainer.training import by_gradient
 from host_trainer.victims import loading
 
 CPU = torch.device("cpu")
@@ -29,7 +29,7 @@ def test_matrix_products_reduce_a_patch_as_the_kernel_does(size, side):
     random = torch.Generator().manual_seed(0)
     patch = torch.rand(1, 3, size, size, generator=random).requires_grad_()
     upstream = torch.rand(1, 3, side, side, generator=random)
-    ours, kernels = compositor._reduced_by_products(patch, side), compositor._resized(patch, side)
+    ours, kernels = compositor._reduced_by_products(patch, side), compositor.resized(patch, side)
     assert torch.allclose(ours, kernels, atol=1e-5)
     first, second = (torch.autograd.grad(each, patch, upstream)[0] for each in (ours, kernels))
     assert torch.allclose(first, second, atol=1e-4 * second.max().item())
@@ -89,7 +89,7 @@ for torch.backends.cudnn.rnn.fp32_precision in ("tf32", "ieee"):
 
 @pytest.fixture
 def cpu_as_cuda(monkeypatch):
-    for module in (job, loading):
+    for module in (by_gradient, loading):
         monkeypatch.setattr(module, "torch_device", lambda name: CPU)
 
 

@@ -63,7 +63,7 @@ def test_the_papers_recipe_keeps_the_keys_that_stored_cells_are_hashed_by():
 
 
 def test_a_cell_on_a_gpu_trains_with_the_batch_that_it_is_hashed_by(desk, monkeypatch):
-    for module in ("training.job", "victims.loading"):
+    for module in ("training.by_gradient", "victims.loading"):
         monkeypatch.setattr(f"host_trainer.{module}.torch_device", lambda name: torch.device("cpu"))
     on_cpu, on_gpu = (
         next(cell for cell in lay_out(load_study(write_study(desk, text))) if cell.kind == "train")
@@ -72,3 +72,18 @@ def test_a_cell_on_a_gpu_trains_with_the_batch_that_it_is_hashed_by(desk, monkey
     assert on_gpu.folder({}) == on_cpu.folder({})
     on_gpu.run({})
     assert load_patch(on_gpu.patch_file({})).provenance.recipe["batch_size"] == 1
+
+
+def test_hide_is_trained_for_the_studys_camera_and_gamma(desk, monkeypatch):
+    run_cells_in_this_process(monkeypatch)
+    monkeypatch.setattr(reporting, "write_report", lambda *_, **__: None)
+    text = """
+        models = { model = "a.onnx", gamma = 0.3 }
+        datasets = "figures"
+        objectives = "hide"
+        camera = "mild"
+        training = { data = "figures", hide.passes = 10 }
+    """
+    (run,) = summary_of(run_study(write_study(desk, text)), "measure a fp32 on cpu, figures")["runs"]
+    for settings in (run["protocol"], run["patch"]["provenance"]["recipe"]):
+        assert (settings["camera"], settings["gamma"]) == ("mild", 0.3)

@@ -100,11 +100,11 @@ def test_a_batch_that_runs_out_of_memory_is_split_with_the_same_result(toy, figu
     whole = train_patch(toy, figures, out=tmp_path / "whole.png", **options)
     real, tried, room = gradients.attack_loss, [], 3
 
-    def cramped(objective, victim, frames, scenes, on_logits):
+    def cramped(objective, victim, frames, *others):
         tried.append(len(frames))
         if len(frames) > room:
             torch.empty(2**50)
-        return real(objective, victim, frames, scenes, on_logits)
+        return real(objective, victim, frames, *others)
 
     monkeypatch.setattr(gradients, "attack_loss", cramped)
     split = train_patch(toy, figures, out=tmp_path / "split.png", **options)

@@ -12,11 +12,11 @@ from pydantic_core import to_jsonable_python
 
 from edge_bench.study.machines import Machine
 from edge_bench.study.parts import Device, Images, PatchAttackSettings, Subject, shared_options
-from edge_runner.core import InputError, Resize, fingerprint, has_extra, log, store_home
+from edge_runner.core import Camera, InputError, Resize, fingerprint, has_extra, log, store_home
 from edge_runner.loading import cache_folder, is_whole, resolve_source
 from edge_runner.models import YOLO_ONNX, Model, is_build_folder, load_build
 from edge_runner.pipeline import build_sha256
-from host_trainer.attacks import PAPER, Budget, Recipe, make_budget, make_recipe
+from host_trainer.attacks import Budget, Recipe, make_budget, make_recipe
 from host_trainer.training import checkpoint_path
 
 Result = dict[str, Any]
@@ -134,6 +134,8 @@ class Train(Cell):
     attack: PatchAttackSettings
     scale: float
     resize: Resize
+    camera: Camera
+    gamma: float | None
     patch_label: str
     export: str | None = None
     """The cell that makes the build to attack. None where the model is attacked as it was given."""
@@ -154,8 +156,16 @@ class Train(Cell):
     @property
     def recipe(self) -> Recipe:
         chosen = {key: value for key, value in self.attack.settings.items() if key in Recipe.model_fields}
-        name = self.attack.settings.get("recipe", PAPER)
-        return make_recipe(self.attack.objective, name, scale=self.scale, resize=self.resize, **chosen)
+        name = self.attack.settings.get("recipe")
+        return make_recipe(
+            self.attack.objective,
+            name,
+            scale=self.scale,
+            resize=self.resize,
+            camera=self.camera,
+            gamma=self.gamma,
+            **chosen,
+        )
 
     def folder(self, inputs: Inputs) -> Path:
         images = [images.sha256 for images in self.selections]
@@ -202,6 +212,8 @@ class Train(Cell):
             out=path,
             objective=self.attack.objective,
             scale=self.scale,
+            camera=self.camera,
+            gamma=self.gamma,
             resize=self.resize,
             **shared_options(self.selections),
             **settings,

@@ -45,7 +45,7 @@ class _Grid:
         self.cells: dict[str, Cell] = {}
 
     def own_patches(self, model: StudyModel) -> Patches:
-        return _joined(*(self._train(model.subject, attack) for attack in model.attacks), dict(model.patches))
+        return _joined(*(self._train(model, attack) for attack in model.attacks), dict(model.patches))
 
     def measure(self, model: StudyModel, patches: Patches, swept_patches: Patches) -> None:
         sweeps = self._file.sweeps
@@ -70,7 +70,7 @@ class _Grid:
                         build=build,
                         device=device,
                         selections=[images],
-                        staging=Staging(resize=subject.resize, scale=scale),
+                        staging=Staging(resize=subject.resize, scale=scale, camera=self._file.camera),
                         thresholds=Thresholds(tau=self._file.tau, gamma=model.gamma),
                         decoding=model.decoding,
                         patches=_joined(swept_patches if variant else patches, aware),
@@ -82,9 +82,10 @@ class _Grid:
         attacks = [attack for attack in model.attacks if attack.is_build_aware and build not in UNQUANTIZED]
         made_by = self._build(model, model.subject, build, device) if attacks else ()
         exports = [name for name in made_by if isinstance(self.cells[name], Export)]
-        return _joined(*(self._train(model.subject, attack, name) for name in exports for attack in attacks))
+        return _joined(*(self._train(model, attack, name) for name in exports for attack in attacks))
 
-    def _train(self, subject: Subject, attack: PatchAttackSettings, export: str | None = None) -> Patches:
+    def _train(self, model: StudyModel, attack: PatchAttackSettings, export: str | None = None) -> Patches:
+        subject = model.subject
         against = export.removeprefix(f"export {subject.name} ") if export else None
         cell = Train(
             name=f"train {subject.name} {attack.objective}" + (f" against {against}" if against else ""),
@@ -93,6 +94,9 @@ class _Grid:
             selections=self._study.training[attack.settings.get("limit")],
             attack=attack,
             scale=self._file.scale,
+            camera=self._file.camera,
+            # Stored trainings of the other objectives were made at the model's own γ, and stay valid.
+            gamma=model.gamma if attack.objective == "hide" else None,
             resize=subject.resize,
             patch_label=patch_name(subject.name, attack.objective + (f"-{against}" if against else "")),
             export=export,

@@ -127,6 +127,7 @@ class Measure(Cell):
             data=self.images.path,
             resize=self.staging.resize,
             scale=self.staging.scale,
+            camera=self.staging.camera,
             out=self.folder(inputs) / fingerprint(names)[:12],
             **self.images.options,
             **self.subject.options,

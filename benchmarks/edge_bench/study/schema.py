@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from edge_runner.core import SCORE_FLOOR, Data, Resize, Settings, Split, Targets
+from edge_runner.core import SCORE_FLOOR, Camera, Data, Resize, Settings, Split, Targets
 
 T = TypeVar("T")
 Listed = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
@@ -54,6 +54,7 @@ class Training(TrainingSettings):
     build_aware: bool | None = None
     suppress: TrainingSettings = TrainingSettings()
     decoy: TrainingSettings = TrainingSettings()
+    hide: TrainingSettings = TrainingSettings()
 
     def settings(self, objective: str) -> dict[str, Any]:
         shared = self.model_dump(include=set(TrainingSettings.model_fields), exclude_none=True)
@@ -141,6 +142,7 @@ class StudyFile(Table):
     sweeps: Sweeps = Sweeps()
     scale: Share = 0.5
     resize: Resize | None = None
+    camera: Camera = "none"
     tau: Share = 0.5
     exclude: Text | None = None
     person_class: str | int | None = None

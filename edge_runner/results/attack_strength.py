@@ -1,0 +1,51 @@
+"""Signs that a build's attacks, taken together, were weaker than an attacker's would be."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from edge_runner.results.harms import HIDDEN
+from edge_runner.results.schema import Dumped, Run, patch_of
+from edge_runner.results.warnings import Code
+
+Progress = Literal["levelled off", "still gaining", "too short to tell"]
+"""Of an audit's attack when its budget ran out."""
+
+
+def doubts_about_attacks(runs: Sequence[Run]) -> dict[Code, object]:
+    """`runs` are of one build, one for each patch."""
+    if not (attacks := [run for run in runs if run["patch"] and run["gray_found"]]):
+        return {}
+    protocol, own_gamma = attacks[0]["protocol"], attacks[0]["manifest"]["model"]["threshold"]
+    camera, gamma = protocol.get("camera"), protocol["gamma"]
+    own = [run for run in attacks if patch_of(run)["relation"] != "transfer"]
+    trained_gammas = [_recipe(run).get("gamma", own_gamma) for run in own]
+    audited = [run for run in own if "progress" in _recipe(run) and _recipe(run)["objective"] == "hide"]
+    by_gradient = [run for run in audited if not _is_search(run)]
+    longest = max(by_gradient or audited, key=lambda run: _provenance(run)["image_passes"], default=None)
+    return {
+        Code.NOT_FOR_CAMERA: bool(own)
+        and all(_recipe(run).get("camera") != camera for run in own)
+        and camera,
+        Code.NOT_FOR_GAMMA: bool(own and gamma and own_gamma) and gamma < min(trained_gammas) and gamma,
+        Code.MISLEADING_GRADIENTS: _search_leads(own),
+        Code.STILL_GAINING: longest and _recipe(longest)["progress"] != "levelled off",
+    }
+
+
+def _search_leads(runs: Sequence[Run]) -> bool:
+    searches = [run for run in runs if _is_search(run) and HIDDEN.noise_verdict(run) == "beats noise"]
+    rivals = [run for run in runs if not _is_search(run) and _recipe(run)["objective"] != "decoy"]
+    return bool(searches and rivals) and max(map(HIDDEN.value, searches)) > max(map(HIDDEN.value, rivals))
+
+
+def _is_search(run: Run) -> bool:
+    return _recipe(run).get("name") == "search"
+
+
+def _provenance(run: Run) -> Dumped:
+    return patch_of(run)["provenance"] or {}
+
+
+def _recipe(run: Run) -> Dumped:
+    recipe: Dumped = _provenance(run).get("recipe", {})
+    return recipe
