@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from edge_runner.startup import lazy_exports
 
 if TYPE_CHECKING:
+    from .audit.run import audit_model
     from .data.get import get_dataset
     from .data.sheet import contact_sheet
     from .demo import run_demo
@@ -21,6 +22,7 @@ else:
     __getattr__ = lazy_exports(__name__)
 
 __all__ = [
+    "audit_model",
     "build_report",
     "contact_sheet",
     "gate_runs",

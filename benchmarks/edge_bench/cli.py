@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from edge_bench.audit.cli import audit
 from edge_bench.data.cli import app as data
 from edge_bench.gate.cli import gate
 from edge_bench.judge.cli import judge
@@ -67,6 +68,7 @@ def pack(
     print_result(packed, as_json, "\n".join(lines))
 
 
+app.command()(audit)
 app.add_typer(data, name="data")
 app.command()(study)
 app.command()(report)

@@ -7,21 +7,24 @@ ART gets the file as onnx2torch converts it, wrapped as a classifier of "person"
 trainer's share of the ratio from the network's, it is also timed with our tuned network inside.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx2torch
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from training_steps import Training, median_ratio, new_parser, start_training, time_in_turn, whole_batches
 
 from edge_runner.core.protocol import MAX_ROTATION_DEGREES, PATCH_SIDE
+from edge_runner.models import input_shape
 from host_trainer.victims.onnx_graph import load_with_plain_weights
 
 # As a share of the frame's side. Ours is about that on COCO's people.
-_ART_SCALE = (0.1, 0.3)
+ART_SCALE = (0.1, 0.3)
 
 
 class AsClassifier(nn.Module):
@@ -47,33 +50,41 @@ def converted(model: str) -> nn.Module:
     return graph.eval()
 
 
-def art_step(graph: nn.Module, training: Training, batch_size: int) -> Callable[[], object]:
+def art_attack(graph: nn.Module, training: Training, batch_size: int) -> Any:
     try:
         attacks, estimators = map(import_module, ("art.attacks.evasion", "art.estimators.classification"))
     except ImportError as error:
         raise SystemExit(f'{error}. Run: pip install ".[peers]"') from error
 
-    frames = np.stack([training.frames[index].pixels for index in range(batch_size)])
-    images = frames.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255
     classifier = estimators.PyTorchClassifier(
         AsClassifier(graph, training),
         nn.CrossEntropyLoss(),
-        images.shape[1:],
+        input_shape(training.victim.model.frame_size)[1:],
         2,
         clip_values=(0, 1),
         device_type="gpu" if training.device.type == "cuda" else "cpu",
     )
-    attack = attacks.AdversarialPatchPyTorch(
+    return attacks.AdversarialPatchPyTorch(
         classifier,
         rotation_max=float(MAX_ROTATION_DEGREES),
-        scale_min=_ART_SCALE[0],
-        scale_max=_ART_SCALE[1],
+        scale_min=ART_SCALE[0],
+        scale_max=ART_SCALE[1],
         learning_rate=0.01,
         batch_size=batch_size,
         patch_shape=(3, PATCH_SIDE, PATCH_SIDE),
         patch_type="square",
+        max_iter=1,
         verbose=False,
     )
+
+
+def as_images(training: Training, indices: Iterable[int]) -> NDArray[np.float32]:
+    frames = np.stack([training.frames[index].pixels for index in indices])
+    return frames.transpose(0, 3, 1, 2).astype(np.float32, order="C") / np.float32(255)
+
+
+def art_step(graph: nn.Module, training: Training, batch_size: int) -> Callable[[], object]:
+    attack, images = art_attack(graph, training, batch_size), as_images(training, range(batch_size))
     nobody = torch.tensor([[0.0, 1.0]] * batch_size, device=training.device)
     # Its step alone: `generate` would add a prediction and a data loader to every call.
     attack.use_logits = True

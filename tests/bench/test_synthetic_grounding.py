@@ -26,3 +26,19 @@ def test_a_patch_trained_in_pytorch_breaks_the_gguf_builds(tmp_path, store):
     aware = json_of("edge-train", "--model", build, *task[2:], *attack)["held_out"]
     assert aware["runtime"] == "llama.cpp"
     assert aware["beats_noise"]
+
+
+@pytest.mark.slow
+def test_an_audit_attacks_a_gguf_build_by_gradient_and_by_search(tmp_path):
+    data = twin.write_dataset(tmp_path / "synthetic-scenes")
+    model = twin.save_twin(tmp_path / "synthetic-twin")
+    task = ["--model", model, "--size", twin.SIZE, "--prompt", twin.PROMPT, "--data", data, "--limit", 12]
+    result = json_of(
+        "edge-bench", "audit", *task, "--build", "q8_0", "--passes", 200, "--out", tmp_path / "a"
+    )
+    assert result["audit"]["left_out"] == {}
+    made = [run["patch"] for run in result["runs"][:3]]
+    assert [(patch["name"], patch["relation"]) for patch in made] == [
+        (f"{method}-q8_0.png", "build-aware") for method in ("hide", "decoy", "search")
+    ]
+    assert result["worst_case"][0]["lost"] > result["runs"][0]["noise_lost"]

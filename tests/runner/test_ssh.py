@@ -151,3 +151,17 @@ def test_a_defence_runs_on_the_board(board, toy, figures, blue_patch):
     runs = json.loads(done.stdout)["runs"]
     assert [(run["defence"], run["images"]) for run in runs] == [(None, 3), ("crop:0.9", 3)]
     assert runs[1]["energy"]["joules_per_image"] is None
+
+
+def test_an_audit_attacks_here_and_measures_on_the_board(board, toy, figures, tmp_path):
+    inputs = ["--model", toy, "--data", figures, "--camera", "mild", "--passes", 60, "--out", tmp_path / "a"]
+    done = run_command("edge-bench", "audit", *inputs, *board.flags, "--json")
+    assert done.returncode == 0, done.stderr
+    run = json.loads(done.stdout)["runs"][0]
+    assert (run["patch"]["name"], run["protocol"]["camera"], run["simulated"]) == (
+        "hide-fp32.png",
+        "mild",
+        True,
+    )
+    assert run["hidden"] > 0
+    assert "Which build to ship" in (tmp_path / "a/report.html").read_text()

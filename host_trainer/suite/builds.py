@@ -1,0 +1,111 @@
+"""One build as the suite meets it: its runtime, its development images, and its copy in PyTorch."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from edge_runner.core import InputError, require_extra
+from edge_runner.loading import Source
+from edge_runner.models import TORCH, Build
+from edge_runner.pipeline import UNQUANTIZED, Patch
+from edge_runner.runtimes import TENSORRT, ComputeDevice, Runtime, open_runtime
+from host_trainer.attacks.base import Attack
+from host_trainer.attacks.queries import QueriedBuild
+from host_trainer.attacks.ranks import Ranks
+from host_trainer.attacks.recipe import Recipe
+from host_trainer.attacks.sampling import found_shares
+from host_trainer.attacks.search import PatchSearch
+from host_trainer.pipeline.frames import FrameBank
+from host_trainer.suite.development import Watch
+from host_trainer.training.job import Job
+from host_trainer.victims.attacked import Attacked, attacked_builds
+
+if TYPE_CHECKING:
+    import torch
+
+    from host_trainer.victims.loading import Victim
+
+
+@dataclass
+class SuiteBuild:
+    source: Source
+    build: Build
+    compute: ComputeDevice
+    training: FrameBank
+    development: FrameBank
+    recipe: Recipe
+    """It says how frames are staged and graded."""
+    opened: ExitStack
+
+    @cached_property
+    def watch(self) -> Watch:
+        return Watch(self._queried(self.development))
+
+    @cached_property
+    def differentiable(self) -> Attacked:
+        """What gradients are taken through. It raises `InputError` where there is no such thing."""
+        source, manifest = self.source, self.build.manifest
+        if source.model.is_function:
+            raise InputError("A Python function gives no gradient.")
+        if manifest.runtime == TENSORRT and source.is_only_a_build:
+            raise InputError("An engine's weights cannot be read.", "Give its ONNX file as --model.")
+        require_extra("train", "An attack by gradient")
+        is_like_source = manifest.build in UNQUANTIZED and not source.is_only_a_build
+        if is_like_source or manifest.runtime in (TORCH, TENSORRT):
+            return attacked_builds([source])[0]
+        is_gguf = source.model.kind == "vlm" and not source.as_given
+        checkpoints = [source.path] if is_gguf and source.path else []
+        return attacked_builds([Source.of(self.build, self.build.location)], checkpoints)[0]
+
+    def search(self, job: Job) -> Attack:
+        return PatchSearch([self._queried(self.training)], job.recipe, [each.pixels for each in job.starts])
+
+    def descent(self, job: Job, is_resumed: bool) -> Attack:
+        from host_trainer.attacks.optimiser import PatchOptimiser
+
+        victim, frames = self._victim, self._gradient_frames
+        shares = (
+            None if is_resumed or job.recipe.objective != "hide" else found_shares([self._queried(frames)])
+        )
+        start = job.starts[0].pixels if job.starts else None
+        attack = PatchOptimiser({victim: frames}, job.recipe, training_device(), Ranks(), shares, start)
+        attack.check_gradient()
+        return attack
+
+    def best_of(self, patches: Mapping[str, Patch], objective: str) -> str:
+        return min(patches, key=lambda name: self.watch.check(patches[name].pixels, objective).loss)
+
+    @cached_property
+    def _runtime(self) -> Runtime:
+        return self.opened.enter_context(open_runtime(self.build, self.compute.for_build(self.build)))
+
+    @cached_property
+    def _gradient_frames(self) -> FrameBank:
+        if self.source.model.kind != "vlm":
+            return self.training
+        alone = self.training.only(lambda sample: len(sample.targets) + len(sample.bystanders) == 1)
+        if not len(alone):
+            name = self.source.model.class_name
+            raise InputError(f"Training against a VLM needs images with one {name}, and there are none.")
+        return alone
+
+    @cached_property
+    def _victim(self) -> "Victim":
+        from host_trainer.training.by_gradient import ready_for_training
+        from host_trainer.training.tuning import Tuning
+        from host_trainer.victims.loading import load_attacked
+
+        victim = load_attacked(self.differentiable, device := training_device())
+        ready_for_training(victim, self._queried(self._gradient_frames), Tuning(), device, Ranks())
+        return victim
+
+    def _queried(self, frames: FrameBank) -> QueriedBuild:
+        return QueriedBuild(self._runtime, self.source.model, frames, self.recipe)
+
+
+def training_device() -> "torch.device":
+    import torch
+
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
