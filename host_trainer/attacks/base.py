@@ -26,6 +26,9 @@ class Attack(Protocol):
     def proposal(self) -> Pixels:
         """The patch that would be saved now."""
 
+    def position(self, total_steps: int) -> str:
+        """How far it has come, in its own terms."""
+
     def details(self) -> dict[str, Any]:
         """What the patch's provenance says of it besides the recipe."""
 

@@ -1,5 +1,6 @@
 """The attack by gradient descent. No step makes the host wait for the device."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -61,6 +62,9 @@ class PatchOptimiser(Attack):
 
     def proposal(self) -> Pixels:
         return to_pixels(self._update.result)
+
+    def position(self, total_steps: int) -> str:
+        return "epoch {}/{}".format(*(math.ceil(n / self.steps_per_epoch) for n in (self.steps, total_steps)))
 
     def details(self) -> dict[str, Any]:
         vlm = next((each.victim for each in self._gradients if isinstance(each.victim, Vlm)), None)

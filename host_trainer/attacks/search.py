@@ -56,6 +56,9 @@ class PatchSearch(Attack):
     def proposal(self) -> Pixels:
         return self._state["patch"].astype(np.uint8)
 
+    def position(self, total_steps: int) -> str:
+        return f"trial {int(self._state['trial'])}"
+
     def details(self) -> dict[str, Any]:
         return {"trials": int(self._state["trial"])}
 

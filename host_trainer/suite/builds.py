@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from edge_runner.core import InputError, require_extra
+from edge_runner.core import InputError
 from edge_runner.loading import Source
 from edge_runner.models import TORCH, Build
 from edge_runner.pipeline import UNQUANTIZED, Patch
-from edge_runner.runtimes import TENSORRT, ComputeDevice, Runtime, open_runtime
+from edge_runner.runtimes import TENSORRT, ComputeDevice, IsolatedRuntime, Runtime
 from host_trainer.attacks.base import Attack
 from host_trainer.attacks.queries import QueriedBuild
 from host_trainer.attacks.ranks import Ranks
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     import torch
 
     from host_trainer.victims.loading import Victim
+
+# Where a build finds nearly everyone, looking for the images in which it does is not worth its time.
+_NEARLY_EVERYONE = 0.8
 
 
 @dataclass
@@ -51,7 +54,9 @@ class SuiteBuild:
             raise InputError("A Python function gives no gradient.")
         if manifest.runtime == TENSORRT and source.is_only_a_build:
             raise InputError("An engine's weights cannot be read.", "Give its ONNX file as --model.")
-        require_extra("train", "An attack by gradient")
+        if source.model.kind == "vlm" and source.as_given and not source.model.checkpoint:
+            remedy = "Give the checkpoint that it was made from as --model, and its folder as --build."
+            raise InputError("A GGUF build alone gives no gradient.", remedy)
         is_like_source = manifest.build in UNQUANTIZED and not source.is_only_a_build
         if is_like_source or manifest.runtime in (TORCH, TENSORRT):
             return attacked_builds([source])[0]
@@ -66,9 +71,8 @@ class SuiteBuild:
         from host_trainer.attacks.optimiser import PatchOptimiser
 
         victim, frames = self._victim, self._gradient_frames
-        shares = (
-            None if is_resumed or job.recipe.objective != "hide" else found_shares([self._queried(frames)])
-        )
+        needs_shares = job.recipe.objective == "hide" and self.watch.found_share < _NEARLY_EVERYONE
+        shares = found_shares([self._queried(frames)]) if needs_shares and not is_resumed else None
         start = job.starts[0].pixels if job.starts else None
         attack = PatchOptimiser({victim: frames}, job.recipe, training_device(), Ranks(), shares, start)
         attack.check_gradient()
@@ -79,7 +83,7 @@ class SuiteBuild:
 
     @cached_property
     def _runtime(self) -> Runtime:
-        return self.opened.enter_context(open_runtime(self.build, self.compute.for_build(self.build)))
+        return self.opened.enter_context(IsolatedRuntime(self.build, self.compute.for_build(self.build)))
 
     @cached_property
     def _gradient_frames(self) -> FrameBank:
@@ -93,11 +97,12 @@ class SuiteBuild:
 
     @cached_property
     def _victim(self) -> "Victim":
-        from host_trainer.training.by_gradient import ready_for_training
+        from host_trainer.training.by_gradient import computing_for, ready_for_training
         from host_trainer.training.tuning import Tuning
         from host_trainer.victims.loading import load_attacked
 
-        victim = load_attacked(self.differentiable, device := training_device())
+        self.opened.enter_context(computing_for([self.differentiable], device := training_device()))
+        victim = load_attacked(self.differentiable, device)
         ready_for_training(victim, self._queried(self._gradient_frames), Tuning(), device, Ranks())
         return victim
 

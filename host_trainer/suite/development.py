@@ -49,6 +49,7 @@ class Watch:
         self._grays = {index: outcome for index, outcome in grays.items() if any(found(outcome))}
         self._at_risk = [flag for outcome in self._grays.values() for flag in found(outcome)]
         self.targets = sum(self._at_risk)
+        self.found_share = self.targets / max(sum(len(found(each)) for each in grays.values()), 1)
         self._seen: dict[str, list[Outcome]] = {}
 
     @property

@@ -47,7 +47,7 @@ def run_suite(
 ) -> list[Path]:
     """Attacks the builds of `measured`, and gives the patches to measure. `started` is the command's."""
     make_folder(folder / PATCHES)
-    if journal.spent != budget:
+    if not (spent := journal.spent) or spent.unit != budget.unit or spent.amount < budget.amount:
         with ExitStack() as opened:
             suite = _Suite(source, measured, training, compute, budget, journal, folder, started, opened)
             suite.run()

@@ -6,7 +6,7 @@ from functools import partial
 
 from edge_runner.loading import Source
 from edge_runner.pipeline import Provenance
-from edge_runner.runtimes import ComputeDevice, open_runtime
+from edge_runner.runtimes import ComputeDevice, IsolatedRuntime
 from host_trainer.attacks.queries import QueriedBuild
 from host_trainer.attacks.recipe import Budget
 from host_trainer.attacks.search import PatchSearch
@@ -28,7 +28,7 @@ def run_search(job: Job, budget: Budget, device: ComputeDevice) -> Provenance:
         banks = job.frames(job.training, storage)
         check_has_frames(banks[0])
         runtimes = [
-            opened.enter_context(open_runtime(each.build, device.for_build(each.build)))
+            opened.enter_context(IsolatedRuntime(each.build, device.for_build(each.build)))
             for each in job.attacked
         ]
         models = [attacked.model for attacked in job.attacked]
@@ -38,5 +38,6 @@ def run_search(job: Job, budget: Budget, device: ComputeDevice) -> Provenance:
             job.resume(attack, checkpoint, budget, budget.amount)
         unseen = zip(runtimes, job.attacked, job.frames(job.held_out, storage), strict=True)
         monitors = [HeldOutMonitor(*each, job.recipe) for each in unseen]
-        held_out = run_steps(attack, monitors, budget.amount, partial(job.save_checkpoint, attack))
+        save = partial(job.save_checkpoint, attack)
+        held_out = run_steps(attack, monitors, budget.amount, save, "Searching")
         return job.save_patch(attack, banks[0].samples, held_out)

@@ -12,15 +12,13 @@ _SECONDS_BETWEEN_CHECKPOINTS = 30
 _MONITORING_SHARE = 0.05
 
 
-def run_steps(attack: Attack, monitors: list[HeldOutMonitor], total: int, save: Callable[[], None]) -> Score:
+def run_steps(attack: Attack, monitors: list[HeldOutMonitor], total: int, save: Callable[[], None], title: str = "Training") -> Score:
     """Train up to `total` steps in all, `save` checkpoints, and return the last patch's held-out metrics."""
-    epochs = -(-total // attack.steps_per_epoch)
     between_scores = sum(monitor.seconds_per_score for monitor in monitors) / _MONITORING_SHARE
     next_checkpoint, next_score = 0.0, time.monotonic() + between_scores
     loss = held_out = ""
-    with progress("Training", total, attack.steps) as advance:
+    with progress(title, total, attack.steps) as advance:
         while attack.steps < total:
-            epoch = attack.steps // attack.steps_per_epoch + 1
             attack.step()
             is_last = attack.steps == total
             must_save = is_last or time.monotonic() >= next_checkpoint
@@ -32,7 +30,7 @@ def run_steps(attack: Attack, monitors: list[HeldOutMonitor], total: int, save: 
             if attack.steps % attack.steps_per_epoch == 0 and not is_last and time.monotonic() >= next_score:
                 held_out = f", {describe_held_out(score_all(monitors, attack.proposal()))}"
                 next_score = time.monotonic() + between_scores
-            advance(attack.steps, f"epoch {epoch}/{epochs}{loss}{'' if is_last else held_out}")
+            advance(attack.steps, f"{attack.position(total)}{loss}{'' if is_last else held_out}")
     return score_all(monitors, attack.proposal())
 
 

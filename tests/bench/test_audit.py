@@ -103,7 +103,9 @@ def test_a_killed_audit_ends_with_the_same_patches(audited, toy, figures, tmp_pa
 def test_the_same_budget_adds_nothing_and_a_larger_one_goes_on(audited, toy, figures, tmp_path):
     folder = shutil.copytree(audited[0], tmp_path / "out")
     records, before = (folder / "records.jsonl").read_bytes(), journal_of(folder)["attacks"]
-    audit_model(toy, figures, passes=PASSES, out=folder)
+    for passes in (PASSES, PASSES - 50):
+        audit_model(toy, figures, passes=passes, out=folder)
+    assert journal_of(folder)["spent"]["amount"] == PASSES
     assert (folder / "records.jsonl").read_bytes() == records
     result = audit_model(toy, figures, passes=PASSES + 30, out=folder)
     after = journal_of(folder)["attacks"]

@@ -10,7 +10,7 @@ from edge_runner import InputError, measure
 from edge_runner.pipeline import load_patch
 from host_trainer import train_patch
 from host_trainer.attacks.queries import QueriedBuild
-from tests.support.commands import run_command
+from tests.support.commands import json_of, run_command
 from tests.support.datasets import write_patch
 
 SMALL = {"search": True, "patch_size": 16}
@@ -95,6 +95,12 @@ def test_it_needs_no_torch(toy, figures, fresh_processes):
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == "40", done.stderr
+
+
+def test_what_a_function_prints_stays_out_of_the_result(figures, tmp_path):
+    (tmp_path / "own.py").write_text(BLUE_DOUBTER.replace("    rows,", "    print('looking')\n    rows,", 1))
+    inputs = ["--model", f"{tmp_path / 'own.py'}:detect", "--size", 64, "--data", figures]
+    assert json_of("edge-train", *inputs, "--search", "--queries", 40)["image_passes"] == 40
 
 
 def test_the_command_counts_queries(toy, figures):
