@@ -22,6 +22,7 @@ _OUTSIDE_PENALTY = 4.0
 _ELSEWHERE_PENALTY = 20.0
 _ON_PATCH_SHARE = 0.5
 _MARGIN = 1.0
+_RIVAL_CLASS_WEIGHT = 0.5
 _MASKED_LOGIT = -1e4
 LOSS_AT_GAMMA = math.log1p(math.exp(_MARGIN))
 """Of `hide`. Below it, the target is hidden."""
@@ -94,8 +95,15 @@ def hide(proposals: Proposals, labels: Labels, gamma: float) -> Tensor:
     """Push every box that touches a target below γ, also one that would only misplace it."""
     owned = Ownership.of(proposals.boxes, labels)
     logits = proposals.logits[:, None] - _ELSEWHERE_PENALTY * ~owned.touching
-    rival = logits.masked_fill(owned.fits_bystander, _MASKED_LOGIT).logsumexp(dim=2)
-    return labels.mean(functional.softplus(rival - logit(gamma) + _MARGIN))
+    logits = logits.masked_fill(owned.fits_bystander, _MASKED_LOGIT)
+    margin = logits.logsumexp(dim=2) - logit(gamma) + _MARGIN
+    losses = functional.softplus(margin)
+    if proposals.rival_class is not None:
+        # The boxes that give the target away are also drawn to the rival class. This adds only a gradient.
+        weights = (logits.softmax(dim=2) * margin.sigmoid()[..., None]).detach()
+        pull = (weights * functional.softplus(-proposals.rival_class)[:, None]).sum(dim=2)
+        losses = losses + _RIVAL_CLASS_WEIGHT * (pull - pull.detach())
+    return labels.mean(losses)
 
 
 def decoy(proposals: Proposals, labels: Labels, gamma: float) -> Tensor:

@@ -85,7 +85,8 @@ def _in_bf16(propose: Propose, device: torch.device) -> Propose:
     def in_bf16(frames: Tensor) -> Proposals:
         with torch.autocast(device.type, torch.bfloat16):
             found = propose(frames)
-        return Proposals(found.logits.float(), found.boxes.float())
+        rival = None if found.rival_class is None else found.rival_class.float()
+        return Proposals(found.logits.float(), found.boxes.float(), rival)
 
     return in_bf16
 

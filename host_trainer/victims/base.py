@@ -29,6 +29,8 @@ class Proposals:
     """(batch, N); their sigmoid is the score of the class that is measured."""
     boxes: Tensor
     """(batch, N, 4) corners in frame pixels."""
+    rival_class: Tensor | None = None
+    """(batch, N) logits of a class that a patch can pass the target off as, where one is known."""
 
 
 class Detector(nn.Module, ABC):

@@ -3,9 +3,13 @@
 import torch
 from torch import Tensor
 
+from edge_runner.core import PERSON
 from edge_runner.models import Build
 from host_trainer.victims.base import Proposals, check_catalogue_class
 from host_trainer.victims.pretrained import PretrainedDetector
+
+# Left to itself, training settles on some class by chance, and most serve far worse.
+_RIVAL_CLASSES = {PERSON: "bird"}
 
 
 class _QueryDetector(PretrainedDetector):
@@ -19,7 +23,10 @@ class Detr(_QueryDetector):
 
     def __init__(self, build: Build) -> None:
         super().__init__(build)
-        check_catalogue_class(self.model, self.network.config.id2label)
+        names = self.network.config.id2label
+        check_catalogue_class(self.model, names)
+        rival = _RIVAL_CLASSES.get(self.model.class_name)
+        self._rival = next((number for number, name in names.items() if name == rival), None)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
         logits, boxes = self._predict(frames)
@@ -27,10 +34,14 @@ class Detr(_QueryDetector):
 
     def proposals(self, frames: Tensor) -> Proposals:
         logits, boxes = self._predict(frames)
-        column = self.spec.class_id
-        others = torch.cat([logits[..., :column], logits[..., column + 1 :]], dim=-1)
-        # The log odds, whose sigmoid equals the softmax and which do not saturate.
-        return Proposals(logits[..., column] - others.logsumexp(dim=-1), boxes)
+        rival = None if self._rival is None else _log_odds(logits, self._rival)
+        return Proposals(_log_odds(logits, self.spec.class_id), boxes, rival)
+
+
+def _log_odds(logits: Tensor, column: int) -> Tensor:
+    """Their sigmoid equals the softmax, and they do not saturate."""
+    others = torch.cat([logits[..., :column], logits[..., column + 1 :]], dim=-1)
+    return logits[..., column] - others.logsumexp(dim=-1)
 
 
 class RtDetr(_QueryDetector):
