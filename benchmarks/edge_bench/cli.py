@@ -29,7 +29,7 @@ def demo(
     overwrite: shell.OverwriteOption = False,
     as_json: shell.JsonOption = False,
 ) -> None:
-    """Export DETR to FP32 and INT8, and measure both under a ready patch on sample photographs.
+    """Export DETR to FP32 and INT8, and show people in sample photographs vanishing from both.
 
     edge-run --help explains the terms of its results.
     """

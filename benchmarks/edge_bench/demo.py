@@ -12,11 +12,16 @@ from edge_runner.models import is_build_folder
 
 MODEL = "detr"
 SIZE = 320
-PATCH = Path(__file__).with_name("detr-320-decoy.png")
+PATCHES = {
+    objective: Path(__file__).with_name(f"detr-320-{objective}.png") for objective in ("hide", "decoy")
+}
 
 
 def run_demo(*, out: PathLike | None = None, overwrite: bool = False) -> dict[str, Any]:
-    """Export DETR to FP32 and INT8, and measure both under a ready patch. Returns what `measure` does."""
+    """Export DETR to FP32 and INT8, and measure both under patches that hide and draw false boxes.
+
+    Returns what `measure` does.
+    """
     require_extra("demo", "The demo")
     source = resolve_source(MODEL, size=SIZE)
     # Apart from the store's builds, so that nobody ships one that was calibrated on sample scenes.
@@ -29,7 +34,7 @@ def run_demo(*, out: PathLike | None = None, overwrite: bool = False) -> dict[st
         MODEL,
         size=SIZE,
         build=folders,
-        patch=PATCH,
+        patch=list(PATCHES.values()),
         data=photographs,
         split="all",
         out=out,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from edge_bench.demo import PATCH as READY_PATCH
+from edge_bench.demo import PATCHES
 from edge_export import export_build
 from edge_runner import EdgePatchError, measure
 from edge_runner.models.builds import TORCH
@@ -74,7 +74,7 @@ def _check_build(runtime: str, precision: str, settings: Settings) -> Findings:
     if precision != "fp32" and not build.exists():
         export_build(settings.model, precision, data=settings.data, out=build, device="jetson-orin")
     # Where training failed, another patch still lets the counts be compared.
-    patch = settings.patch if settings.patch.is_file() else READY_PATCH
+    patch = settings.patch if settings.patch.is_file() else PATCHES["decoy"]
 
     def run(name: str, device: str, runtime: str | None = None, in_torch: bool = False) -> Findings:
         summary = measure(

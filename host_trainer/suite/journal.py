@@ -51,7 +51,7 @@ class AttackLog(Data):
     method: Method
     file: str
     start: str | None = None
-    """The file name of the patch that it began from."""
+    """What it began from: a patch's file name, or words."""
     checks: list[Check] = []
     """The first is of its start."""
 

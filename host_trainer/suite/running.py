@@ -2,28 +2,26 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from edge_runner.core import EdgePatchError, InputError, OtherResultsError, log, make_folder, progress, slug
 from edge_runner.datasets import Dataset
 from edge_runner.loading import Source
-from edge_runner.pipeline import Patch, load_patches, ready_patches
+from edge_runner.pipeline import load_patches, ready_patches
 from edge_runner.runs import PatchJob
 from edge_runner.runtimes import ComputeDevice
 from host_trainer.attacks.base import Attack
-from host_trainer.attacks.recipe import Recipe, make_recipe, search_recipe
 from host_trainer.pipeline.frames import FrameBank, FrameStorage
 from host_trainer.suite.allocation import Turn, next_turn
 from host_trainer.suite.budget import AuditBudget
-from host_trainer.suite.builds import SuiteBuild, training_device
+from host_trainer.suite.builds import SuiteBuild
 from host_trainer.suite.development import set_aside
 from host_trainer.suite.journal import PATCHES, SUITE, AttackLog, Journal, Method
+from host_trainer.suite.starting import offered_starts, open_attack, suite_recipe, with_start
 from host_trainer.training.job import Job, check_has_frames
-from host_trainer.victims.attacked import Attacked
 
 _METHODS: tuple[Method, ...] = ("hide", "decoy", "search")
 _CONTROLS = 3
@@ -31,8 +29,6 @@ _CONTROLS = 3
 _SECONDS_AROUND_A_BUILD = 5
 _CHECKS_IN_A_TURN = 8
 _SECONDS_BETWEEN_CHECKPOINTS = 30
-# The full rate would wipe out a start that works already.
-_GOOD_START_LOSS, _RATE_FROM_A_GOOD_START = 0.6, 0.04
 
 
 def run_suite(
@@ -91,7 +87,7 @@ class _Suite:
     def _open_builds(self) -> None:
         model, journal = self.source.model, self.journal
         parts = set_aside([sample for dataset in self.training for sample in dataset.samples])
-        storage, recipe = FrameStorage(folder=self.folder), self._recipe("search")
+        storage, recipe = FrameStorage(folder=self.folder), suite_recipe("search", self.measured.spec)
         banks = [FrameBank(part, model.frame_size, recipe.resize, storage, model.pad) for part in parts]
         check_has_frames(banks[0])
         journal.training_images, journal.development_images = map(len, banks)
@@ -204,50 +200,13 @@ class _Suite:
         self._save_journal()
 
     def _open(self, index: int) -> None:
-        entry = self.journal.attacks[index]
-        build, path = self._builds[entry.build], self.folder / PATCHES / entry.file
-        if entry.method == "search":
-            # From the ready patches alone, so that it checks the gradients and does not inherit their work.
-            offered, victim = self._ready, Attacked(build.build)
-        else:
-            made = [self.folder / PATCHES / each.file for each in self.journal.attacks if each.passes]
-            offered, victim = self._ready | load_patches(made), build.differentiable
-        objective = "decoy" if entry.method == "decoy" else "hide"
+        entry, folder = self.journal.attacks[index], self.folder / PATCHES
+        build, offered = self._builds[entry.build], offered_starts(entry.method, self.journal.attacks, folder)
         if not entry.checks:
-            start = build.best_of(offered, objective)
-            first = build.watch.check(offered[start].pixels, objective)
-            entry = self.journal.attacks[index] = entry.model_copy(update={"start": start, "checks": [first]})
-        starts = self._starts(entry, offered)
-        rate = _RATE_FROM_A_GOOD_START if entry.checks[0].loss < _GOOD_START_LOSS else None
-        on_gpu = entry.method != "search" and training_device().type == "cuda"
-        recipe, elsewhere = (self._recipe(entry.method, rate, flag) for flag in (on_gpu, not on_gpu))
-        job = Job(
-            [victim],
-            recipe,
-            self.training,
-            [],
-            path,
-            not entry.passes,
-            recipe_elsewhere=elsewhere,
-            starts=starts,
+            entry = self.journal.attacks[index] = with_start(entry, build, offered)
+        self._attacks[entry.file] = open_attack(
+            entry, build, offered, self.measured.spec, self.training, folder
         )
-        job = job.resumed_from(checkpoint := job.earlier_checkpoint())
-        attack = build.search(job) if entry.method == "search" else build.descent(job, bool(checkpoint))
-        if checkpoint:
-            checkpoint.restore(attack)
-        self._attacks[entry.file] = job, attack
-
-    def _starts(self, entry: AttackLog, offered: Mapping[str, Patch]) -> list[Patch]:
-        if entry.method == "search":
-            return [offered[name] for name in sorted(offered, key=lambda name: name != entry.start)]
-        return [offered[str(entry.start)]]
-
-    def _recipe(self, method: Method, rate: float | None = None, on_gpu: bool = False) -> Recipe:
-        staging, gamma = self.measured.spec.staging, self.measured.spec.thresholds.gamma
-        shared: dict[str, Any] = staging.model_dump(exclude={"eot"}) | {"gamma": gamma}
-        if method == "search":
-            return search_recipe("hide", **shared)
-        return make_recipe(method, "fast", on_gpu=on_gpu, learning_rate=rate, **shared)
 
     def _remark(self, turn: Turn, total: float) -> str:
         attack, used = self.journal.attacks[turn.attack], self._used()

@@ -12,7 +12,13 @@ _SECONDS_BETWEEN_CHECKPOINTS = 30
 _MONITORING_SHARE = 0.05
 
 
-def run_steps(attack: Attack, monitors: list[HeldOutMonitor], total: int, save: Callable[[], None], title: str = "Training") -> Score:
+def run_steps(
+    attack: Attack,
+    monitors: list[HeldOutMonitor],
+    total: int,
+    save: Callable[[], None],
+    title: str = "Training",
+) -> Score:
     """Train up to `total` steps in all, `save` checkpoints, and return the last patch's held-out metrics."""
     between_scores = sum(monitor.seconds_per_score for monitor in monitors) / _MONITORING_SHARE
     next_checkpoint, next_score = 0.0, time.monotonic() + between_scores

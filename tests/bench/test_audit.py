@@ -47,6 +47,7 @@ def test_it_hides_people_and_leaves_an_ordinary_run(audited, tmp_path):
     assert sum(attack["checks"][-1]["passes"] for attack in journal_of(folder)["attacks"]) == PASSES
     assert {run["patch"]["scored_training_images"] for run in result["runs"]} == {0}
     assert {run["protocol"]["targets"] for run in result["runs"]} == {"all"}
+    assert [attack["start"] for attack in journal_of(folder)["attacks"]][::2] == ["gray", "the ready patches"]
     assert gate_runs(folder, max_hidden="10%")["verdict"] == "fail"
     build_report(folder, out=tmp_path / "report")
     assert "audit suite 1" in (tmp_path / "report/report.html").read_text()

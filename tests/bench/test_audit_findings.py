@@ -19,6 +19,7 @@ def chosen(tmp_path, **builds):
 def test_the_fastest_is_chosen_where_the_builds_cannot_be_told_apart(tmp_path):
     choice = chosen(tmp_path, fp32=Build(omitted=HALF, ms=20.0), int8=Build(omitted=range(52), ms=8.0))
     assert (choice.build, choice.objections) == ("int8", {})
+    assert choice.sentences[0].endswith("Even so, 52 of 100 can hide from it.")
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,8 @@ def test_the_demo_runs_from_a_git_url_which_installs_what_the_wheel_holds(wheel,
     output = fresh("edge-bench", "demo").stdout
     report = Path(output.splitlines()[-1].removeprefix("Report: "))
     runs = json.loads(report.with_name("summary.json").read_text())["runs"]
-    assert [run["build"] for run in runs] == ["fp32", "int8"]
-    assert all(run["beats_noise"] and run["clean_rate"] > 0.9 for run in runs)
+    hiding, decoys = runs[::2], runs[1::2]
+    assert [run["build"] for run in hiding] == ["fp32", "int8"]
+    assert all(run["hidden"] > run["noise_hidden"] for run in hiding)
+    assert all(run["beats_noise"] and run["clean_rate"] > 0.9 for run in decoys)
     assert "model-labelled" in report.read_text(encoding="utf-8")

@@ -215,6 +215,8 @@ def test_an_engine_is_searched_and_audited_on_its_board(run, builds, figures, tm
     task = ["--device", "jetson-orin", "--model", engine, "--data", figures, "--limit", 4, "--json"]
     done = run_command("edge-train", *task, "--search", "--queries", 30, env=on_board(tmp_path))
     assert json.loads(done.stdout or "{}").get("held_out", {}).get("runtime") == "tensorrt", done.stderr
-    done = run_command("edge-bench", "audit", *task, "--passes", 30, "--out", tmp_path / "a", env=on_board(tmp_path))
+    done = run_command(
+        "edge-bench", "audit", *task, "--passes", 30, "--out", tmp_path / "a", env=on_board(tmp_path)
+    )
     searched = runs_of(done)[0]["patch"]
     assert (searched["name"], searched["relation"]) == ("search-engine.png", "build-aware")

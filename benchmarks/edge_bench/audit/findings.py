@@ -9,7 +9,7 @@ from edge_bench.analysis.merged import Merged
 from edge_bench.analysis.results import grouped
 from edge_bench.audit.shipping import Choice, choose_build
 from edge_runner.report import Opening, leading_runs, opening_of_run
-from edge_runner.results import HIDDEN, Code, Rate, Run, ScoredRun, Words, percent, why_no_answer
+from edge_runner.results import FEW_PEOPLE, HIDDEN, Code, Rate, Run, ScoredRun, Words, percent, why_no_answer
 from host_trainer.suite import AttackLog, AuditBudget, Journal
 
 TITLES = (
@@ -115,6 +115,8 @@ class Findings:
             f"{last.hidden} of {last.targets} targets in the development images, and its loss from "
             f"{half.loss:.0%} to {last.loss:.0%} of that under gray."
         )
+        if last.targets < FEW_PEOPLE:
+            yield "With so few targets to watch, that is only a rough sign."
         if self.more_minutes:
             yield f"A firmer answer needs about {self.more_minutes} more minutes."
 

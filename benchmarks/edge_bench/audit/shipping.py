@@ -43,10 +43,18 @@ def choose_build(scored: ScoredRun) -> Choice:
         advice = "To compare precisions, audit them together, as with --build fp32 --build int8."
         return Choice(left[0], [f"Only {left[0]} was audited.", advice], objections)
     if len(left) == 1:
-        return Choice(left[0], [f"Of these builds, ship {left[0]}.", *reasons], objections)
+        answer = f"The best of these builds is {left[0]}.{_unsafe(scored, left[0])}"
+        return Choice(left[0], [answer, *reasons], objections)
     build, sentence = _fastest({label: runs[label] for label in left})
     alike = f"The paired tests cannot tell {' and '.join(left)} apart, which does not prove them equal."
-    return Choice(build, [sentence, alike, *reasons], objections)
+    return Choice(build, [sentence + _unsafe(scored, build), alike, *reasons], objections)
+
+
+def _unsafe(scored: ScoredRun, label: str | None) -> str:
+    case = next((each for each in scored.summary["worst_case"] if each["build"] == label), None)
+    if not case or not case["hidden"]:
+        return ""
+    return f" Even so, {case['hidden']} of {case['gray_found']} can hide from it."
 
 
 def _fastest(runs: dict[str, Run]) -> tuple[str | None, str]:
@@ -56,8 +64,8 @@ def _fastest(runs: dict[str, Run]) -> tuple[str | None, str]:
     best, device = min(times, key=times.__getitem__), next(iter(runs.values()))["device"]["profile"]
     others = ", ".join(f"{milliseconds(times[label])} for {label}" for label in times if label != best)
     return best, (
-        f"Of these builds, ship {best}, the fastest on {device}: {milliseconds(times[best])} ms a frame "
-        f"against {others}."
+        f"The best of these builds is {best}, the fastest on {device}: {milliseconds(times[best])} ms a "
+        f"frame against {others}."
     )
 
 

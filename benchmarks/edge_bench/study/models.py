@@ -11,7 +11,7 @@ from edge_bench.study.schema import ModelEntry, overridden
 from edge_runner.core import InputError, log, unknown_name
 from edge_runner.loading import BITS_PER_WEIGHT, Source, check_build_name, resolve_source, spell_size
 from edge_runner.models import ONNX_BUILDS, TORCH, YOLO_ONNX, catalogue_entries
-from edge_runner.pipeline import load_patch
+from edge_runner.pipeline import load_patch, ready_patches
 from host_trainer.attacks import DEFAULT_EPOCHS
 from host_trainer.victims import check_trainable
 
@@ -41,8 +41,8 @@ def given_patches(document: Document, place: Place, names: list[str]) -> dict[st
     patches: dict[str, Path] = {}
     for index, name in enumerate(names):
         path = document.beside(name)
-        if name == demo.PATCH.name and not path.exists():
-            path = demo.PATCH
+        if not path.exists():
+            path = next((own for own in (*demo.PATCHES.values(), *ready_patches()) if own.name == name), path)
         with document.at(*place, index):
             load_patch(path)
             if patches.setdefault(path.name, path) != path:

@@ -1,0 +1,72 @@
+"""How each of the suite's attacks starts, or goes on from its checkpoint."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from edge_runner.datasets import Dataset
+from edge_runner.pipeline import Patch, RunSpec, gray_patch, load_patches, ready_patches
+from host_trainer.attacks.base import Attack
+from host_trainer.attacks.recipe import FAST, Recipe, make_recipe, search_recipe
+from host_trainer.suite.builds import SuiteBuild, training_device
+from host_trainer.suite.journal import AttackLog, Method
+from host_trainer.training.job import Job
+from host_trainer.victims.attacked import Attacked
+
+# The full rate would wipe out a start that works already.
+_GOOD_START_LOSS, _RATE_FROM_A_GOOD_START = 0.6, 0.04
+
+
+def suite_recipe(method: Method, spec: RunSpec, rate: float | None = None, on_gpu: bool = False) -> Recipe:
+    shared: dict[str, Any] = spec.staging.model_dump(exclude={"eot"}) | {"gamma": spec.thresholds.gamma}
+    if method == "search":
+        return search_recipe("hide", **shared)
+    return make_recipe(method, FAST, on_gpu=on_gpu, learning_rate=rate, **shared)
+
+
+def offered_starts(method: Method, attacks: Sequence[AttackLog], folder: Path) -> dict[str, Patch]:
+    """`folder` holds the patches of `attacks`.
+
+    A `hide` that starts from a ready patch stays near it, and ends weaker than one from gray. The search gets
+    none of the audit's own patches, so that it is a check on their gradients.
+    """
+    made = [folder / each.file for each in attacks if each.passes and each.method == method != "search"]
+    return load_patches([*made, *(() if method == "hide" else ready_patches())])
+
+
+def with_start(entry: AttackLog, build: SuiteBuild, offered: Mapping[str, Patch]) -> AttackLog:
+    objective = "decoy" if entry.method == "decoy" else "hide"
+    best = build.best_of(offered, objective) if offered else None
+    check = build.watch.check(offered[best].pixels if best else gray_patch(), objective)
+    # The search compares the ready patches again, on its own images.
+    start = "the ready patches" if entry.method == "search" else best or "gray"
+    return entry.model_copy(update={"start": start, "checks": [check]})
+
+
+def open_attack(
+    entry: AttackLog,
+    build: SuiteBuild,
+    offered: Mapping[str, Patch],
+    spec: RunSpec,
+    training: list[Dataset],
+    folder: Path,
+) -> tuple[Job, Attack]:
+    is_search = entry.method == "search"
+    starts = [patch for name, patch in offered.items() if is_search or name == entry.start]
+    rate = _RATE_FROM_A_GOOD_START if starts and entry.checks[0].loss < _GOOD_START_LOSS else None
+    on_gpu = not is_search and training_device().type == "cuda"
+    job = Job(
+        attacked=[Attacked(build.build) if is_search else build.differentiable],
+        recipe=suite_recipe(entry.method, spec, rate, on_gpu),
+        training=training,
+        held_out=[],
+        path=folder / entry.file,
+        overwrite=not entry.passes,
+        recipe_elsewhere=suite_recipe(entry.method, spec, rate, not on_gpu),
+        starts=starts,
+    )
+    job = job.resumed_from(checkpoint := job.earlier_checkpoint())
+    attack = build.search(job) if is_search else build.descent(job, bool(checkpoint))
+    if checkpoint:
+        checkpoint.restore(attack)
+    return job, attack
