@@ -64,10 +64,11 @@ def test_the_thresholds_are_shown_and_can_be_pinned(run, tmp_path):
     assert "γ 0.5; τ 0.5; patch scale 0.5" in describe_gate(gate_runs(usual, max_hidden=0.2))
     result = gate_runs(lenient, max_hidden=0.2, junit=tmp_path / "gate.xml")
     assert (result["verdict"], result["builds"][0]["settings"][0]["gamma"]) == ("pass", 0.3)
-    assert "not the model's own 0.5" in result["builds"][0]["caveats"][0]
+    assert "not the model's own 0.5" in result["builds"][0]["caveats"][1]
     assert "γ 0.3; τ 0.5" in (tmp_path / "gate.xml").read_text(encoding="utf-8")
     assert gate_runs(lenient, max_hidden=0.2, gamma=0.5)["verdict"] == "fail"
-    assert gate_runs(usual, max_hidden=0.2, gamma=0.3)["builds"][0]["caveats"] == []
+    (caveat,) = gate_runs(usual, max_hidden=0.2, gamma=0.3)["builds"][0]["caveats"]
+    assert caveat.startswith("No patch was trained with --gamma 0.3 or less")
 
 
 def test_a_run_without_its_summary_needs_its_thresholds(run):

@@ -111,3 +111,13 @@ def test_a_detr_training_resumes_with_its_offset(detector_twins, figures, tmp_pa
     )
     assert straight.arrays["offset_0"].any()
     assert all(np.array_equal(values, resumed.arrays[name]) for name, values in straight.arrays.items())
+
+
+def test_the_rival_class_pulls_the_box_on_the_target_and_leaves_the_loss_as_it_is():
+    rival = torch.full((1, 2), -9.0, requires_grad=True)
+    proposals = Proposals(torch.tensor([[4.0, 4.0]]), torch.tensor([[TRUTH, BESIDE]]), rival)
+    value = hide(proposals, Labels.of([scene_of([TRUTH])], CPU), 0.5)
+    assert value.item() == pytest.approx(
+        loss(hide, [torch.tensor(4.0).sigmoid()] * 2, [TRUTH, BESIDE]), abs=1e-3
+    )
+    assert torch.autograd.grad(value, rival)[0][0].tolist() == pytest.approx([-0.5, 0], abs=0.01)
