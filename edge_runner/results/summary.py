@@ -53,9 +53,10 @@ class ScoredRun:
         entries = []
         for build in self.graded.values():
             runs = [run_entry(self.plan, build, self.graded[build.label, None], p) for p in self._patches]
+            doubts = doubts_about_attacks(runs)
             for run in runs:
                 facts = {**run, "variant": verdicts.variant(run)}
-                run["warnings"] += texts(caveats("run", doubts_about_attacks(runs), facts))
+                run["warnings"] += texts(caveats("run", doubts, facts))
             entries += runs
         return entries
 

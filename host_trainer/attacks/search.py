@@ -13,8 +13,7 @@ import numpy as np
 
 from edge_runner.core import InputError, Pixels
 from edge_runner.models import Floats
-from edge_runner.pipeline import gray_patch, resized_patch
-from edge_runner.results import found
+from edge_runner.pipeline import resized_patch
 from host_trainer.attacks.base import Attack
 from host_trainer.attacks.queries import QueriedBuild
 from host_trainer.attacks.recipe import Recipe
@@ -70,11 +69,8 @@ class PatchSearch(Attack):
         return self._state
 
     def restore(self, arrays: dict[str, Floats], steps: int) -> None:
-        self._state, self.steps, self._trial = (
-            {name: arrays[name].copy() for name in self._state},
-            steps,
-            None,
-        )
+        self._state = {name: arrays[name].copy() for name in self._state}
+        self.steps, self._trial = steps, None
 
     def step(self) -> None:
         is_case = self._state["is_case"]
@@ -84,7 +80,7 @@ class PatchSearch(Attack):
         is_between_trials = np.isnan(self._state["trial_losses"]).all()
         if asked < len(is_case) and len(cases) < wanted and is_between_trials:
             index, build = divmod(asked, len(self._builds))
-            is_case[asked], self._trial = any(found(self._builds[build].outcome(index, gray_patch()))), None
+            is_case[asked], self._trial = any(self._builds[build].found_under_gray(index)), None
         elif len(cases):
             self._go_on_with_trial(cases.tolist())
         else:

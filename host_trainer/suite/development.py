@@ -50,7 +50,7 @@ class Watch:
         self._at_risk = [flag for outcome in self._grays.values() for flag in found(outcome)]
         self.targets = sum(self._at_risk)
         self.found_share = self.targets / max(sum(len(found(each)) for each in grays.values()), 1)
-        self._seen: dict[str, list[Outcome]] = {}
+        self._seen: dict[str, list[Outcome]] = {Patch(gray_patch()).sha256: [*self._grays.values()]}
 
     @property
     def seconds_per_check(self) -> float:

@@ -99,15 +99,13 @@ class _Suite:
         }
         begun = {(attack.method, attack.build): attack for attack in journal.attacks if attack.checks}
         names = _file_names(list(self.measured.builds))
-        journal.left_out, journal.attacks = (
-            {},
-            [
-                begun.get((method, label))
-                or AttackLog(build=label, method=method, file=f"{method}-{names[label]}.png")
-                for method in _METHODS
-                for label in self._builds
-            ],
-        )
+        journal.left_out = {}
+        journal.attacks = [
+            begun.get((method, label))
+            or AttackLog(build=label, method=method, file=f"{method}-{names[label]}.png")
+            for method in _METHODS
+            for label in self._builds
+        ]
         for attack in list(journal.attacks):
             with self._or_left_out(attack):
                 self._prepare(attack)

@@ -31,8 +31,9 @@ def choose_build(scored: ScoredRun) -> Choice:
     runs = {run["build"]: run for run in scored.entries}
     objections = {label: reason for label, run in runs.items() if (reason := why_no_answer(run))}
     sound = [label for label in runs if label not in objections]
+    worst = {label: _under_any_patch(scored, label) for label in sound}
     for label, other in permutations(sound, 2):
-        for reason in _shortfalls(scored, label, other):
+        for reason in _shortfalls(scored, worst, label, other):
             objections.setdefault(label, reason)
     left = [label for label in sound if label not in objections]
     reasons = list(objections.values())
@@ -69,8 +70,10 @@ def _fastest(runs: dict[str, Run]) -> tuple[str | None, str]:
     )
 
 
-def _shortfalls(scored: ScoredRun, label: str, other: str) -> Iterator[str]:
-    first, second = (_under_any_patch(scored, each) for each in (label, other))
+def _shortfalls(
+    scored: ScoredRun, worst: dict[str, dict[ImageKey, Graded]], label: str, other: str
+) -> Iterator[str]:
+    first, second = worst[label], worst[other]
     shared = [key for key in first if key in second]
     pairs = ((first[key], second[key]) for key in shared)
     tests = compare_builds(pairs, WORST_CASE, scored.graded[label, None].groups_of(shared))
