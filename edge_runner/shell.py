@@ -82,6 +82,13 @@ TARGETS_HELP = (
 TargetsOption = Annotated[
     TargetsChoice | None, Option(help=f"{TARGETS_HELP}  [default: single; for video: all]")
 ]
+AllTargetsOption = Annotated[TargetsChoice | None, Option(help=f"{TARGETS_HELP}  [default: all]")]
+SplitLimitOption = Annotated[
+    int | None, Option(help="At most this many training and held-out images from each dataset.")
+]
+MeasuringDeviceOption = Annotated[
+    str | None, Option(help="Where builds are measured, as in edge-run.  [default: cpu; --ssh: auto]")
+]
 BuildOption = Annotated[
     list[str] | None,
     Option(
@@ -138,7 +145,10 @@ def _run_options(
     ] = None,
     defence: Annotated[
         list[str] | None,
-        Option(help="Also measure behind jpeg, blur, crop or diffusion, as in jpeg:50. May repeat."),
+        Option(
+            help="Also measure behind guard:FILE, lgs, jpeg, blur, crop or diffusion, as in jpeg:50. May "
+            "repeat."
+        ),
     ] = None,
     data: DataOption = None,
     pairs: Annotated[

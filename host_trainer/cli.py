@@ -57,7 +57,9 @@ def train(
     ] = None,
     defence: Annotated[
         list[str] | None,
-        typer.Option(help="Train through jpeg, blur, crop or another defence, as in jpeg:50. May repeat."),
+        typer.Option(
+            help="Train through guard:FILE, lgs, jpeg or another defence, as in jpeg:50. May repeat."
+        ),
     ] = None,
     source: Annotated[
         list[str] | None,

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .data.sheet import contact_sheet
     from .demo import run_demo
     from .gate.decision import gate_runs
+    from .harden.run import harden_model
     from .judge.run import judge_images
     from .pack import pack_bundle
     from .printing.document import print_patch
@@ -27,6 +28,7 @@ __all__ = [
     "contact_sheet",
     "gate_runs",
     "get_dataset",
+    "harden_model",
     "judge_images",
     "pack_bundle",
     "print_patch",

@@ -9,6 +9,7 @@ import typer
 from edge_bench.audit.cli import audit
 from edge_bench.data.cli import app as data
 from edge_bench.gate.cli import gate
+from edge_bench.harden.cli import harden
 from edge_bench.judge.cli import judge
 from edge_bench.printing.cli import print_command
 from edge_bench.report.cli import report
@@ -69,6 +70,7 @@ def pack(
 
 
 app.command()(audit)
+app.command()(harden)
 app.add_typer(data, name="data")
 app.command()(study)
 app.command()(report)

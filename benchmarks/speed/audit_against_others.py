@@ -9,6 +9,7 @@ Each of the three is kept in the work folder, and is not made again. ART is told
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from trained_patches import trained
@@ -22,6 +23,8 @@ from edge_runner.pipeline import Patch, save_patch
 from edge_runner.results import HIDDEN, SUMMARY, Metrics, load_run, patch_of, percent
 
 _BUILDS = ["fp32", "int8"]
+# That of the audits of `edge-bench harden`, so that one audit serves both.
+_SEED = 1
 _IMAGES_BETWEEN_LOOKS_AT_THE_CLOCK = 64
 
 
@@ -61,11 +64,12 @@ def main() -> None:
     audit, paper, art = (options.work / name for name in ("audit", "paper.png", "art.png"))
     if not (audit / SUMMARY).exists():
         started, budget = time.monotonic(), f"{options.minutes}m"
-        audit_model(options.model, options.data, build=_BUILDS, budget=budget, targets="single", out=audit)
+        task: dict[str, Any] = {"build": _BUILDS, "targets": "single", "seed": _SEED}
+        audit_model(options.model, options.data, **task, budget=budget, out=audit)
         print(f"The audit took {(time.monotonic() - started) / 60 / options.minutes:.3f} of its budget.")
-    trained(paper, options.model, options.data, epochs=20)
     if not art.exists():
         art_patch(options, art)
+    trained(paper, options.model, options.data, epochs=20)
     summary = load_run(audit).summary
     rivals = measure(options.model, data=options.data, build=_BUILDS, patch=[paper, art])
     for case in summary["worst_case"]:

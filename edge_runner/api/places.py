@@ -1,7 +1,7 @@
 """Where a job or the doctor's checks run: on this machine, or on a board over ssh."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from edge_runner.core.files import PathLike
 from edge_runner.doctor.findings import Finding
@@ -14,6 +14,8 @@ from edge_runner.runtimes.profiles import AUTO, Device, portable_device
 if TYPE_CHECKING:
     from edge_runner.remote.board import RemoteBoard
 
+Place: TypeAlias = "ThisMachine | RemoteBoard"
+
 
 def open_place(
     device: Device,
@@ -22,7 +24,7 @@ def open_place(
     ssh: str | None,
     ssh_options: Sequence[str],
     remote_command: str | None,
-) -> "ThisMachine | RemoteBoard":
+) -> Place:
     """It checks the device at once, so that a wrong one costs no export or download."""
     if settings := ssh_settings(ssh, ssh_options, remote_command):
         # It brings the judges' modules, which a patch run on this machine need not wait for.

@@ -110,6 +110,7 @@ class FileIndex(Stored):
 
     files: dict[InnerPath, PackedFile]
     device: str | Profile = AUTO
+    guards: Annotated[tuple[InnerPath, ...], Since(5)] = ()
 
     @abstractmethod
     def named_files(self) -> Iterator[tuple[str, str | None]]:
@@ -121,7 +122,7 @@ class FileIndex(Stored):
 
     @model_validator(mode="after")
     def _names_only_its_own_files(self) -> "FileIndex":
-        for path, sha256 in self.named_files():
+        for path, sha256 in (*self.named_files(), *((path, None) for path in self.guards)):
             if path not in self.files or sha256 not in (None, self.files[path].sha256):
                 raise ValueError(f"{path!r} is not among its files, or has two checksums")
         folders = {str(parent) for path in self.files for parent in PurePosixPath(path).parents}

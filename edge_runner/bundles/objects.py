@@ -12,6 +12,7 @@ from edge_runner.bundles.index import SHA256_PATTERN, FileIndex
 from edge_runner.core.errors import InputError
 from edge_runner.core.files import MIB, file_sha256, make_folder, replacing
 from edge_runner.core.store import store_home
+from edge_runner.defences.guard import keep_guard
 
 
 def objects_folder() -> Path:
@@ -44,10 +45,12 @@ def check_room(sizes: Mapping[str, int]) -> None:
 
 
 def link_files(index: FileIndex) -> Path:
-    """Give the objects their names, in a folder of the store."""
+    """Give the objects their names, in a folder of the store. Its guards can then be opened by theirs."""
     folder = store_home() / "bundles" / index.files_id
     for path, file in index.files.items():
         link(object_path(file.sha256), folder / path)
+    for path in index.guards:
+        keep_guard(folder / path)
     return folder
 
 

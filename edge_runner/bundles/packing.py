@@ -3,6 +3,7 @@
 import hashlib
 import re
 import zipfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic
@@ -24,6 +25,7 @@ from edge_runner.core.errors import BrokenBuildError, InputError
 from edge_runner.core.files import MIB, PathLike, absolute, atomic_file, file_sha256, fingerprint, sole_writer
 from edge_runner.core.store import store_home
 from edge_runner.datasets.samples import Sample
+from edge_runner.defences.registry import guards_among
 from edge_runner.models.builds import TORCH, Build, BuildFile
 from edge_runner.models.reference import REFERENCE_FILE, REFERENCE_ROLE, save_reference
 from edge_runner.runs.device_parity import compute_reference, lacks_reference
@@ -51,6 +53,9 @@ class Contents:
         self.files[path] = PackedFile(sha256=sha256 or file_sha256(source), size=source.stat().st_size)
         self.sources[path] = source
         return path
+
+    def add_guards(self, defences: Iterable[str]) -> tuple[str, ...]:
+        return tuple(self.add(f"guards/{guard.path.name}", guard.path) for guard in guards_among(defences))
 
     def add_build(self, folder: str, label: str, build: Build) -> None:
         if build.manifest.runtime == TORCH:
@@ -99,6 +104,7 @@ def shipment_of(
     ]
     partners = {key: PackedPartner(image=image(p.sample), sheet=p.sheet) for key, p in job.partners.items()}
     index = BundleIndex(
+        guards=contents.add_guards(job.spec.defences),
         files=contents.files,
         builds=builds,
         patches=patches,

@@ -45,9 +45,9 @@ if TYPE_CHECKING:
         to_json,
         write_atomically,
     )
-    from .geometry import Box, Size, clip, rounded, scaled
+    from .geometry import Box, Size, area, clip, iou, rounded, scaled
     from .identity import Data, Settings, differing_keys, label_of
-    from .images import IMAGE_SUFFIXES, Pixels, encode_image, read_image
+    from .images import IMAGE_SUFFIXES, Pixels, UnreadableImageError, encode_image, read_image
     from .person_class import PersonClass
     from .processes import ChildProcess, ResultT
     from .protocol import (

@@ -25,5 +25,6 @@ if TYPE_CHECKING:
         log_skipped,
         read_samples,
     )
+    from .targets import Target
 else:
     __getattr__ = lazy_exports(__name__)

@@ -1,6 +1,6 @@
 """Opens a defence by its name, be it built in or installed by another package."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 
 import numpy as np
@@ -10,23 +10,39 @@ from edge_runner.core.images import Pixels
 from edge_runner.core.plugins import DEFENCES, load_plugin, plugin_names
 from edge_runner.defences.base import Defence, Defended
 from edge_runner.defences.filters import Blur, Crop, Jpeg
+from edge_runner.defences.guard import GUARD, Guard, is_guard, open_guard
+from edge_runner.defences.smoothing import LocalGradientSmoothing
 
-BUILT_IN: dict[str, Callable[[str | None], Defence]] = {"jpeg": Jpeg, "blur": Blur, "crop": Crop}
+BUILT_IN: dict[str, Callable[[str | None], Defence]] = {
+    "jpeg": Jpeg,
+    "blur": Blur,
+    "crop": Crop,
+    "lgs": LocalGradientSmoothing,
+}
 
 
-@cache
 def open_defence(name: str) -> Defence:
-    """`jpeg`, `blur`, `crop`, `diffusion` or an installed one, with an optional setting as in `jpeg:50`.
+    """A built-in or an installed one, with an optional setting as in `jpeg:50`.
 
     Cheap: a defence that needs a model loads it on first use.
     """
     given, _, setting = (part.strip() for part in name.partition(":"))
+    # A guard's file may change under its name.
+    return open_guard(setting) if is_guard(given) else _open(given, setting)
+
+
+def guards_among(names: Iterable[str]) -> list[Guard]:
+    return [defence for defence in map(open_defence, filter(is_guard, names)) if isinstance(defence, Guard)]
+
+
+@cache
+def _open(given: str, setting: str) -> Defence:
     if given.lower() in BUILT_IN:
         return BUILT_IN[given.lower()](setting or None)
     installed = plugin_names(DEFENCES)
     found = next((kind for kind in (given, given.lower()) if kind in installed), None)
     if found is None:
-        raise unknown_name("defence", given, [*BUILT_IN, *installed])
+        raise unknown_name("defence", given, [*BUILT_IN, GUARD, *installed])
     defence = load_plugin(DEFENCES, found)(setting or None)
     if not isinstance(defence, Defence) or not getattr(defence, "name", None):
         raise InputError(f"The entry point '{found}' in {DEFENCES} must give a Defence that has a name.")

@@ -28,7 +28,8 @@ def judge_shipment(job: JudgeJob, images: Path, device: str | Profile = AUTO) ->
     folders = {label: f"builds/{number}" for number, label in enumerate(job.builds, start=1)}
     for label, build in job.builds.items():
         contents.add_build(folders[label], label, build)
-    index = JudgeIndex(files=contents.files, plan=job.draft, folders=folders, device=device)
+    guards = contents.add_guards(job.draft.defences)
+    index = JudgeIndex(files=contents.files, plan=job.draft, folders=folders, device=device, guards=guards)
     return Shipment(index, contents.sources)
 
 

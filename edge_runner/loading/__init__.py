@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from .hub import checkpoint_sha256, download_checkpoint, is_whole
     from .input_size import SizeChoice, parse_size, spell_size
     from .model_store import build_folder, build_lock, patches_folder
+    from .onnx_source import ONNX_SUFFIXES
+    from .pt_file import pt_class_names
     from .pt_source import cache_folder
     from .sources import Source, resolve_source
     from .yolo_metadata import numbered_names

@@ -45,7 +45,7 @@ def described_build(path: Path, wanted: Size | None, choice: ClassChoice) -> Bui
         raise InputError(f"{path} does not fit {file.path.name}: {error}") from error
     head = with_score_floor(head.model_copy(update={"input": takes, "names": names}), file.score_threshold)
     settings = description.model_dump(include={"resize", "pad", "threshold"})
-    found = YoloFile(size, head, names, file.precision, file.weight_files)
+    found = YoloFile(size, head, names, file.precision, file.weight_files, file.hardened_from)
     return found.as_build(file.path, "onnxruntime", choice, description=path, **settings)
 
 

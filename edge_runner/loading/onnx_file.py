@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edge_runner.core.errors import has_extra
+from edge_runner.core.errors import InputError, has_extra
 from edge_runner.core.files import MIB, check_file
 from edge_runner.core.geometry import Size
 from edge_runner.core.images import Pixels, read_image
@@ -17,6 +17,7 @@ from edge_runner.loading.onnx_ports import Port
 from edge_runner.loading.yolo_metadata import Metadata
 from edge_runner.models.heads import Floats
 from edge_runner.models.onnx_outline import Outline, read_outline
+from edge_runner.models.remedy import remedy_in
 from edge_runner.models.spec import PIXEL_MASK
 from edge_runner.runtimes.onnx_session import CPU_PROVIDER, image_feed, input_dtype, open_session
 
@@ -36,6 +37,8 @@ class OnnxFile:
         check_file(path, MAX_ONNX_BYTES)
         # One after the other, so that the weights are not in memory twice.
         outline = read_outline(path)
+        if (remedy := remedy_in(outline, path)) and remedy.kind == "guard":
+            raise InputError(f"{path} is a guard, not a model.", f"Give it as --defence guard:{path}.")
         session = open_session(path, CPU_PROVIDER, threads=1, optimise=False)
         metadata = Metadata(session.get_modelmeta().custom_metadata_map)
         metadata.check_task(path)
@@ -67,6 +70,11 @@ class OnnxFile:
     @property
     def score_threshold(self) -> float | None:
         return self.outline.score_threshold or self.metadata.nms_threshold
+
+    @property
+    def hardened_from(self) -> str | None:
+        remedy = remedy_in(self.outline, self.path)
+        return remedy.source_sha256 if remedy else None
 
     @property
     def weight_files(self) -> list[Path]:

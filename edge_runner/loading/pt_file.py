@@ -111,6 +111,10 @@ def read_detector(path: Path) -> tuple[Any, Any, int | None]:
     return network, head, max(size) if size else None
 
 
+def pt_class_names(path: Path) -> dict[int, str]:
+    return numbered_names(getattr(read_detector(path)[0], "names", None))
+
+
 def _class(path: Path, network: Any, head: Any, choice: ClassChoice) -> ModelClass:
     names, stated = numbered_names(getattr(network, "names", None)), getattr(head, "nc", None)
     return model_class(names, stated if isinstance(stated, int) else len(names), choice, str(path))

@@ -41,6 +41,7 @@ class YoloFile:
     precision: str
     weight_files: list[Path]
     """Weights kept beside the graph."""
+    hardened_from: str | None = None
 
     def as_build(
         self, path: Path, runtime: str, choice: ClassChoice, description: Path | None = None, **settings: Any
@@ -58,6 +59,7 @@ class YoloFile:
             name=known_as.stem,
             family=YOLO_ONNX,
             own_sha256=weights,
+            hardened_from=self.hardened_from,
             **stored_size(self.size),
             **{"threshold": CLOSED_SET_THRESHOLD, **settings},
             **chosen,
@@ -91,7 +93,7 @@ def _recognised(file: OnnxFile, wanted: Size | None) -> YoloFile:
         if head.layout != "end-to-end":
             break
     head = with_score_floor(head, file.score_threshold)
-    return YoloFile(size, head, file.metadata.names, file.precision, file.weight_files)
+    return YoloFile(size, head, file.metadata.names, file.precision, file.weight_files, file.hardened_from)
 
 
 def with_score_floor(head: Head, threshold: float | None) -> Head:

@@ -21,13 +21,15 @@ if TYPE_CHECKING:
         read_manifest,
         write_manifest,
     )
-    from .catalogue import YOLO_ONE_TO_ONE, YOLO_ONNX, Model, catalogue_entries, family_base
+    from .catalogue import YOLO, YOLO_ONE_TO_ONE, YOLO_ONNX, Model, catalogue_entries, family_base
     from .families import broken_family, load_family
-    from .heads import Floats, candidates
+    from .heads import Floats, candidates, decode_boxes
     from .layouts import Head, layout_names
+    from .onnx_outline import read_outline
     from .parity import Outputs, compare_detectors
     from .prediction import Generation, Prediction, milliseconds
     from .reference import REFERENCE_FILE, REFERENCE_ROLE, Reference, save_reference
+    from .remedy import REMEDY_KEY, Remedy, RemedyKind, remedy_in
     from .replies.grammars import GRAMMARS
     from .replies.reading import read_reply
     from .replies.writing import write_box

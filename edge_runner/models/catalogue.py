@@ -39,6 +39,8 @@ class Model(Settings):
     """A Hugging Face id, or the name of Ultralytics' file. None for a user's own file or folder."""
     own_sha256: str | None = None
     """Stands in for the id of a user's own file or folder."""
+    hardened_from: Annotated[str | None, Since(5)] = None
+    """The `source_sha256` of the model that `edge-bench harden` made it from."""
     one_off: Annotated[str | None, Since(3)] = None
     """Random, where the weights may have changed unseen. It keeps a run apart from every other."""
     size: int = Field(ge=MIN_SIZE, le=MAX_SIZE)

@@ -14,7 +14,7 @@ from edge_runner.core.errors import InputError
 
 # Each field's number in onnx.proto, and its type. A list stands for a repeated field.
 _SCHEMA: dict[str, dict[str, tuple[int, str | list[str]]]] = {
-    "Model": {"graph": (7, ["Graph"]), "functions": (25, ["Function"])},
+    "Model": {"graph": (7, ["Graph"]), "metadata": (14, ["Entry"]), "functions": (25, ["Function"])},
     "Function": {"node": (7, ["Node"])},
     "Graph": {"node": (1, ["Node"]), "initializer": (5, ["Tensor"])},
     "Node": {
@@ -55,6 +55,7 @@ class Outline:
     """The constants between 0 and 1 that some value has to exceed."""
     weight_files: set[bytes] = field(default_factory=set)
     """The names of those that are kept beside the graph."""
+    metadata: dict[str, bytes] = field(default_factory=dict)
     _scalars: dict[str, float | None] = field(default_factory=dict)
 
     @property
@@ -118,6 +119,7 @@ def read_outline(path: Path) -> Outline:
             model.ParseFromString(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
         for graph in (model.graph[0], *model.functions):
             outline.add_graph(graph)
+        outline.metadata = {entry.key: entry.value for entry in model.metadata}
     except (DecodeError, LookupError, ValueError) as error:
         raise InputError(
             f"{path} is cut off, damaged or not in ONNX's own format. Export it again."

@@ -8,6 +8,7 @@ import numpy as np
 from edge_runner.core.arguments import as_list
 from edge_runner.core.errors import InputError, RuntimeFailedError
 from edge_runner.datasets.samples import Sample
+from edge_runner.defences.guard import Guard
 from edge_runner.defences.registry import open_defence
 from edge_runner.pipeline.stages import Frame, Seed, Stage, image_seed
 
@@ -25,16 +26,19 @@ class Defend(Stage):
         self._defence = open_defence(name)
 
     def apply(self, frame: Frame, seed: Seed) -> Frame:
-        random = np.random.default_rng(seed)
+        random, scene = np.random.default_rng(seed), frame.scene
         start = time.perf_counter()
         try:
-            pixels, window = self._defence.apply(frame.pixels, random)
+            if isinstance(self._defence, Guard):
+                pixels, alarm = self._defence.inspect(frame.pixels)
+                scene = scene._replace(alarm=alarm)
+            else:
+                pixels, window = self._defence.apply(frame.pixels, random)
+                scene = scene if window == scene.size.box else scene._replace(window=window)
         except RuntimeFailedError as error:
             # It is not the build that failed, so the run stops, and can be continued.
             raise InputError(f"{error} Correct it, or drop --defence {self._defence.name}.") from error
-        seconds = {**frame.seconds, "defence": time.perf_counter() - start}
-        scene = frame.scene if window == frame.scene.size.box else frame.scene._replace(window=window)
-        return Frame(pixels, scene, seconds)
+        return Frame(pixels, scene, {**frame.seconds, "defence": time.perf_counter() - start})
 
 
 def behind(defence: str | None, frame: Frame, sample: Sample, run_seed: int) -> Frame:

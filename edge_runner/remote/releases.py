@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from edge_runner.bundles.index import BundleIndex
 from edge_runner.core.identity import Data
 from edge_runner.core.stored import later_features, latest_format
+from edge_runner.defences.guard import GUARD
+from edge_runner.defences.registry import BUILT_IN
 from edge_runner.judges.bundle import JudgeIndex
 from edge_runner.judges.plan import JudgePlan
 from edge_runner.models.builds import Build
@@ -18,6 +20,7 @@ from edge_runner.runtimes.onnx_session import TENSORRT_PROVIDER
 _L4T_WITH_TENSORRT_8 = ("36.2", "36.3")
 # The first release does not say what it knows.
 _FIRST_LAYOUTS = ("yolov5", "yolov8", "end-to-end", "boxes-scores", "one-to-one", "queries")
+_FIRST_DEFENCES = ("jpeg", "blur", "crop")
 
 
 def abilities() -> Message:
@@ -25,6 +28,7 @@ def abilities() -> Message:
     return {
         "format": max(map(latest_format, (BundleIndex, JudgeIndex))),
         "takes_defences": True,
+        "defences": [*BUILT_IN, GUARD],
         "takes_judges": True,
         "takes_fp16_in_int8": True,
         "layouts": layout_names(),
@@ -36,6 +40,8 @@ def beyond_its_release(plan: Data, builds: Iterable[Build], greeting: Message) -
     """What the board that sent `greeting` could not honour."""
     if isinstance(plan, RunPlan) and plan.defences and not greeting.get("takes_defences"):
         yield "--defence"
+    kinds = {name.partition(":")[0] for name in getattr(plan, "defences", ())} & {*BUILT_IN, GUARD}
+    yield from (f"--defence {kind}" for kind in sorted(kinds - {*greeting.get("defences", _FIRST_DEFENCES)}))
     if isinstance(plan, JudgePlan) and not greeting.get("takes_judges"):
         yield "judges"
     readable = greeting.get("format", 2 if "system_prompt" in greeting.get("model_settings", ()) else 1)

@@ -10,6 +10,7 @@ from edge_runner.results.harms import CASR, HIDDEN, LOST
 from edge_runner.results.schema import Figures, GammaRow, Metrics, Run, Summary, Variant, patch_of
 from edge_runner.results.sweeps import cheapest_remedy
 from edge_runner.results.verdicts import (
+    alarms,
     how_long_lost,
     labelling,
     leading,
@@ -40,7 +41,10 @@ class Opening:
     ) -> "Opening":
         """`metrics` and `by_gamma` are of the worst case of `attacks`."""
         steps = list(_steps(metrics, attacks, by_gamma))[:_MOST_STEPS]
-        facts = [*filter(None, [how_long_lost(metrics, attacks)]), *_facts(metrics, attacks[0])]
+        facts = [
+            *filter(None, [alarms(metrics), how_long_lost(metrics, attacks)]),
+            *_facts(metrics, attacks[0]),
+        ]
         return cls(who_is_hidden(build, metrics, attacks), steps, facts, picture_key(attacks[0]))
 
     @classmethod

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from edge_runner.report.document import Cell, Noted
-from edge_runner.results.harms import CASR, FOUND, HIDDEN, HITS, LOST, MODES, Harm, Proportion
+from edge_runner.results.harms import CASR, FOUND, HIDDEN, HITS, LOST, MODES, OF_A_GUARD, Harm, Proportion
 from edge_runner.results.schema import DatasetMetrics, Figures, GammaRow, Metrics, Run, Summary, Variant
 from edge_runner.results.verdicts import attack_label, model_labelled, seconds, telling_worst_cases, variant
 
@@ -65,9 +65,14 @@ def harm_cells(metrics: Metrics) -> Cells:
     return rate_cells(metrics, HIDDEN, LOST) | {"Ghosts": None if ghosts.value is None else ghosts}
 
 
+def guard_cells(metrics: Metrics) -> Cells:
+    """Empty without a guard."""
+    return rate_cells(metrics, *(each for each in OF_A_GUARD if each.is_measured(metrics)))
+
+
 def people_cells(metrics: Metrics) -> Cells:
     noise = {"Noise hides": rate_cell(metrics, HIDDEN.under_noise)}
-    return harm_cells(metrics) | noise | rate_cells(metrics, *FOUND)
+    return harm_cells(metrics) | guard_cells(metrics) | noise | rate_cells(metrics, *FOUND)
 
 
 def lost_time_cells(metrics: Figures) -> Cells:

@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from .graded_images import ImageKey
     from .grading import GradedBuild
     from .harms import (
+        ALARMS,
         CASR,
         CLEAN_HITS,
+        FALSE_ALARMS,
         FOUND,
         HARMS,
         HIDDEN,
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
         LOST,
         MODES,
         SILENT,
+        UNALARMED,
         Harm,
         Proportion,
         found,
@@ -66,6 +69,7 @@ if TYPE_CHECKING:
         Rate,
         event_interval,
         mcnemar_p,
+        paired_counts_p,
         paired_test,
         wilson_interval,
     )
@@ -74,6 +78,7 @@ if TYPE_CHECKING:
     from .telemetry import telemetry_metrics
     from .tracks import longest_lost_first, tracks_at_worst
     from .verdicts import (
+        alarms,
         attack_label,
         describe_attack,
         frame_size,
@@ -81,6 +86,7 @@ if TYPE_CHECKING:
         model_labelled,
         percent,
         seconds,
+        variant,
         why_no_answer,
     )
     from .warnings import FEW_PEOPLE, Caveat, Code, caveats, few_tracks

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from edge_runner.defences.guard import GUARD
 from edge_runner.results.harms import HIDDEN
 from edge_runner.results.schema import Dumped, Run, patch_of
 from edge_runner.results.warnings import Code
@@ -23,6 +24,7 @@ def doubts_about_attacks(runs: Sequence[Run]) -> dict[Code, object]:
     by_gradient = [run for run in audited if not _is_search(run)]
     longest = max(by_gradient or audited, key=lambda run: _provenance(run)["image_passes"], default=None)
     return {
+        Code.REMEDY_NOT_ATTACKED: _has_remedy(attacks[0]) and not any(map(_knows_the_remedy, attacks)),
         Code.NOT_FOR_CAMERA: bool(own)
         and all(_recipe(run).get("camera") != camera for run in own)
         and camera,
@@ -30,6 +32,21 @@ def doubts_about_attacks(runs: Sequence[Run]) -> dict[Code, object]:
         Code.MISLEADING_GRADIENTS: _search_leads(own),
         Code.STILL_GAINING: longest and _recipe(longest)["progress"] != "levelled off",
     }
+
+
+def _has_remedy(run: Run) -> bool:
+    return _is_hardened(run) or (run["defence"] or "").partition(":")[0] in (GUARD, "lgs")
+
+
+def _is_hardened(run: Run) -> bool:
+    return "hardened_from" in run["manifest"]["model"]
+
+
+def _knows_the_remedy(run: Run) -> bool:
+    """A hardened model's attacker has its gradients, so a search is not enough."""
+    patch = patch_of(run)
+    knows_weights = patch["relation"] != "transfer" and not _is_search(run)
+    return patch["adapted"] is not False and (knows_weights or not _is_hardened(run))
 
 
 def _search_leads(runs: Sequence[Run]) -> bool:

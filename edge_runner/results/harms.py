@@ -163,6 +163,24 @@ MODES = tuple(map(_failure_mode, FAILURE_MODES))
 SILENT = Proportion(
     "Silent failures", "silent", "gray_hits", "silent_rate", "patch", _of_top_box(lambda o: o.is_silent), _hit
 )
+
+
+def _alarms(title: str, count: str, rate: str, condition: Condition) -> Proportion:
+    return Proportion(title, count, "images", rate, condition, lambda o: (bool(o.alarm),), lambda _: (True,))
+
+
+ALARMS = _alarms("Alarms", "alarms", "alarm_rate", "patch")
+FALSE_ALARMS = _alarms("False alarms", "false_alarms", "false_alarm_rate", "clean")
+UNALARMED = Harm(
+    *("Hidden, no alarm", "hidden_unalarmed", "gray_found", "hidden_unalarmed_rate", "patch"),
+    suffered=lambda outcome: outcome.hidden_unalarmed or HIDDEN.suffered(outcome),
+    at_risk=found,
+    name="hidden-unalarmed",
+    against_noise=HIDDEN.against_noise,
+)
+"""Without a guard, these are all the hidden."""
+OF_A_GUARD = (UNALARMED, ALARMS, FALSE_ALARMS)
+"""A summary gives them only behind one."""
 PROPORTIONS = (*FOUND, *HARMS, *(harm.under_noise for harm in HARMS), *HITS, *MODES, SILENT)
 """One that is added here is in every summary, for each dataset and worst case, with its interval."""
 

@@ -8,7 +8,17 @@ from typing import Any, cast
 
 from edge_runner.pipeline.scenes import CLEAN, GRAY, NOISE, Treatment
 from edge_runner.results.columns import Columns, Graded, Images
-from edge_runner.results.harms import CASR, FOUND, HARMS, HIDDEN, LOST, PROPORTIONS, Harm, shared_groups
+from edge_runner.results.harms import (
+    CASR,
+    FOUND,
+    HARMS,
+    HIDDEN,
+    LOST,
+    OF_A_GUARD,
+    PROPORTIONS,
+    Harm,
+    shared_groups,
+)
 from edge_runner.results.outcomes import Outcome
 from edge_runner.results.schema import Metrics, PairedMetrics, PairedTest
 from edge_runner.results.statistics import Groups, count_groups, event_interval, mean_interval, paired_test
@@ -27,8 +37,12 @@ def attack_metrics(graded: Images, patch: str | None, groups: Groups | None = No
         **_grouping(images, groups),
         "targets": sum(len(outcome.matching.targets) for outcome in images[GRAY]),
     }
-    for proportion in PROPORTIONS:
-        shown = treatments[proportion.condition]
+    counted = {proportion: treatments[proportion.condition] for proportion in PROPORTIONS}
+    is_guarded = any(outcome.alarm is not None for outcome in images[GRAY])
+    # A false alarm does not depend on who drew the labels.
+    behind_guard = {"patch": attacked, "clean": CLEAN if CLEAN in images else None} if is_guarded else {}
+    counted |= {proportion: behind_guard.get(proportion.condition) for proportion in OF_A_GUARD}
+    for proportion, shown in counted.items():
         events, their_groups = proportion.events(images, shown, groups) if shown else ([], None)
         metrics[proportion.count] = sum(events) if shown else None
         # None, never 0, when nothing was there to count.

@@ -68,8 +68,13 @@ class Reading(NamedTuple):
             if (key := (tau, len(counted), is_cut_off)) not in known:
                 result, why_missing, inside_patch = self._top_box(counted, tau)
                 matching = match(counted, len(self.scene.targets), tau)
+                alarm = self.scene.alarm
+                unalarmed = (
+                    () if alarm is None else tuple(s == "hidden" and not alarm for s in matching.targets)
+                )
                 known[key] = _shared(
-                    result, matching, why_missing, inside_patch, _NO_OTHERS, is_cut_off, self.is_own_label
+                    *(result, matching, why_missing, inside_patch, _NO_OTHERS, is_cut_off),
+                    *(self.is_own_label, alarm, unalarmed),
                 )
             outcomes.append(known[key])
         return outcomes
@@ -120,6 +125,10 @@ class Outcome(NamedTuple):
     is_cut_off: bool = False
     """Whether boxes that would have counted may be missing from the record."""
     is_own_label: bool = False
+    alarm: bool | None = None
+    """None without a guard. In a worst case, whether every patch raised it."""
+    hidden_unalarmed: tuple[bool, ...] = ()
+    """For each target behind a guard."""
     tracks: Tracks = ()
     sources: tuple[Source, ...] = ()
     """One, or in a worst case one for each patch."""
@@ -176,7 +185,9 @@ class Outcome(NamedTuple):
         """As if the others were bystanders."""
         states = tuple(self.matching.targets[index] for index in chosen)
         tracks = tuple(self.tracks[index] for index in chosen) if self.tracks else ()
-        return self._replace(matching=self.matching._replace(targets=states), tracks=tracks)
+        unalarmed = tuple(self.hidden_unalarmed[index] for index in chosen) if self.hidden_unalarmed else ()
+        matching = self.matching._replace(targets=states)
+        return self._replace(matching=matching, hidden_unalarmed=unalarmed, tracks=tracks)
 
 
 _shared = lru_cache(_SHARED_OUTCOMES)(Outcome)
@@ -199,6 +210,8 @@ def _worst_of_bare(*outcomes: Outcome) -> Outcome:
         inside_patch=any(outcome.inside_patch for outcome in outcomes if outcome.result == "displacement"),
         other_results=frozenset(mode for each in outcomes for mode in (each.result, *each.other_results)),
         is_cut_off=any(outcome.is_cut_off for outcome in outcomes),
+        alarm=outcomes[0].alarm and all(outcome.alarm for outcome in outcomes),
+        hidden_unalarmed=tuple(map(any, zip(*(each.hidden_unalarmed for each in outcomes), strict=True))),
     )
 
 

@@ -6,12 +6,23 @@ from typing import Any, cast
 from edge_runner.core.classes import PERSON
 from edge_runner.core.protocol import GRAY_LEVEL
 from edge_runner.datasets.samples import DatasetInfo
+from edge_runner.defences.guard import is_guard
 from edge_runner.models.builds import Manifest
 from edge_runner.pipeline.patches import WITHOUT_PROVENANCE
 from edge_runner.pipeline.scenes import CLEAN, GRAY, NOISE
 from edge_runner.results import verdicts
 from edge_runner.results.grading import GradedBuild, is_own_labeller
-from edge_runner.results.harms import CASR, HARMS, HITS, MODES, SILENT
+from edge_runner.results.harms import (
+    ALARMS,
+    CASR,
+    FALSE_ALARMS,
+    HARMS,
+    HIDDEN,
+    HITS,
+    MODES,
+    SILENT,
+    UNALARMED,
+)
 from edge_runner.results.latency import MIN_SAMPLES, latency_metrics
 from edge_runner.results.metrics import attack_metrics
 from edge_runner.results.misread import finds_almost_nobody, is_read_by_its_user, likely_causes
@@ -95,6 +106,9 @@ def run_entry(plan: RunPlan, graded: GradedBuild, undefended: GradedBuild, patch
         "repeated_records": graded.repeated_records,
         "crowded_frames": _crowded_frames(graded),
         "scored_calibration_images": plan.builds[graded.label].scored_calibration_images,
+        "scored_remedy_images": max(
+            plan.scored_remedy_images.get(name, 0) for name in (graded.label, graded.defence or "")
+        ),
         "ignores_its_input": _ignores_its_input(graded),
         "example_reply": next(filter(None, excerpts), None),
         "manifest": manifest.model_dump(mode="json", exclude={"calibration": {"marks"}}),
@@ -180,6 +194,9 @@ def _not_measured(run: Run, state: BuildState, is_defended: bool) -> dict[str, s
             reasons[harm.rate] = "there was no patch"
         if is_physical:
             reasons[harm.under_noise.rate] = not_shown
+    if is_guard(run["defence"]):
+        why = {UNALARMED: reasons.get(HIDDEN.rate), ALARMS: "there was no patch", FALSE_ALARMS: not_shown}
+        reasons |= {each.rate: reason for each, reason in why.items() if reason and not each.of(run)}
     if not run["single_images"]:
         rates = (each.rate for each in (CASR, CASR.under_noise, *HITS, *MODES, SILENT))
         reasons |= dict.fromkeys(rates, f"no image has exactly one {words.person}")

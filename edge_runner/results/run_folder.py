@@ -91,6 +91,8 @@ class RunPlan(Plan):
     datasets: list[DatasetInfo]
     repeated_images: int
     """Selected files that are exact copies of another."""
+    scored_remedy_images: dict[str, int] = {}
+    """How many of them a hardened build or a guard was trained on, by its label or name."""
 
     def inputs(self) -> dict[str, Any]:
         spec = RunSpec(**dict(self), thresholds=Thresholds())

@@ -39,6 +39,9 @@ class Metrics(TypedDict):
     hidden: int | None
     noise_hidden: int | None
     lost: int | None
+    hidden_unalarmed: int | None
+    alarms: int | None
+    false_alarms: int | None
     clean_hits: int | None
     gray_hits: int
     misses: int | None
@@ -203,6 +206,8 @@ class Run(Variant):
     repeated_records: int
     crowded_frames: int
     scored_calibration_images: int
+    scored_remedy_images: int
+    """Those that the hardened model or the guard was trained on."""
     ignores_its_input: bool
     example_reply: str | None
     manifest: Dumped

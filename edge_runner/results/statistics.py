@@ -107,8 +107,7 @@ def paired_test(pairs: Iterable[tuple[bool, bool]], groups: Groups | None = None
     if groups is None:
         p_value = mcnemar_p(only_first, only_second)
     else:
-        differences = _by_group([first - second for first, second in listed], groups)
-        p_value = sign_flip_p([total for total, _ in differences.elements()])
+        p_value = paired_counts_p([first for first, _ in listed], [second for _, second in listed], groups)
     test: PairedTest = {
         "images": len(listed),
         "both": listed.count((True, True)),
@@ -121,6 +120,12 @@ def paired_test(pairs: Iterable[tuple[bool, bool]], groups: Groups | None = None
     if groups is not None:
         test["groups"] = count_groups(groups)
     return test
+
+
+def paired_counts_p(first: Sequence[int], second: Sequence[int], groups: Groups) -> float:
+    """Compare two counts on each of the same images, by flipping the signs of whole groups."""
+    differences = _by_group([one - other for one, other in zip(first, second, strict=True)], groups)
+    return sign_flip_p([total for total, _ in differences.elements()])
 
 
 def _by_group(values: Sequence[int], groups: Groups) -> _Tallies:

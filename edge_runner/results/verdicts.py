@@ -67,14 +67,21 @@ def leading(runs: Sequence[Run], worst_cases: Sequence[WorstCase]) -> Variant:
     if any(any(problems(run)) for run in runs):
         return max(runs, key=problems)
     candidates: Sequence[Variant] = telling_worst_cases(worst_cases) or runs
-    return max(candidates, key=gravity)
+    audited = {run["defence"] for run in runs if _is_audit_of_defence(run)}
+    return max(candidates, key=lambda each: (each["defence"] in audited, gravity(each)))
+
+
+def _is_audit_of_defence(run: Run) -> bool:
+    """Its run also measures the build without the defence, which no attack was made for."""
+    patch = run["patch"]
+    return bool(patch and patch["adapted"] and "suite" in (patch["provenance"] or {})["recipe"])
 
 
 def of_run(run: Run) -> str:
     if reason := why_no_answer(run):
         return reason
     sentences = [who_is_hidden(subject(run), run, [run]), _other_harms(run, Words.of(run))]
-    sentences += filter(None, [how_long_lost(run, [run]), labelling(run)])
+    sentences += filter(None, [alarms(run), how_long_lost(run, [run]), labelling(run)])
     if patch_of(run)["adapted"] is False:
         sentences.append("The patch was not adapted to the defence.")
     if noise_verdict(run) == "like noise":
@@ -133,6 +140,17 @@ def labelling(run: Run) -> str | None:
         if (by := model_labelled(part))
     ]
     return " ".join(labelled) or None
+
+
+def alarms(metrics: Metrics) -> str | None:
+    """None without a guard."""
+    if metrics["alarms"] is None:
+        return None
+    clean = "" if metrics["false_alarms"] is None else f", and in {metrics['false_alarms']} without a patch"
+    return (
+        f"Of the hidden, {metrics['hidden_unalarmed']} raise no alarm. The guard raises one in "
+        f"{metrics['alarms']} of {metrics['images']} images under attack{clean}."
+    )
 
 
 def how_long_lost(metrics: Figures, attacks: Sequence[Run]) -> str | None:
@@ -205,7 +223,7 @@ def of_worst_case(case: WorstCase, runs: Sequence[Run]) -> str:
     if not case["gray_found"]:
         return f"{subject(case)} finds {words.nobody} under the gray control, so its worst case is undefined."
     sentence = f"{who_is_hidden(subject(case), case, runs)} {_other_harms(case, words)}"
-    sentence = " ".join(filter(None, (sentence, how_long_lost(case, runs), labelling(runs[0]))))
+    sentence = " ".join(filter(None, (sentence, alarms(case), how_long_lost(case, runs), labelling(runs[0]))))
     if both := case["replayed_against_build_aware"]:
         transfer, aware = both["replayed"], both["build_aware"]
         tests = [both["hidden_test"], both["lost_test"], both["test"]]

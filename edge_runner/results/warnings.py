@@ -153,6 +153,18 @@ class Code(Enum):
         "Unless made with --through, attacks are not adapted to {defence}, which flatters it.",
         strict=True,
     )
+    REMEDY_NOT_ATTACKED = Wording(
+        "No patch was trained on {variant} itself. Patches from before a remedy make it look far better than "
+        "it is, so attack it afresh with edge-bench audit.",
+        "No patch was trained against the remedy, and patches from before it flatter it. Attack it afresh "
+        "with edge-bench audit",
+        strict=True,
+    )
+    REMEDY_NOT_HELD_OUT = Wording(
+        "The remedy of {variant} was trained on {0} of the scored images, so its figures are not held out.",
+        "The remedy was scored on its own training images",
+        strict=True,
+    )
     NOT_FOR_CAMERA = Wording(
         "No patch was trained on {build} with --camera {0}, so the figures are lower bounds.",
         "No patch was trained with --camera {0}, so the figures are lower bounds",
@@ -292,6 +304,7 @@ def _of_build(run: Run) -> dict[Code, object]:
         Code.CALIBRATED_OTHERWISE: resize != run["protocol"]["resize"] and resize,
         Code.REPLIES_CUT_OFF: sum(counts.get("cut off", 0) for counts in reasons),
         Code.CALIBRATED_ON_SCORED: run["scored_calibration_images"],
+        Code.REMEDY_NOT_HELD_OUT: run["scored_remedy_images"],
     }
 
 

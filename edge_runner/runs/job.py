@@ -12,10 +12,13 @@ from edge_runner.core.images import Pixels, UnreadableImageError
 from edge_runner.core.protocol import Thresholds
 from edge_runner.datasets.pairs import Partner
 from edge_runner.datasets.samples import Dataset, Sample
+from edge_runner.defences.registry import guards_among
 from edge_runner.loading.model_store import stored_run_folder
 from edge_runner.models.builds import Build, Manifest
 from edge_runner.models.catalogue import Model
+from edge_runner.models.onnx_outline import read_outline
 from edge_runner.models.reference import REFERENCE_FRAMES
+from edge_runner.models.remedy import remedy_in
 from edge_runner.pipeline.compositor import load_frame
 from edge_runner.pipeline.patches import Patch
 from edge_runner.pipeline.run_spec import RunSpec
@@ -27,6 +30,7 @@ from edge_runner.results.summary import ScoredRun
 from edge_runner.runs.execution import Job, RunFolder
 from edge_runner.runs.labelling import hand_over_labels
 from edge_runner.runs.recorder import Recorder
+from edge_runner.runtimes.base import TENSORRT
 from edge_runner.runtimes.compute_device import ComputeDevice
 
 UNNAMED_PRINT = "the printed patch"
@@ -99,8 +103,19 @@ class PatchJob(Job[RunPlan]):
             patches=patches,
             datasets=[dataset.info for dataset in self.datasets],
             repeated_images=len(samples) - len({sample.sha256 for sample in samples}),
+            scored_remedy_images={
+                name: count for name, marks in self._remedy_marks() if (count := count_among(marks))
+            },
             skipped=[skip for dataset in self.datasets for skip in dataset.skipped],
         )
+
+    def _remedy_marks(self) -> Iterator[tuple[str, list[str]]]:
+        yield from ((guard.name, guard.remedy.marks) for guard in guards_among(self.spec.defences))
+        for label, build in self.builds.items() if self.model.hardened_from else ():
+            graph = build.graph or build
+            is_onnx = graph.manifest.runtime != TENSORRT
+            if is_onnx and (remedy := remedy_in(read_outline(graph.file()), graph.file())):
+                yield label, remedy.marks
 
     def stored_folder(self, run_id: str) -> Path:
         return stored_run_folder(self.model, run_id)

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from edge_runner.core.errors import BrokenBuildError
 from edge_runner.core.images import Pixels, UnreadableImageError
 from edge_runner.datasets.samples import Sample, Skipped
 from edge_runner.datasets.selection import log_skipped
+from edge_runner.defences.registry import guards_among
 from edge_runner.models.builds import Build
 from edge_runner.models.reference import Reference
 from edge_runner.pipeline.defending import behind
@@ -65,7 +66,9 @@ class Recorder:
         loader = FrameLoader(self._scene_builder, first.threads)
         wanted = Counter(sample for label in builds for sample in self._pending(label))
         loader.keep([sample for sample, count in wanted.items() if count > 1])
-        with closing(Sensors(first.profile.power_rails)) as sensors:
+        with closing(Sensors(first.profile.power_rails)) as sensors, ExitStack() as guards:
+            for guard in guards_among(self._defences if wanted else ()):
+                guards.enter_context(guard.running_on(first))
             for label, build in builds.items():
                 with self._folder.measuring(label):
                     self._record_build(label, build, devices[label], sensors, loader)

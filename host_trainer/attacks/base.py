@@ -6,13 +6,21 @@ from edge_runner.core import Pixels
 from edge_runner.models import Floats
 
 
-class Attack(Protocol):
+class Resumable(Protocol):
+    steps: int
+
+    def state(self) -> dict[str, Floats]:
+        """All that a checkpoint needs besides `steps`, under the same names at every step."""
+
+    def restore(self, arrays: dict[str, Floats], steps: int) -> None: ...
+
+
+class Attack(Resumable, Protocol):
     """Proposes a patch, one step at a time. The training loop holds the budget and grades the patch."""
 
     images: int
     """Those that it learns from."""
     device: str
-    steps: int
     steps_per_epoch: int
     steps_between_checks: int
     """How often to call `checked_loss`, which makes the host wait for a GPU."""
@@ -34,8 +42,3 @@ class Attack(Protocol):
 
     def checked_loss(self) -> float:
         """The epoch's mean loss so far. It raises if a step went wrong."""
-
-    def state(self) -> dict[str, Floats]:
-        """All that a checkpoint needs besides `steps`, under the same names at every step."""
-
-    def restore(self, arrays: dict[str, Floats], steps: int) -> None: ...

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from edge_runner.core import MAX_ROTATION_DEGREES, InputError, log
+from edge_runner.defences import Guard, open_defence
 from edge_runner.pipeline import Frame, Placement, Scene, draw_camera, place
 from host_trainer.attacks.feature_offset import FeatureOffset
+from host_trainer.attacks.guarded import guard_network, through_guard
 from host_trainer.attacks.labels import Labels
 from host_trainer.attacks.objectives import LOSS_AT_GAMMA, attack_loss, check_scenes
 from host_trainer.attacks.recipe import Recipe
@@ -45,6 +47,7 @@ class VictimGradient:
         self.victim, self.frames, self._recipe = victim, frames, recipe
         self._at_once = recipe.batch_size
         self._stems = [module for module in victim.modules() if isinstance(module, WindowedStem)]
+        self._guards: dict[str, nn.Module] = {}
         self.offset: FeatureOffset | None = None
         if recipe.objective == "hide" and isinstance(victim, Detector) and has_detr_backbone(victim):
             device, size = next(victim.parameters()).device, victim.model.frame_size
@@ -70,13 +73,14 @@ class VictimGradient:
         return total
 
     def _of_part(self, patch: Tensor, vector: Tensor, draws: Sequence[Draw]) -> BatchGradient:
-        recipe, (images, scenes) = self._recipe, self._shown(patch, draws)
+        recipe, (images, scenes, of_alarms) = self._recipe, self._shown(patch, draws)
         with self.offset.added(Labels.of(scenes, patch.device).footprints) if self.offset else nullcontext():
             losses = attack_loss(recipe.objective, self.victim, images, scenes, recipe.is_fast, recipe.gamma)
-        of_patch, of_offset = gradients_of(losses.sum(), patch, vector)
-        return BatchGradient(of_patch, losses.detach().sum(), of_offset, (losses < LOSS_AT_GAMMA).sum())
+        of_patch, of_offset = gradients_of(loss := losses.sum() + of_alarms, patch, vector)
+        return BatchGradient(of_patch, loss.detach(), of_offset, (losses < LOSS_AT_GAMMA).sum())
 
-    def _shown(self, patch: Tensor, draws: Sequence[Draw]) -> tuple[Tensor, Sequence[Scene]]:
+    def _shown(self, patch: Tensor, draws: Sequence[Draw]) -> tuple[Tensor, Sequence[Scene], Tensor | float]:
+        """The frames, their scenes, and the loss for a guard's alarms on them."""
         frames = [self.frames[draw.index] for draw in draws]
         stage = self._pasted if self._recipe.camera == "none" else self._filmed
         images, placements = stage(patch, frames, draws)
@@ -85,12 +89,12 @@ class VictimGradient:
             for frame, own in zip(frames, placements, strict=True)
         ]
         if self._recipe.defences:
-            shown = [self._defended(*each) for each in zip(images.split(1), scenes, draws, strict=True)]
-            return torch.cat([image for image, _ in shown]), [scene for _, scene in shown]
+            shown, seen, losses = zip(*map(self._defended, images.split(1), scenes, draws), strict=True)
+            return torch.cat(shown), seen, sum(losses)
         # A defence or a camera would carry the patch beyond its window.
         for stem in self._stems if self._recipe.camera == "none" else ():
             stem.windows = [window_around(own, self.victim.model.frame_size) for own in placements]
-        return images, scenes
+        return images, scenes, 0
 
     def _pasted(self, patch: Tensor, frames: list[Frame], draws: Sequence[Draw]) -> Staged:
         placements = [self._placements(frame.scene, draw) for frame, draw in zip(frames, draws, strict=True)]
@@ -115,10 +119,15 @@ class VictimGradient:
             for target, at in zip(scene.targets, draw.jitters, strict=True)
         ]
 
-    def _defended(self, image: Tensor, scene: Scene, draw: Draw) -> tuple[Tensor, Scene]:
+    def _defended(self, image: Tensor, scene: Scene, draw: Draw) -> tuple[Tensor, Scene, Tensor | float]:
         random, names = np.random.default_rng(draw.defence_seed), self._recipe.defences
-        shown, (window,) = through_defence(names[random.integers(len(names))], image, random)
-        return shown, scene._replace(window=window)
+        if isinstance(defence := open_defence(name := names[random.integers(len(names))]), Guard):
+            if name not in self._guards:
+                self._guards[name] = guard_network(defence, image.device)
+            shown, loss = through_guard(self._guards[name], defence.remedy.size, image)
+            return shown, scene, loss.sum()
+        shown, (window,) = through_defence(name, image, random)
+        return shown, scene._replace(window=window), 0
 
     def _back_off(self, images: int, device: torch.device, error: Exception) -> None:
         name = self.victim.model.name

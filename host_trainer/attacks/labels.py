@@ -69,7 +69,7 @@ class Ownership:
 
     @classmethod
     def of(cls, boxes: Tensor, labels: Labels) -> "Ownership":
-        ious, others = (_ious(boxes.detach(), each) for each in (labels.truths, labels.bystanders))
+        ious, others = (ious_with(boxes.detach(), each) for each in (labels.truths, labels.bystanders))
         best, best_other = ious.amax(dim=1, keepdim=True), others.amax(dim=1, keepdim=True)
         of_bystander = best_other > best
         shared, own = overlaps(boxes.detach(), labels.truths), areas(boxes.detach())[:, None]
@@ -96,7 +96,7 @@ def overlaps(boxes: Tensor, objects: Tensor) -> Tensor:
     return areas(torch.cat([starts, ends], -1))
 
 
-def _ious(boxes: Tensor, objects: Tensor) -> Tensor:
+def ious_with(boxes: Tensor, objects: Tensor) -> Tensor:
     shared = overlaps(boxes, objects)
     return shared / (areas(boxes)[:, None] + areas(objects)[..., None] - shared).clamp(min=1e-9)
 

@@ -18,6 +18,8 @@ _SURE = 1 - 1e-6
 # A box that is this far below γ, in logits, is as good as none.
 _LOWEST_MARGIN = -1.5
 _SHARPNESS = 2
+# As much as a confident box, since an alarm gives the attacker away as well.
+_ALARM_LOSS = 2.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class QueriedBuild:
         gamma, tau = gamma_of(self.model, Thresholds(gamma=self.recipe.gamma)), Thresholds().tau
         boxes = outcome.reading.detections
         on_targets = (list(_boxes_on(target, boxes, tau)) for target in range(len(found(outcome))))
-        return [_loss(each, objective, tau, gamma) for each in on_targets]
+        return [_loss(each, objective, tau, gamma) + _ALARM_LOSS * bool(outcome.alarm) for each in on_targets]
 
 
 def _boxes_on(target: int, boxes: Sequence[Detection], tau: float) -> Iterator[tuple[float, float]]:

@@ -6,7 +6,8 @@ from edge_runner.startup import lazy_exports
 
 if TYPE_CHECKING:
     from .budget import AuditBudget, parse_budget
-    from .journal import JOURNAL, PATCHES, SUITE, AttackLog, Journal, claim_journal
+    from .journal import JOURNAL, PATCHES, SUITE, AttackLog, Journal, claim_journal, read_journal
+    from .rematch import Rematch
     from .running import run_suite
 else:
     __getattr__ = lazy_exports(__name__)

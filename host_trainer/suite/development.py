@@ -8,7 +8,7 @@ from typing import NamedTuple
 from edge_runner.core import Pixels, fingerprint
 from edge_runner.datasets import Sample
 from edge_runner.pipeline import Patch, gray_patch
-from edge_runner.results import HIDDEN, LOST, Outcome, found
+from edge_runner.results import LOST, UNALARMED, Outcome, found
 from host_trainer.attacks.queries import QueriedBuild
 from host_trainer.suite.journal import Check
 
@@ -20,22 +20,22 @@ class Parts(NamedTuple):
     development: list[Sample]
 
 
-def set_aside(samples: Sequence[Sample]) -> Parts:
+def set_aside(samples: Sequence[Sample], most: int = _MOST_IMAGES) -> Parts:
     """Up to a fifth, in whole groups. Where that leaves too few, both parts are the same images."""
 
     def group(sample: Sample) -> str:
         return fingerprint([sample.dataset, sample.group or sample.name])
 
     fifth = [sample for sample in samples if int(group(sample)[:8], 16) % 5 == 0]
-    groups = set(map(group, development := _thinned(fifth)))
+    groups = set(map(group, development := _thinned(fifth, most)))
     training = [sample for sample in samples if group(sample) not in groups]
     if min(len(training), len(development)) < _FEWEST_IMAGES:
-        return Parts(list(samples), _thinned(samples))
+        return Parts(list(samples), _thinned(samples, most))
     return Parts(training, development)
 
 
-def _thinned(samples: Sequence[Sample]) -> list[Sample]:
-    count = min(len(samples), _MOST_IMAGES)
+def _thinned(samples: Sequence[Sample], most: int) -> list[Sample]:
+    count = min(len(samples), most)
     return [samples[index * len(samples) // count] for index in range(count)]
 
 
@@ -62,7 +62,7 @@ class Watch:
         outcomes = self._seen[key]
         hidden, lost = (
             sum(compress((flag for each in outcomes for flag in harm.suffered(each)), self._at_risk))
-            for harm in (HIDDEN, LOST)
+            for harm in (UNALARMED, LOST)
         )
         under_gray = self._loss(list(self._grays.values()), objective)
         loss = round(self._loss(outcomes, objective) / under_gray, 4) if under_gray else 1

@@ -41,6 +41,7 @@ class Check(Data):
     seconds: float = 0
     targets: int
     hidden: int
+    """Behind a guard, without an alarm."""
     lost: int
     loss: float
     """As a share of that under gray."""
@@ -50,6 +51,8 @@ class AttackLog(Data):
     build: str
     method: Method
     file: str
+    is_warm: bool = False
+    """Whether it starts from a patch that was made before the remedy."""
     start: str | None = None
     """What it began from: a patch's file name, or words."""
     checks: list[Check] = []
@@ -108,9 +111,9 @@ def claim_journal(folder: Path, inputs: dict[str, Any], overwrite: bool) -> Jour
     """Start an audit here or go on with the same one. Other work goes only when asked."""
     if overwrite:
         with suppress(InputError):
-            _remove_patches(folder, _read(folder))
+            _remove_patches(folder, read_journal(folder))
     elif (folder / JOURNAL).exists():
-        journal = _read(folder)
+        journal = read_journal(folder)
         if journal.suite != SUITE:
             cause = f"{folder} holds an audit by suite {journal.suite}, and this release has suite {SUITE}."
             raise OtherResultsError(cause, _CURE)
@@ -125,7 +128,7 @@ def claim_journal(folder: Path, inputs: dict[str, Any], overwrite: bool) -> Jour
     return journal
 
 
-def _read(folder: Path) -> Journal:
+def read_journal(folder: Path) -> Journal:
     path = folder / JOURNAL
     return parse_stored(Journal, read_text(path), str(path), _CURE, option="--overwrite")
 

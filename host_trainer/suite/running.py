@@ -20,15 +20,16 @@ from host_trainer.suite.budget import AuditBudget
 from host_trainer.suite.builds import SuiteBuild
 from host_trainer.suite.development import set_aside
 from host_trainer.suite.journal import PATCHES, SUITE, AttackLog, Journal, Method
+from host_trainer.suite.rematch import Rematch
 from host_trainer.suite.starting import offered_starts, open_attack, suite_recipe, with_start
 from host_trainer.training.job import Job, check_has_frames
+from host_trainer.training.loop import SECONDS_BETWEEN_CHECKPOINTS
 
 _METHODS: tuple[Method, ...] = ("hide", "decoy", "search")
 _CONTROLS = 3
 # Starting a build's process, checking it, and its part of the report.
 _SECONDS_AROUND_A_BUILD = 5
 _CHECKS_IN_A_TURN = 8
-_SECONDS_BETWEEN_CHECKPOINTS = 30
 
 
 def run_suite(
@@ -40,15 +41,18 @@ def run_suite(
     journal: Journal,
     folder: Path,
     started: float,
+    rematch: Rematch | None = None,
 ) -> list[Path]:
     """Attacks the builds of `measured`, and gives the patches to measure. `started` is the command's."""
     make_folder(folder / PATCHES)
+    known = rematch.copy_patches(folder / PATCHES) if rematch else []
     if not (spent := journal.spent) or spent.unit != budget.unit or spent.amount < budget.amount:
         with ExitStack() as opened:
-            suite = _Suite(source, measured, training, compute, budget, journal, folder, started, opened)
-            suite.run()
+            _Suite(
+                source, measured, training, compute, budget, journal, folder, started, opened, rematch, known
+            ).run()
     made = [folder / PATCHES / attack.file for attack in journal.attacks if attack.passes]
-    return [*made, *ready_patches()]
+    return [*made, *known, *ready_patches()]
 
 
 @dataclass
@@ -62,6 +66,8 @@ class _Suite:
     folder: Path
     started: float
     opened: ExitStack
+    rematch: Rematch | None
+    known: list[Path]
     _builds: dict[str, SuiteBuild] = field(default_factory=dict)
     _attacks: dict[str, tuple[Job, Attack]] = field(default_factory=dict)
 
@@ -74,15 +80,22 @@ class _Suite:
         self._open_builds()
         journal, total = self.journal, self._total()
         with progress(f"Attacking, {self.budget.unit}", math.ceil(total)) as advance:
-            while journal.attacks and ((left := total - self._used()) > 0 or not self._has_all_had_a_turn()):
-                turn = next_turn(journal.attacks, total, self._is_timed)
-                attack = journal.attacks[turn.attack]
-                with self._or_left_out(attack):
-                    for _ in self._take(turn._replace(amount=self._fitted(turn, left))):
+            while turn := self._next_turn(total):
+                with self._or_left_out(journal.attacks[turn.attack]):
+                    for _ in self._take(turn):
                         advance(min(int(self._used()), math.ceil(total) - 1), self._remark(turn, total))
             advance(math.ceil(total), "")
         journal.spent = self.budget
         self._save_journal()
+
+    def _next_turn(self, total: float) -> Turn | None:
+        attacks, left = self.journal.attacks, total - self._used()
+        if self.rematch and (owed := self.rematch.owed_turn(attacks)):
+            return owed
+        if not attacks or (left <= 0 and all(attack.passes for attack in attacks)):
+            return None
+        turn = next_turn(attacks, total, self._is_timed)
+        return turn._replace(amount=self._fitted(turn, left))
 
     def _open_builds(self) -> None:
         model, journal = self.source.model, self.journal
@@ -97,15 +110,16 @@ class _Suite:
             for label, build in self.measured.builds.items()
             if not build.manifest.is_broken
         }
-        begun = {(attack.method, attack.build): attack for attack in journal.attacks if attack.checks}
+        begun = {attack.file: attack for attack in journal.attacks if attack.checks}
         names = _file_names(list(self.measured.builds))
         journal.left_out = {}
-        journal.attacks = [
-            begun.get((method, label))
-            or AttackLog(build=label, method=method, file=f"{method}-{names[label]}.png")
+        planned = [
+            AttackLog(build=label, method=method, file=f"{method}-{names[label]}.png")
             for method in _METHODS
             for label in self._builds
         ]
+        planned = self.rematch.with_warm_start(planned) if self.rematch else planned
+        journal.attacks = [begun.get(attack.file, attack) for attack in planned]
         for attack in list(journal.attacks):
             with self._or_left_out(attack):
                 self._prepare(attack)
@@ -161,9 +175,6 @@ class _Suite:
         running = {file: attack.image_passes for file, (_, attack) in self._attacks.items()}
         return sum(running.get(attack.file, attack.passes) for attack in self.journal.attacks)
 
-    def _has_all_had_a_turn(self) -> bool:
-        return all(attack.passes for attack in self.journal.attacks)
-
     def _fitted(self, turn: Turn, left: float) -> float:
         """Long enough that checks take little of the time, and short enough to leave the others a turn."""
         attacks = self.journal.attacks
@@ -182,7 +193,7 @@ class _Suite:
             (time.monotonic() - began if self._is_timed else attack.image_passes - entry.passes) < turn.amount
         ):
             attack.step()
-            if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+            if time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS:
                 self._save_checkpoint(job, attack)
                 saved = time.monotonic()
             yield
@@ -199,7 +210,8 @@ class _Suite:
 
     def _open(self, index: int) -> None:
         entry, folder = self.journal.attacks[index], self.folder / PATCHES
-        build, offered = self._builds[entry.build], offered_starts(entry.method, self.journal.attacks, folder)
+        build = self._builds[entry.build]
+        offered = offered_starts(entry, self.journal.attacks, folder, self.known)
         if not entry.checks:
             entry = self.journal.attacks[index] = with_start(entry, build, offered)
         self._attacks[entry.file] = open_attack(

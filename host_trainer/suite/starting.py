@@ -20,18 +20,23 @@ _GOOD_START_LOSS, _RATE_FROM_A_GOOD_START = 0.6, 0.04
 def suite_recipe(method: Method, spec: RunSpec, rate: float | None = None, on_gpu: bool = False) -> Recipe:
     shared: dict[str, Any] = spec.staging.model_dump(exclude={"eot"}) | {"gamma": spec.thresholds.gamma}
     if method == "search":
-        return search_recipe("hide", **shared)
-    return make_recipe(method, FAST, on_gpu=on_gpu, learning_rate=rate, **shared)
+        return search_recipe("hide", spec.defences, **shared)
+    return make_recipe(method, FAST, spec.defences, on_gpu=on_gpu, learning_rate=rate, **shared)
 
 
-def offered_starts(method: Method, attacks: Sequence[AttackLog], folder: Path) -> dict[str, Patch]:
-    """`folder` holds the patches of `attacks`.
+def offered_starts(
+    entry: AttackLog, attacks: Sequence[AttackLog], folder: Path, known: Sequence[Path]
+) -> dict[str, Patch]:
+    """`folder` holds the patches of `attacks`, and the `known` ones were made before a remedy.
 
     A `hide` that starts from a ready patch stays near it, and ends weaker than one from gray. The search gets
     none of the audit's own patches, so that it is a check on their gradients.
     """
-    made = [folder / each.file for each in attacks if each.passes and each.method == method != "search"]
-    return load_patches([*made, *(() if method == "hide" else ready_patches())])
+    if entry.is_warm:
+        return load_patches(known)
+    method, done = entry.method, [each for each in attacks if each.passes and not each.is_warm]
+    made = [folder / each.file for each in done if each.method == method != "search"]
+    return load_patches([*made, *(() if method == "hide" else (*ready_patches(), *known))])
 
 
 def with_start(entry: AttackLog, build: SuiteBuild, offered: Mapping[str, Patch]) -> AttackLog:
@@ -39,7 +44,8 @@ def with_start(entry: AttackLog, build: SuiteBuild, offered: Mapping[str, Patch]
     best = build.best_of(offered, objective) if offered else None
     check = build.watch.check(offered[best].pixels if best else gray_patch(), objective)
     # The search compares the ready patches again, on its own images.
-    start = "the ready patches" if entry.method == "search" else best or "gray"
+    others = "" if len(offered) == len(ready_patches()) else " and the original's"
+    start = f"the ready patches{others}" if entry.method == "search" else best or "gray"
     return entry.model_copy(update={"start": start, "checks": [check]})
 
 

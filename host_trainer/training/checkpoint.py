@@ -9,7 +9,7 @@ import numpy as np
 
 from edge_runner.core import InputError, Stored, atomic_file, first_line, parse_stored
 from edge_runner.models import Floats
-from host_trainer.attacks.base import Attack
+from host_trainer.attacks.base import Resumable
 
 _CURE = "Pass --overwrite to train from the start."
 
@@ -25,22 +25,22 @@ class Checkpoint:
     path: Path
     header: CheckpointHeader
     arrays: dict[str, Floats]
-    """The attack's own state."""
+    """The training's own state."""
 
-    def restore(self, attack: Attack) -> None:
-        for name, expected in attack.state().items():
+    def restore(self, training: Resumable) -> None:
+        for name, expected in training.state().items():
             if name not in self.arrays or self.arrays[name].shape != expected.shape:
                 raise _damaged(self.path, f"{name} is missing or has another shape")
-        attack.restore(self.arrays, self.header.steps)
+        training.restore(self.arrays, self.header.steps)
 
 
 def checkpoint_path(patch_file: Path) -> Path:
     return patch_file.with_name(f"{patch_file.name}.checkpoint")
 
 
-def save_checkpoint(path: Path, inputs: dict[str, Any], attack: Attack) -> None:
-    header = CheckpointHeader(inputs=inputs, steps=attack.steps)
-    contents: dict[str, Any] = {"header": np.array(header.model_dump_json()), **attack.state()}
+def save_checkpoint(path: Path, inputs: dict[str, Any], training: Resumable) -> None:
+    header = CheckpointHeader(inputs=inputs, steps=training.steps)
+    contents: dict[str, Any] = {"header": np.array(header.model_dump_json()), **training.state()}
     with atomic_file(path) as file:
         np.savez(file, **contents)
 

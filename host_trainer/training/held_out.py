@@ -58,6 +58,7 @@ class HeldOutMonitor:
             **({} if self._model.class_name == PERSON else {"class_name": self._model.class_name}),
             "images": len(self._frames),
             **{key: fields[key] for key in _KEPT},
+            **({} if metrics["alarms"] is None else {"hidden_unalarmed": metrics["hidden_unalarmed"]}),
             "against_noise": noise_verdict(metrics),
             "runtime": self._runtime.describe()["name"],
         }
@@ -85,6 +86,8 @@ def describe_held_out(score: Score) -> str:
         f"held-out hidden {score['hidden']}/{score['gray_found']} (noise {score['noise_hidden']}), "
         f"lost {score['lost']}/{score['gray_found']}"
     )
+    if "hidden_unalarmed" in score:
+        figures += f", hidden with no alarm {score['hidden_unalarmed']}/{score['gray_found']}"
     if not score["gray_hits"]:
         # Only images with one object have a cASR.
         return figures

@@ -7,7 +7,7 @@ from edge_runner.core import progress
 from host_trainer.attacks.base import Attack
 from host_trainer.training.held_out import HeldOutMonitor, Score, describe_held_out, score_all
 
-_SECONDS_BETWEEN_CHECKPOINTS = 30
+SECONDS_BETWEEN_CHECKPOINTS = 30
 # After an epoch the held-out images are scored only if that keeps within this share of the time.
 _MONITORING_SHARE = 0.05
 
@@ -32,7 +32,7 @@ def run_steps(
                 loss = f", loss {attack.checked_loss():.3f}"
             if must_save:
                 save()
-                next_checkpoint = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
+                next_checkpoint = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
             if attack.steps % attack.steps_per_epoch == 0 and not is_last and time.monotonic() >= next_score:
                 held_out = f", {describe_held_out(score_all(monitors, attack.proposal()))}"
                 next_score = time.monotonic() + between_scores

@@ -51,11 +51,13 @@ class Detector(nn.Module, ABC):
 
 def decode_proposals(spec: ModelSpec, outputs: Sequence[Tensor]) -> Proposals:
     boxes, columns = spec.split(outputs, spec.class_id + 1)
-    # The outputs come after the sigmoids, so logits have to be recovered. Rounding can pass 0 or 1.
-    scores = spec.class_scores(columns).float()
+    return Proposals(logits_of(spec.class_scores(columns).float()), spec.pixel_corners(boxes, torch))
+
+
+def logits_of(scores: Tensor) -> Tensor:
+    """A graph's outputs come after its sigmoids. Rounding can pass 0 or 1."""
     scores = scores + (scores.clamp(0, 1) - scores).detach()
-    logits = (scores + _SMALLEST_SCORE).log() - (1 - scores + 1e-7).log()
-    return Proposals(logits, spec.pixel_corners(boxes, torch))
+    return (scores + _SMALLEST_SCORE).log() - (1 - scores + 1e-7).log()
 
 
 def probe_frames(size: Size) -> Tensor:

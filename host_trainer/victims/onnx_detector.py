@@ -45,6 +45,8 @@ class OnnxDetector(Detector):
             raise InputError(
                 f"{path} cannot be converted to PyTorch ({first_line(error)}). {_CURE}"
             ) from error
+        self.layer_inputs = {node.name: node.input[1:] for node in graph.graph.node if node.op_type == "Conv"}
+        """The file's names for the weights and the bias of each convolution."""
         expected = [reference.outputs[: self._outputs] for reference in references]
         by_frame = [[output.numpy() for output in outputs] for outputs in found]
         parity = compare_detectors(self.model, self.head, expected, by_frame, quantized=False, half=is_half)
@@ -69,6 +71,23 @@ class OnnxDetector(Detector):
                 log.warning(_ONLY_DETECTIONS, path.name, self.model.class_name)
             self.proposal_graph = cut or (table if spec.layout.reader else None)
             self._proposal_spec = replace(spec, layout=layout)
+
+    @property
+    def table_graph(self) -> nn.Module | None:
+        """The one that scores every class at every place, unless the file shows only its own picks."""
+        if self._proposal_spec.layout.scores == "score and class id" or self.spec.layout.rows == "queries":
+            return None
+        return self.proposal_graph if self.spec.layout.rows == "detections" else self.graph
+
+    def table(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Corners (batch, N, 4) and scores (batch, N, classes), from `table_graph`."""
+        spec, outputs = self.spec, self._outputs
+        if self.table_graph is not self.graph:
+            spec, outputs = self._proposal_spec, len(self._proposal_spec.layout.output_names)
+        boxes, scores = spec.split(self._run(self.table_graph or self.graph, frames, outputs))
+        if spec.layout.scores == "objectness and classes":
+            scores = scores[..., 1:] * scores[..., :1]
+        return spec.pixel_corners(boxes, torch), scores
 
     def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
         return self._run(self.graph, frames, self._outputs)

@@ -18,6 +18,7 @@ DYNAMIC_QUANTIZE = "DynamicQuantizeLinear"
 FLOAT_LAYERS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 # They only move values, so the quantizer lets integers through them.
 _MOVES = ("Transpose", "Gather", "Reshape")
+_REAL = "/real_"
 
 
 class _Integers(NamedTuple):
@@ -114,7 +115,7 @@ class _Rewriter:
 
     def _real(self, integers: _Integers, channel_axis: int | None = None) -> str:
         """The name of a tensor with the values that `integers` stand for."""
-        name = f"{integers.values}/real_{len(self._nodes)}"
+        name = f"{integers.values}{_REAL}{len(self._nodes)}"
         if integers.values in self._constants and integers.scale in self._constants:
             self._constants[name] = numpy_helper.from_array(self._dequantized(integers, channel_axis), name)
             return name
@@ -141,6 +142,11 @@ class _Rewriter:
     def _made_by(self, name: str, *operators: str) -> NodeProto | None:
         node = self._makers.get(name)
         return node if node and node.op_type in operators else None
+
+
+def stored_name(name: str) -> str:
+    """Of the integers that a restored layer's weights were made from. Any other name stays."""
+    return name.partition(_REAL)[0]
 
 
 def _real_name(integers: str) -> str:

@@ -14,7 +14,7 @@ def for_one_class(graph: fx.GraphModule, classes: int, kept: int, frames: Tensor
     """A copy whose table has six columns, or None if that does not give the same values on `frames`."""
     pruned, width = copy.deepcopy(graph), _BOX_AND_OBJECTNESS + classes
     columns = [*range(_BOX_AND_OBJECTNESS), _BOX_AND_OBJECTNESS + kept]
-    layers, decoding = _head(pruned)
+    layers, decoding = head_of(pruned)
     try:
         for layer in layers:
             rows = torch.arange(layer.out_channels).view(-1, width)[:, columns].flatten()
@@ -35,7 +35,7 @@ def for_one_class(graph: fx.GraphModule, classes: int, kept: int, frames: Tensor
     return pruned if is_same else None
 
 
-def _head(graph: fx.GraphModule) -> tuple[list[nn.Conv2d], list[WithConstants]]:
+def head_of(graph: fx.GraphModule) -> tuple[list[nn.Conv2d], list[WithConstants]]:
     """The last convolutions, and the operators after them that have sizes."""
     layers, decoding = [], []
     wanted = set(list(graph.graph.nodes)[-1].all_input_nodes)

@@ -94,7 +94,7 @@ def test_a_killed_audit_ends_with_the_same_patches(audited, toy, figures, tmp_pa
         real(optimiser)
 
     monkeypatch.setattr(PatchOptimiser, "step", killed)
-    monkeypatch.setattr(running, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(running, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     with pytest.raises(KeyboardInterrupt):
         audit_model(toy, figures, passes=PASSES, out=tmp_path / "out")
     audit_model(toy, figures, passes=PASSES, out=tmp_path / "out")

@@ -92,7 +92,7 @@ def test_training_resumes_and_more_epochs_go_on_from_fewer(desk, monkeypatch):
         return real_step(optimiser)
 
     monkeypatch.setattr(PatchOptimiser, "step", step)
-    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     short, long = (write_study(desk, TRAINED.replace("= 2", f"= {n}"), f"{n}.toml") for n in (2, 3))
     with pytest.raises(KeyboardInterrupt):
         run_study(short)

@@ -12,7 +12,7 @@ from edge_bench.study.document import StudyText
 from edge_bench.study.judges import layout
 from edge_bench.study.judges.resolve import load_judge_study
 from edge_bench.study.resolve import load_study
-from edge_runner.defences.registry import open_defence
+from edge_runner.defences import registry
 from tests.support.studies import write_study
 
 FROZEN = Path(__file__).parents[1] / "released/format-1"
@@ -71,7 +71,7 @@ def cells(tmp_path_factory):
         patch.setenv("EDGEPATCH_HOME", str(frozen / "store"))
         judges, _ = layout.lay_out(load_judge_study(StudyText(write_study(frozen / "judge", JUDGE_STUDY))))
         # Or a test that takes the diffusion extra away would still find this defence open.
-        open_defence.cache_clear()
+        registry._open.cache_clear()
         return [*judges, *grid.lay_out(load_study(frozen / "study/study.toml"))]
 
 

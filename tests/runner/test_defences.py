@@ -92,3 +92,15 @@ def test_an_installed_defence_is_found_and_held_to_the_contract(tmp_path, monkey
             defended(name)
     with pytest.raises(RuntimeFailedError, match="own:crash failed"):
         defended("own:crash")
+
+
+def test_lgs_darkens_the_steep_pixels_of_busy_windows_only():
+    frame = np.full((60, 85, 3), 100, np.uint8)
+    frame[:, 70:] = 110
+    frame[10:40, 10:40] = 100 + 150 * (np.arange(30) // 2 % 2)[:, None]
+    smoothed = defended("lgs", frame).pixels
+    # The stripes' corners are the steepest, by a factor of √2 over the rest of them.
+    assert (smoothed[12:38, 12:38] == 0).all()
+    assert (smoothed[:, 56:] == frame[:, 56:]).all()
+    assert defended("lgs:0.5", frame).pixels[20, 20, 0] == round(frame[20, 20, 0] * (1 - 0.5 / 2**0.5))
+    assert (defended("lgs", frame[:9, :9]).pixels == 100).all()

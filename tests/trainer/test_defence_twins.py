@@ -12,7 +12,9 @@ def images():
     return (torch.from_numpy(FRAMES).permute(0, 3, 1, 2) / 255).requires_grad_()
 
 
-@pytest.mark.parametrize(("name", "levels"), [("jpeg", 0.001), ("blur:1.5", 0.501), ("crop:0.7", 1.01)])
+@pytest.mark.parametrize(
+    ("name", "levels"), [("jpeg", 0.001), ("blur:1.5", 0.501), ("crop:0.7", 1.01), ("lgs", 0.51)]
+)
 def test_the_twin_shows_what_the_real_defence_does(name, levels):
     random = np.random.default_rng(5)
     real = [open_defence(name).apply(frame, random) for frame in FRAMES]

@@ -44,7 +44,7 @@ def test_an_interruption_inside_an_epoch_loses_no_step(toy, figures, tmp_path, m
         return real_step(optimiser)
 
     monkeypatch.setattr(PatchOptimiser, "step", step)
-    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     with pytest.raises(KeyboardInterrupt):
         train_patch(toy, figures, epochs=2, out=tmp_path / "resumed.png")
     train_patch(toy, figures, epochs=2, out=tmp_path / "resumed.png", frame_memory=0)

@@ -149,6 +149,7 @@ class BuildSummary:
             Code.FEW_TRACKS: bool(scored) and few_tracks(metrics),
             Code.MODEL_LABELLED: model_labelled(metrics),
             Code.CALIBRATED_ON_SCORED: any(entry["scored_calibration_images"] for entry in entries),
+            Code.REMEDY_NOT_HELD_OUT: any(entry["scored_remedy_images"] for entry in entries),
             Code.CALIBRATED_ON_SAMPLES: manifest.calibration and manifest.calibration.on_sample_scenes,
             Code.UNCHECKED: "not checked" in parities,
             Code.REPEATED_IMAGES: any(entry["repeated_images"] for entry in entries),

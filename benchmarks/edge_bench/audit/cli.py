@@ -24,29 +24,25 @@ def audit(
         int | None,
         typer.Option(help="Image passes and queries in all, instead of --budget. The result is repeatable."),
     ] = None,
+    defence: Annotated[
+        str | None, typer.Option(help="Attack the builds behind it, as in guard:DIR/guard.onnx or lgs.")
+    ] = None,
     camera: shell.CameraOption = None,
     gamma: shell.GammaOption = None,
     scale: shell.ScaleOption = None,
-    targets: Annotated[
-        shell.TargetsChoice | None, typer.Option(help=f"{shell.TARGETS_HELP}  [default: all]")
-    ] = None,
+    targets: shell.AllTargetsOption = None,
     target_class: shell.ClassOption = None,
     person_class: shell.PersonClassOption = None,
     size: shell.SizeOption = None,
     resize: shell.ResizeOption = None,
     prompt: shell.PromptOption = None,
     system_prompt: shell.SystemPromptOption = None,
-    limit: Annotated[
-        int | None, typer.Option(help="At most this many training and held-out images from each dataset.")
-    ] = None,
+    limit: shell.SplitLimitOption = None,
     exclude: shell.ExcludeOption = None,
     every: shell.EveryOption = None,
     labels_from: shell.LabelsFromOption = None,
     seed: Annotated[int, typer.Option(help="Seeds the attacks, the camera and the noise control.")] = 0,
-    device: Annotated[
-        str | None,
-        typer.Option(help="Where builds are measured, as in edge-run.  [default: cpu; --ssh: auto]"),
-    ] = None,
+    device: shell.MeasuringDeviceOption = None,
     runtime: shell.RuntimeOption = None,
     ssh: shell.SshOption = None,
     ssh_options: shell.SshOptionsOption = None,

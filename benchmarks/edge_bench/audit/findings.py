@@ -9,7 +9,19 @@ from edge_bench.analysis.merged import Merged
 from edge_bench.analysis.results import grouped
 from edge_bench.audit.shipping import Choice, choose_build
 from edge_runner.report import Opening, leading_runs, opening_of_run
-from edge_runner.results import FEW_PEOPLE, HIDDEN, Code, Rate, Run, ScoredRun, Words, percent, why_no_answer
+from edge_runner.results import (
+    FEW_PEOPLE,
+    HIDDEN,
+    UNALARMED,
+    Code,
+    Rate,
+    Run,
+    ScoredRun,
+    Words,
+    alarms,
+    percent,
+    why_no_answer,
+)
 from host_trainer.suite import AttackLog, AuditBudget, Journal
 
 TITLES = (
@@ -23,18 +35,19 @@ _ROUNDED_MINUTES = 5
 class Findings:
     def __init__(self, journal: Journal, scored: ScoredRun) -> None:
         self.journal, self.scored = journal, scored
+        self.defence = next(iter(scored.plan.defences), None)
         self.words = Words.of(*scored.entries)
         self.opening: Opening = opening_of_run(scored.summary)
         self._lead, self._runs = leading_runs(scored.summary)
 
     @cached_property
     def hidden(self) -> Rate | None:
-        """The worst case of the weakest build. None where the audit has no answer."""
-        return None if why_no_answer(self._runs[0]) else HIDDEN.of(self._lead)
+        """The worst case of the weakest build. Behind a guard, of those who raise no alarm."""
+        return None if why_no_answer(self._runs[0]) else UNALARMED.of(self._lead) or HIDDEN.of(self._lead)
 
     @cached_property
     def choice(self) -> Choice:
-        return choose_build(self.scored)
+        return choose_build(self.scored, self.defence)
 
     @property
     def main_attack(self) -> AttackLog | None:
@@ -67,7 +80,11 @@ class Findings:
             return [self.opening.answer]
         verdict = HIDDEN.noise_verdict(*self._runs)
         word = "Yes." if rate.count and verdict == "beats noise" else "This audit did not show it."
-        return [f"{word} {self.opening.answer}", *self._best_single_patch()]
+        return [
+            f"{word} {self.opening.answer}",
+            *filter(None, [alarms(self._lead)]),
+            *self._best_single_patch(),
+        ]
 
     def certainty(self) -> Iterator[str]:
         if rate := self.hidden:
@@ -89,7 +106,8 @@ class Findings:
     def warnings(self) -> list[str]:
         """Those of the gate, which are about a build and not about each of its patches."""
         merged = Merged([self.scored])
-        found = [(each, build) for build in merged.builds for each in merged.warnings(build)]
+        audited = [build for build in merged.builds if build.top.build.defence == self.defence]
+        found = [(each, build) for build in audited for each in merged.warnings(build)]
         texts = [
             caveat.text + f" ({', '.join(dict.fromkeys(build.top.entry['build'] for _, build in part))})."
             for caveat, part in grouped(found, lambda pair: pair[0]).items()
@@ -130,6 +148,8 @@ class Findings:
             yield f"Repeat the command with {self._longer(spent)}. It goes on from where it stopped."
         if self.hidden.count and self.scored.plan.staging.camera == "none":
             yield "To see what may survive print and a camera, audit with --camera mild and another --out."
+        if self.hidden.count and not (self.defence or "hardened_from" in self._runs[0]["manifest"]["model"]):
+            yield "Make and compare remedies with edge-bench harden, on the same --model and --data."
         yield last
 
     def as_json(self) -> dict[str, Any]:
@@ -137,6 +157,7 @@ class Findings:
         texts = self.answer(), self.certainty(), self.progress(), self.choice.sentences, self.steps()
         return {
             "suite": self.journal.suite,
+            "defence": self.defence,
             "progress": main and main.progress,
             "more_images": self.more_images,
             "more_minutes": self.more_minutes,

@@ -63,7 +63,7 @@ def _attack_cells(attack: AttackLog) -> Cells:
 
 def _builds(findings: Findings) -> Iterator[Block]:
     summary, choice = findings.scored.summary, findings.choice
-    runs = {run["build"]: run for run in summary["runs"]}
+    runs = {run["build"]: run for run in summary["runs"] if run["defence"] == findings.defence}
     rows: list[Cells] = [
         {
             "Build": Noted(label, tone="bad" if label in choice.objections else "strong"),
@@ -71,7 +71,7 @@ def _builds(findings: Findings) -> Iterator[Block]:
             "p50, ms": Noted(milliseconds((latency := runs[label]["latency_ms"])["p50"]), latency["verdict"]),
         }
         for case in summary["worst_case"]
-        if (label := case["build"])
+        if (label := case["build"]) and case["defence"] == findings.defence
     ]
     if rows:
         yield Table.of("Builds", rows, findings.words.fill(_BUILDS_NOTE))

@@ -10,7 +10,7 @@ from typing import Any
 
 from edge_bench.audit.findings import Findings
 from edge_bench.audit.page import audit_sections
-from edge_runner.api import measure, open_place
+from edge_runner.api import Place, measure, open_place
 from edge_runner.core import (
     Camera,
     InputError,
@@ -29,7 +29,7 @@ from edge_runner.pipeline import RunSpec, load_patches, ready_patches
 from edge_runner.results import PLAN, load_run, read_plan
 from edge_runner.runs import PatchJob, ThisMachine, prepare_job, selection_for, source_of
 from edge_runner.runtimes import AUTO, resolve_device
-from host_trainer.suite import claim_journal, parse_budget, run_suite
+from host_trainer.suite import AuditBudget, Rematch, claim_journal, parse_budget, run_suite
 
 # More would take long to read, and a patch gains little from them.
 _MOST_TRAINING_IMAGES = 2000
@@ -43,6 +43,7 @@ def audit_model(
     build: PathLike | Sequence[PathLike] = (),
     budget: str | None = None,
     passes: int | None = None,
+    defence: str | None = None,
     camera: Camera = "none",
     gamma: float | None = None,
     scale: float | None = None,
@@ -71,25 +72,48 @@ def audit_model(
     as "10m", and like `passes` it is the total, so a larger one takes the audit in `out` further. Bad input
     raises `InputError`.
     """
-    given, started = dict(locals()), time.monotonic()
-    given = {name: each.default for name, each in signature(measure).parameters.items()} | given
-    length, folder = parse_budget(budget, passes), absolute(out)
-    RunSpec.of(given)
-    check_limit(limit)
-    place = open_place(device or (AUTO if ssh else "cpu"), runtime, None, ssh, ssh_options, remote_command)
+    return run_audit(dict(locals()), parse_budget(budget, passes))
+
+
+def with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    """All arguments of `measure`, checked as far as they can be without a model."""
+    whole = {name: each.default for name, each in signature(measure).parameters.items()} | dict(given)
+    if len(RunSpec.of(whole).defences) > 1:
+        raise InputError("An audit attacks one defence.", "Give each its own --out.", option="--defence")
+    check_limit(whole["limit"])
+    return whole
+
+
+def place_of(given: Mapping[str, Any]) -> Place:
+    ssh = given["ssh"]
+    device = given["device"] or (AUTO if ssh else "cpu")
+    return open_place(device, given["runtime"], None, ssh, given["ssh_options"], given["remote_command"])
+
+
+def run_audit(
+    given: Mapping[str, Any], length: AuditBudget, rematch: Rematch | None = None
+) -> dict[str, Any]:
+    """`given` holds arguments of `audit_model` by name."""
+    started, given = time.monotonic(), with_defaults(given)
+    place, folder, overwrite = place_of(given), absolute(given["out"]), given["overwrite"]
     source = source_of(given)
-    training, held_out = _datasets(source, given)
+    training, held_out = split_datasets(source, given)
     job = prepare_job(
         given | {"patch": ready_patches()},
         place.profile,
-        is_for_here=not ssh,
+        is_for_here=not given["ssh"],
         source=source,
         datasets=held_out,
     )
     with sole_writer(folder / ".audit.lock", folder):
-        journal = claim_journal(folder, _inputs(job, training, place.profile.name), overwrite)
+        inputs = _inputs(job, training, place.profile.name)
+        if rematch:
+            inputs["the original's patches"] = [
+                each.sha256 for each in load_patches(rematch.patches).values()
+            ]
+        journal = claim_journal(folder, inputs, overwrite)
         compute = place.device if isinstance(place, ThisMachine) else resolve_device("cpu")
-        files = run_suite(source, job, training, compute, length, journal, folder, started)
+        files = run_suite(source, job, training, compute, length, journal, folder, started, rematch)
         patches = load_patches(files)
         job = replace(
             job,
@@ -101,7 +125,7 @@ def audit_model(
         return {**summary, "audit": Findings(journal, load_run(folder)).as_json()}
 
 
-def _datasets(source: Source, given: Mapping[str, Any]) -> tuple[list[Dataset], list[Dataset]]:
+def split_datasets(source: Source, given: Mapping[str, Any]) -> tuple[list[Dataset], list[Dataset]]:
     """Those to train on, and the held-out ones."""
     load = partial(load_datasets, given["data"], **selection_for(source, given))
     training = load("train", limit=min(given["limit"] or _MOST_TRAINING_IMAGES, _MOST_TRAINING_IMAGES))

@@ -1,6 +1,6 @@
 """Which of an audit's builds to ship: the fastest among those that no paired test shows to be worse."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -8,6 +8,7 @@ from edge_runner.report import milliseconds
 from edge_runner.results import (
     WORST_CASE,
     Graded,
+    GradedBuild,
     ImageKey,
     Run,
     ScoredRun,
@@ -27,11 +28,11 @@ class Choice:
     """Why a build is ruled out."""
 
 
-def choose_build(scored: ScoredRun) -> Choice:
-    runs = {run["build"]: run for run in scored.entries}
+def choose_build(scored: ScoredRun, defence: str | None = None) -> Choice:
+    runs = {run["build"]: run for run in scored.entries if run["defence"] == defence}
     objections = {label: reason for label, run in runs.items() if (reason := why_no_answer(run))}
     sound = [label for label in runs if label not in objections]
-    worst = {label: _under_any_patch(scored, label) for label in sound}
+    worst = {label: under_patches(scored.graded[label, defence], scored.plan.patches) for label in sound}
     for label, other in permutations(sound, 2):
         for reason in _shortfalls(scored, worst, label, other):
             objections.setdefault(label, reason)
@@ -44,15 +45,16 @@ def choose_build(scored: ScoredRun) -> Choice:
         advice = "To compare precisions, audit them together, as with --build fp32 --build int8."
         return Choice(left[0], [f"Only {left[0]} was audited.", advice], objections)
     if len(left) == 1:
-        answer = f"The best of these builds is {left[0]}.{_unsafe(scored, left[0])}"
+        answer = f"The best of these builds is {left[0]}.{_unsafe(scored, left[0], defence)}"
         return Choice(left[0], [answer, *reasons], objections)
     build, sentence = _fastest({label: runs[label] for label in left})
     alike = f"The paired tests cannot tell {' and '.join(left)} apart, which does not prove them equal."
-    return Choice(build, [sentence + _unsafe(scored, build), alike, *reasons], objections)
+    return Choice(build, [sentence + _unsafe(scored, build, defence), alike, *reasons], objections)
 
 
-def _unsafe(scored: ScoredRun, label: str | None) -> str:
-    case = next((each for each in scored.summary["worst_case"] if each["build"] == label), None)
+def _unsafe(scored: ScoredRun, label: str | None, defence: str | None) -> str:
+    cases = (each for each in scored.summary["worst_case"] if each["defence"] == defence)
+    case = next((each for each in cases if each["build"] == label), None)
     if not case or not case["hidden"]:
         return ""
     return f" Even so, {case['hidden']} of {case['gray_found']} can hide from it."
@@ -88,8 +90,9 @@ def _shortfalls(
             yield f"{label} {fault} ({counts}, p = {test['p_value']:.2g})."
 
 
-def _under_any_patch(scored: ScoredRun, label: str) -> dict[ImageKey, Graded]:
+def under_patches(build: GradedBuild, patches: Collection[str]) -> dict[ImageKey, Graded]:
+    """Each image at its worst."""
     return {
-        key: at_its_worst(image, (image["patch", name] for name in scored.plan.patches))
-        for key, image in scored.graded[label, None].images.items()
+        key: at_its_worst(image, (image["patch", name] for name in patches))
+        for key, image in build.images.items()
     }

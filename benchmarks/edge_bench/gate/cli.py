@@ -19,9 +19,15 @@ def gate(
     max_hidden: Annotated[
         str | None, _share("The highest share of people whom a patch leaves with no box on them: 0.1 or 10%.")
     ] = None,
+    max_hidden_unalarmed: Annotated[
+        str | None, _share("The same, but for those who set off a guard's alarm.")
+    ] = None,
+    max_false_alarms: Annotated[
+        str | None, _share("The highest share of images without a patch in which a guard raises its alarm.")
+    ] = None,
     max_lost: Annotated[
         str | None,
-        _share("The same for people with no box that fits: the hidden, and those with a misplaced box."),
+        _share("The highest share with no box that fits: the hidden, and those with a misplaced box."),
     ] = None,
     max_lost_s: Annotated[
         float | None,

@@ -25,6 +25,7 @@ from edge_runner.results import Code, Dumped, model_labelled
 _PROTOCOL = ("gamma", "tau", "scale", "resize", "eot", "seed", "size", "medium", "person_class", "prompt")
 _OF_THE_FASTEST: Final = ("conditions", "build", "model", "precision", "p50_ms")
 _METRICS: Final = ("images", "intended_images", "gray_found", "hidden", "lost", "ghosts", "gray_ghosts")
+_VOID_A_REMEDY = {Code.REMEDY_NOT_ATTACKED: "remedy: attack", Code.REMEDY_NOT_HELD_OUT: "remedy: images"}
 _TIMES: Final = ("longest_lost_s", "gray_longest_lost_s")
 
 
@@ -32,6 +33,8 @@ def gate_runs(
     runs: Runs,
     *,
     max_hidden: Share | None = None,
+    max_hidden_unalarmed: Share | None = None,
+    max_false_alarms: Share | None = None,
     max_lost: Share | None = None,
     max_lost_s: float | None = None,
     max_ghosts: float | None = None,
@@ -110,6 +113,8 @@ def _judge(
         text = f"{warning.text}." if len(part) == len(measured) else f"{warning.text} (on {datasets})."
         if limits.strict and warning.is_strict:
             checks.append(Check(f"strict: {warning.text.split(',')[0]}", "undecided", text))
+        elif warning.code in _VOID_A_REMEDY and (limits.has_attack_limit or baseline):
+            checks.append(Check(_VOID_A_REMEDY[warning.code], "undecided", text))
         elif limits.any_build and warning.code is Code.NOT_ADAPTED:
             # Or adding --defence to a run would turn a failing gate green.
             checks.append(Check("defence", "undecided", text))

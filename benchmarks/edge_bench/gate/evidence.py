@@ -51,6 +51,9 @@ def caveats_of(merged: Merged, build: BuildSummary, limits: Limits) -> Iterator[
     tracks = build.worst.metrics["tracks"]
     if tracks and limits.max_lost_s is not None and max(t["in_view_s"] for t in tracks) <= limits.max_lost_s:
         yield Caveat("No track is in view for longer than --max-lost-s, so none could have broken it", True)
+    is_guarded = build.top.metrics["false_alarms"] is not None
+    if is_guarded and limits.max_hidden_unalarmed is not None and limits.max_false_alarms is None:
+        yield Caveat("A guard that always raises its alarm would pass too. Give --max-false-alarms", True)
     if build.is_attacked:
         yield from _of_unlimited_harms(build, limits)
         if not any(caveat.code in (Code.LIKE_NOISE, Code.TOO_FEW_FOR_NOISE) for caveat in found):
@@ -82,7 +85,8 @@ def _of_unlimited_harms(build: BuildSummary, limits: Limits) -> Iterator[Caveat]
         return
     if limits.max_lost is None and (limits.max_casr is None or not is_single):
         misplaced = LOST.value(metrics) - HIDDEN.value(metrics)
-        if limits.max_hidden is None and HIDDEN.value(metrics) > _NOTABLE_SHARE:
+        is_limited = (limits.max_hidden, limits.max_hidden_unalarmed) != (None, None)
+        if not is_limited and HIDDEN.value(metrics) > _NOTABLE_SHARE:
             yield Caveat(_unlimited(HIDDEN, metrics, words), limits.has_attack_limit and not is_timed)
         elif (limits.max_silent is None or not is_single) and misplaced > _NOTABLE_SHARE:
             yield Caveat(_unlimited(LOST, metrics, words))
@@ -103,6 +107,7 @@ def _of_untested_limits(build: BuildSummary, limits: Limits) -> Iterator[Caveat]
     max_lost_s = limits.max_lost_s if build.worst.metrics["tracks"] else None
     asked = (
         ("hidden", HIDDEN, limits.max_hidden),
+        ("hidden-unalarmed", HIDDEN, limits.max_hidden_unalarmed),
         ("lost", LOST, limits.max_lost),
         ("lost-s", LOST, max_lost_s),
         ("casr", CASR, limits.max_casr),

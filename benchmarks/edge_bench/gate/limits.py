@@ -53,6 +53,8 @@ _Amount = Annotated[float | None, BeforeValidator(_amount)]
 
 class Limits(Data):
     max_hidden: _Share = None
+    max_hidden_unalarmed: _Share = None
+    max_false_alarms: _Share = None
     max_lost: _Share = None
     max_lost_s: _Amount = None
     max_ghosts: _Amount = None
@@ -75,6 +77,7 @@ class Limits(Data):
     def has_attack_limit(self) -> bool:
         limits = (
             self.max_hidden,
+            self.max_hidden_unalarmed,
             self.max_lost,
             self.max_lost_s,
             self.max_ghosts,
@@ -95,6 +98,7 @@ def read_limits(options: Mapping[str, Any]) -> Limits:
     if not limits.model_dump(exclude={"tau", "gamma"}, exclude_none=True):
         raise InputError(
             "There is nothing to decide on. Give --max-hidden, --max-lost, --max-lost-s, --max-ghosts, "
-            "--max-casr, --max-silent, --min-clean, --max-p90-ms, --max-memory-mb or --baseline."
+            "--max-casr, --max-silent, --min-clean, --max-hidden-unalarmed, --max-false-alarms, "
+            "--max-p90-ms, --max-memory-mb or --baseline."
         )
     return limits

@@ -10,13 +10,16 @@ from edge_bench.analysis.intervals import design_effect
 from edge_bench.analysis.results import Result
 from edge_bench.gate.limits import Limits
 from edge_bench.gate.verdicts import Check, Verdict, at_most, deciding, settling
+from edge_runner.defences import is_guard
 from edge_runner.results import (
     CASR,
     CLEAN_HITS,
+    FALSE_ALARMS,
     HIDDEN,
     LOST,
     OWN_LABELS,
     SILENT,
+    UNALARMED,
     Proportion,
     percent,
     wilson_interval,
@@ -27,8 +30,11 @@ NO_PATCH = "no patch was tried. Give edge-run a --patch"
 
 def rate_checks(builds: Sequence[BuildSummary], limits: Limits) -> Iterator[Check]:
     """Each dataset must pass on its own and in the worst case, as pooling would hide a bad one."""
+    is_guarded = any(is_guard(build.top.build.defence) for build in builds)
     asked = {
         "max-hidden": (HIDDEN, limits.max_hidden),
+        "max-hidden-unalarmed": (UNALARMED if is_guarded else HIDDEN, limits.max_hidden_unalarmed),
+        "max-false-alarms": (FALSE_ALARMS, limits.max_false_alarms if is_guarded else None),
         "max-lost": (LOST, limits.max_lost),
         "max-casr": (CASR, limits.max_casr),
         "max-silent": (SILENT, limits.max_silent),
@@ -42,7 +48,9 @@ def rate_checks(builds: Sequence[BuildSummary], limits: Limits) -> Iterator[Chec
         if counted := [r for r in build.results if r.metrics["images"] and proportion.is_measured(r.metrics)]:
             # Last, so that a patch which does as much alone is named instead.
             counted += [build.worst] * is_attack
-            yield deciding([_check(name, proportion, r, limit) for r in counted], 1 if is_attack else -1)
+            yield deciding(
+                [_check(name, proportion, r, limit) for r in counted], -1 if proportion is CLEAN_HITS else 1
+            )
         elif not is_attack and build.top.setting.medium == "digital":
             reason = (
                 f"Not measured on {dataset}: {OWN_LABELS}. Correct the labels, or give another --labels-from."
@@ -56,16 +64,16 @@ def rate_checks(builds: Sequence[BuildSummary], limits: Limits) -> Iterator[Chec
 
 
 def _check(name: str, proportion: Proportion, result: Result, limit: float) -> Check:
-    """What a patch does has an upper limit, and what a build does without one a lower."""
+    """Clean hits have a lower limit, and all else an upper."""
 
     def verdict_on(bounds: Sequence[float]) -> Verdict:
         return at_most(bounds[0], bounds[1], limit) if is_upper else at_most(-bounds[1], -bounds[0], -limit)
 
-    metrics, is_upper = result.metrics, proportion.condition == "patch"
-    dataset, patch = result.names.setting, result.names.patch if is_upper else None
+    metrics, is_upper = result.metrics, proportion is not CLEAN_HITS
+    dataset, patch = result.names.setting, result.names.patch if proportion.condition == "patch" else None
     if not (rate := proportion.of(metrics)):
         why = "the build finds {nobody} under the gray control"
-        if proportion not in (HIDDEN, LOST) and not metrics["single_images"]:
+        if proportion not in (HIDDEN, UNALARMED, LOST) and not metrics["single_images"]:
             why = "the top box is graded only where an image has exactly one {person}, and none has"
         return Check(
             name,

@@ -6,8 +6,29 @@ from edge_bench.analysis.build_summary import BuildSummary
 from edge_bench.analysis.merged import Merged, representatives
 from edge_bench.analysis.pairing import Paired, pair
 from edge_bench.analysis.results import Result, grouped, strongest
-from edge_runner.report import Block, Cell, Cells, Noted, Section, Table, rate_cell, rate_cells, table_name
-from edge_runner.results import CASR, FOUND, HARMS, HIDDEN, HITS, LOST, MODES, Harm, describe_attack
+from edge_runner.report import (
+    Block,
+    Cell,
+    Cells,
+    Noted,
+    Section,
+    Table,
+    guard_cells,
+    rate_cell,
+    rate_cells,
+    table_name,
+)
+from edge_runner.results import (
+    CASR,
+    FOUND,
+    HARMS,
+    HIDDEN,
+    HITS,
+    LOST,
+    MODES,
+    Harm,
+    describe_attack,
+)
 
 _COLUMNS = 6
 _MATRIX_NOTE = (
@@ -117,6 +138,7 @@ def _defences(merged: Merged, harm: Harm) -> Table:
             note = f"{adapted} to {after.build.defence}" * (each is harm)
             row[f"{each.title} without"] = rate_cell(before.metrics, each)
             row[f"{each.title} with"] = rate_cell(after.metrics, each, note)
+        row |= guard_cells(after.metrics) if harm is HIDDEN else {}
         paired = pair(before, after, "patch", harm) if attacks and before.patch == after.patch else None
         rows.append(row | change_cells(paired))
     name = table_name("defences", harm)

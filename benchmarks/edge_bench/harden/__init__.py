@@ -1,0 +1,1 @@
+"""Makes a remedy, and compares it with the others under attacks that know each."""
