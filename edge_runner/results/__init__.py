@@ -89,7 +89,7 @@ if TYPE_CHECKING:
         variant,
         why_no_answer,
     )
-    from .warnings import FEW_PEOPLE, Caveat, Code, caveats, few_tracks
+    from .warnings import FEW_PEOPLE, Caveat, Code, caveats, few_tracks, shares_alarms
     from .words import Words
     from .worst_case import WORST_CASE, at_its_worst, metrics_at_worst
 else:

@@ -23,8 +23,12 @@ def doubts_about_attacks(runs: Sequence[Run]) -> dict[Code, object]:
     audited = [run for run in own if "progress" in _recipe(run) and _recipe(run)["objective"] == "hide"]
     by_gradient = [run for run in audited if not _is_search(run)]
     longest = max(by_gradient or audited, key=lambda run: _provenance(run)["image_passes"], default=None)
+    has_remedy = _is_hardened(attacks[0]) or _is_remedy(attacks[0]["defence"])
+    # The ready patches may have been trained on this very model too, but only briefly.
+    suited = [run for run in own if len(_provenance(run)["victims"]) <= 1]
     return {
-        Code.REMEDY_NOT_ATTACKED: _has_remedy(attacks[0]) and not any(map(_knows_the_remedy, attacks)),
+        Code.REMEDY_NOT_ATTACKED: has_remedy and not any(map(_tests_the_remedy, attacks)),
+        Code.HELD_BACK: bool(suited) and all(map(_is_held_back, suited)),
         Code.NOT_FOR_CAMERA: bool(own)
         and all(_recipe(run).get("camera") != camera for run in own)
         and camera,
@@ -34,19 +38,24 @@ def doubts_about_attacks(runs: Sequence[Run]) -> dict[Code, object]:
     }
 
 
-def _has_remedy(run: Run) -> bool:
-    return _is_hardened(run) or (run["defence"] or "").partition(":")[0] in (GUARD, "lgs")
+def _is_remedy(defence: str | None) -> bool:
+    return (defence or "").partition(":")[0] in (GUARD, "lgs")
 
 
 def _is_hardened(run: Run) -> bool:
     return "hardened_from" in run["manifest"]["model"]
 
 
-def _knows_the_remedy(run: Run) -> bool:
+def _tests_the_remedy(run: Run) -> bool:
     """A hardened model's attacker has its gradients, so a search is not enough."""
-    patch = patch_of(run)
+    patch, recipe = patch_of(run), _recipe(run)
+    is_serious = recipe.get("objective") != "decoy" and recipe.get("progress") != "too short to tell"
     knows_weights = patch["relation"] != "transfer" and not _is_search(run)
-    return patch["adapted"] is not False and (knows_weights or not _is_hardened(run))
+    return is_serious and patch["adapted"] is not False and (knows_weights or not _is_hardened(run))
+
+
+def _is_held_back(run: Run) -> bool:
+    return not run["defence"] and any(map(_is_remedy, _provenance(run)["defences"]))
 
 
 def _search_leads(runs: Sequence[Run]) -> bool:

@@ -154,10 +154,21 @@ class Code(Enum):
         strict=True,
     )
     REMEDY_NOT_ATTACKED = Wording(
-        "No patch was trained on {variant} itself. Patches from before a remedy make it look far better than "
-        "it is, so attack it afresh with edge-bench audit.",
-        "No patch was trained against the remedy, and patches from before it flatter it. Attack it afresh "
-        "with edge-bench audit",
+        "No patch was trained to hide from {variant} itself, or none for long enough. Other patches make a "
+        "remedy look far better than it is, so attack it afresh with edge-bench audit.",
+        "No patch was trained to hide from the remedy, or none for long enough, and other patches flatter "
+        "it. Attack it afresh with edge-bench audit",
+        strict=True,
+    )
+    HELD_BACK = Wording(
+        "The patches for {variant} were all trained through a defence, which holds them back without it.",
+        "Its own patches were all trained through a defence that it lacks, which holds them back",
+        strict=True,
+    )
+    SHARED_ALARMS = Wording(
+        "Some frames have several wearers, and one alarm counts for them all. A lone wearer may go "
+        "unnoticed more often, so also measure {variant} with --targets largest.",
+        "Some frames have several wearers, and one alarm counts for them all. Measure with --targets largest",
         strict=True,
     )
     REMEDY_NOT_HELD_OUT = Wording(
@@ -250,6 +261,10 @@ def few_tracks(metrics: Figures) -> int:
     return count if (count := len(metrics["tracks"] or ())) < FEW_PEOPLE else 0
 
 
+def shares_alarms(metrics: Figures) -> bool:
+    return bool(metrics["alarms"]) and metrics["targets"] > metrics["images"]
+
+
 def warnings(run: Run) -> Iterator[Caveat]:
     def among(evidence: Mapping[Code, object], facts: Mapping[str, Any] = run) -> Iterator[Caveat]:
         return caveats("run", evidence, {**run, **facts, **words, "variant": variant(run)})
@@ -315,6 +330,7 @@ def _of_patch(run: Run) -> dict[Code, object]:
         Code.NOT_HELD_OUT: patch["scored_training_images"],
         Code.TRANSFER: patch["transfer_reason"],
         Code.NOT_ADAPTED: patch["adapted"] is False,
+        Code.SHARED_ALARMS: shares_alarms(run),
         Code.LIKE_NOISE: noise_verdict(run) == "like noise" and describe_attack(patch["provenance"]),
         Code.TOO_FEW_FOR_NOISE: noise_verdict(run) == "too few images",
     }

@@ -86,7 +86,8 @@ class ModelLabeller:
     """It loads nothing until a dataset turns out to need it."""
 
     tested: Source
-    other: PathLike | None
+    other: PathLike | Source | None
+    """One that is resolved already shares the settings of the `tested`."""
     person_class: str | int | None
     resize: Resize | None
     profile: Profile
@@ -99,7 +100,8 @@ class ModelLabeller:
             manifest.model,
             every_s and every_s / math.ceil(round(every_s / _LONGEST_STEP_S, 6) or 1),
         )
-        resize = model.resize if self.other else self.resize or model.resize
+        is_foreign = self.other and not isinstance(self.other, Source)
+        resize = model.resize if is_foreign else self.resize or model.resize
         head = manifest.head and manifest.head.model_dump(mode="json")
         reading = [model.identity(), model.threshold, manifest.source_sha256, build_sha256(manifest), head]
         key = fingerprint([_REVISION, data.sha256(), reading, resize, data.has_times and step])
@@ -128,7 +130,9 @@ class ModelLabeller:
             raise BrokenBuildError(cause, "Export it again, or give --labels-from.")
         return build
 
-    def _other_source(self, given: PathLike) -> Source:
+    def _other_source(self, given: PathLike | Source) -> Source:
+        if isinstance(given, Source):
+            return given
         tested = self.tested.model
         is_person = tested.class_name == PERSON
         resolve = partial(

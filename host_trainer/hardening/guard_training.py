@@ -136,7 +136,7 @@ class GuardTraining(RemedyTraining):
 
     @torch.no_grad()
     def _threshold(self) -> float:
-        """A new clean frame passes the k-th highest of n with a chance of k / (n + 1), whatever the network."""
+        """A new clean frame passes the k-th highest of n with a chance of k / (n + 1)."""
         frames = (
             to_tensor(self._development[index].pixels, self._device)
             for index in range(len(self._development))

@@ -1,8 +1,8 @@
 """Trains a remedy until its budget is spent, with checkpoints, and writes its ONNX file."""
 
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import onnx
 import torch
@@ -60,22 +60,29 @@ def train_remedy(job: RemedyJob, budget: AuditBudget, ranks: Ranks) -> None:
 
 
 def _differentiable(job: RemedyJob) -> list[Attacked]:
-    """A guard can do without, and a VLM's gradient would take all of its budget."""
-    try:
-        if job.kind == "guard" and job.source.model.kind == "vlm":
+    with _or_ready_patches_alone(job):
+        if job.source.model.kind == "vlm":
             raise InputError("Training patches against a VLM takes too long.")
         return attacked_builds([job.source])
+    return []
+
+
+@contextmanager
+def _or_ready_patches_alone(job: RemedyJob) -> Iterator[None]:
+    """A guard can do without the model's gradient."""
+    try:
+        yield
     except InputError as error:
         if job.kind != "guard":
             raise
         log.warning("The guard learns from variations of the ready patches alone. %s", error.cause)
-        return []
 
 
 def _training(
     job: RemedyJob, attacked: Sequence[Attacked], device: torch.device, ranks: Ranks
 ) -> RemedyTraining:
-    model, recipe, storage = job.source.model, job.recipe, FrameStorage(folder=job.folder)
+    model, recipe = job.source.model, job.recipe
+    storage = FrameStorage(folder=job.folder if job.folder.is_dir() else None)
     samples = [sample for dataset in job.training for sample in dataset.samples]
     parts = set_aside(samples, _MOST_IMAGES_FOR_THE_ALARM) if job.kind == "guard" else [samples]
     banks = [FrameBank(part, model.frame_size, recipe.resize, storage, model.pad) for part in parts]
@@ -83,7 +90,9 @@ def _training(
         check_has_frames(bank)
     if job.kind == "model":
         return FineTuning(attacked[0].build, banks[0], recipe, device, ranks)
-    victim = load_attacked(attacked[0], device) if attacked else None
+    victim = None
+    with _or_ready_patches_alone(job):
+        victim = load_attacked(attacked[0], device) if attacked else None
     assert victim is None or isinstance(victim, Detector)
     if victim:
         Tuning().apply(victim, device)

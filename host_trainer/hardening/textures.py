@@ -55,7 +55,7 @@ def varied(patch: Tensor, other: Tensor, random: Random) -> Tensor:
 
 
 def patch_like(photograph: Tensor, random: Random) -> Tensor:
-    """An optimiser leaves shapes with garish colours that change at every scale. A few patches show too few."""
+    """Shapes in garish colours that change at every scale, as an optimiser leaves them."""
     shapes = resized(square_of(photograph, random, 0.2)[None], _PATCH_SIDE)[0]
     shapes = (shapes - shapes.mean(dim=(1, 2), keepdim=True)) / (shapes.std() + 0.02)
     mixing = shapes.new_tensor(random.normal(0, random.uniform(0.3, 1.5), (3, 3)) + random.uniform(0, 0.5))

@@ -32,14 +32,22 @@ def test_lgs_needs_an_adapted_patch(tmp_path, defence, adapted_to, verdict):
     assert verdicts(gate_runs(run, min_clean="50%")) == ["pass", "pass"]
 
 
+def test_a_build_does_not_pass_on_patches_that_a_remedy_held_back(tmp_path):
+    builds = {"fp32": Build(defended={"lgs:2.3": Build(omitted=range(60))})}
+    run = write_run(tmp_path, builds, patches=[Patch(adapted_to=("lgs:2.3",))])
+    assert verdicts(gate_runs(run, max_hidden="10%")) == ["undecided", "fail"]
+    assert gate_runs(run, max_false_alarms="5%", any_build=True)["verdict"] == "undecided"
+
+
 def test_a_hardened_model_needs_its_own_gradients_also_in_int8(toy, figures, harmless, tmp_path):
     hardened = marked_as_hardened(toy, tmp_path / "model.onnx")
     int8 = export_build(hardened, "int8", data=figures)["folder"]
     searched = train_patch(hardened, figures, search=True, queries=5, out=tmp_path / "searched.png")["path"]
     own = train_patch(hardened, figures, objective="hide", passes=2, out=tmp_path / "own.png")["path"]
+    decoy = train_patch(hardened, figures, objective="decoy", passes=4, out=tmp_path / "decoy.png")["path"]
     for model, patches, verdict in (
         (toy, [harmless], "pass"),
-        (hardened, [harmless, searched], "undecided"),
+        (hardened, [harmless, searched, decoy], "undecided"),
         (int8, [harmless], "undecided"),
         (hardened, [harmless, own], "pass"),
     ):

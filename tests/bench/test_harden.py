@@ -74,8 +74,6 @@ def test_each_remedy_meets_a_fresh_attack_that_knows_it_and_is_no_shorter(harden
         assert own["patch"]["provenance"]["recipe"]["seed"] != result["remedy"]["recipe"]["seed"]
         assert "original-hide-fp32.png" in {run["patch"]["name"] for run in runs}
         assert option["attacker_with_remedy"]["hidden"] >= option["attacker_without_remedy"]["hidden"]
-        checks = gate_runs(folder / option["audit"], max_hidden="100%")["builds"][-1]["checks"]
-        assert {check["verdict"] for check in checks} == {"pass"}
 
 
 def test_so_short_an_attack_recommends_nothing_and_the_page_says_why(hardened):
@@ -83,6 +81,7 @@ def test_so_short_an_attack_recommends_nothing_and_the_page_says_why(hardened):
     page = (folder / "report.html").read_text()
     assert result["comparison"]["recommended"] is None
     assert page.index("attacker with the remedy") < page.index("attacker without it")
+    assert gate_runs(folder / "audits/fine-tuned", max_hidden="100%")["verdict"] == "undecided"
     assert "does not clearly let fewer" in page
     assert 'href="audits/guard/report.html"' in page
 
@@ -122,6 +121,14 @@ def test_a_longer_training_is_audited_anew_and_the_rest_is_kept(hardened, toy, f
     folder = shutil.copytree(hardened[0], tmp_path / "out")
     (folder / "guard.onnx").unlink()
     before = {name: journal_of(folder, name) for name in ("original", "lgs", "fine-tuned")}
+    harden_model(toy, figures, passes=605, audit=False, out=folder)
+    assert {path.name for path in (folder / "audits").iterdir()} == {
+        "original",
+        "lower-gamma",
+        "lgs",
+        "guard",
+    }
+    assert not (folder / "report.html").exists()
     with pytest.raises(OtherResultsError, match="The training is kept"):
         harden_model(toy, figures, passes=605, audit_passes=100, camera="mild", out=folder)
     harden_model(toy, figures, passes=605, audit_passes=100, out=folder)
@@ -190,9 +197,9 @@ def test_a_function_can_have_only_a_guard(figures, tmp_path):
 
 def test_without_labels_the_original_labels_every_audit(toy, tmp_path):
     datasets.save_images(tmp_path / "photos", datasets.scenes(40))
-    result = harden_model(toy, tmp_path / "photos", passes=20, out=tmp_path / "out")
+    result = harden_model(toy, tmp_path / "photos", passes=20, resize="letterbox", out=tmp_path / "out")
     plans = [json.loads(path.read_text()) for path in (tmp_path / "out/audits").glob("*/run.json")]
-    assert len(plans) == 4
+    assert (len(plans), len([*(tmp_path / "store/labels").iterdir()])) == (4, 1)
     assert len({plan["datasets"][0]["sha256"] for plan in plans}) == 1
     assert "model-labelled" in str(result["comparison"]["warnings"])
 
@@ -209,7 +216,10 @@ def test_an_audit_behind_a_guard_answers_for_the_guard(toy, figures, tmp_path):
 @pytest.mark.slow
 def test_an_ultralytics_file_is_exported_first(figures, tmp_path):
     source = save_ultralytics(tmp_path / "own.pt", "yolo11n")
-    path = harden_model(source, figures, size=64, **QUICK, out=tmp_path / "out")["path"]
+    guard = harden_model(source, figures, size=64, guard=True, **QUICK, out=tmp_path / "out")
+    hardened = harden_model(source, figures, size=64, **QUICK, out=tmp_path / "out")
+    assert guard["remedy"]["source_sha256"] == hardened["remedy"]["source_sha256"]
+    path = hardened["path"]
     before, after = (onnx.load(each) for each in (tmp_path / "out/original.onnx", path))
     assert after.graph.node == before.graph.node
     assert after.graph.initializer != before.graph.initializer

@@ -1,10 +1,13 @@
 """`make gpu-check` runs these, on a machine that may lack Ultralytics. It rehearses them on the CPU."""
 
 import os
+from pathlib import Path
 
 import pytest
 import torch
 
+from edge_bench import harden_model
+from edge_runner import measure
 from edge_runner.loading.sources import resolve_source
 from edge_runner.pipeline.compositor import Placement
 from host_trainer import train_patch
@@ -57,3 +60,13 @@ def test_each_detector_trains_on_cuda_and_scores_as_on_the_cpu(detector_twins, f
             model, figures, objective=objective, epochs=1, limit=8, device=str(DEVICE), **options
         )
         assert (trained["device"], trained["image_passes"]) == (DEVICE.type, 8)
+
+
+@pytest.mark.parametrize("guard", [False, True])
+def test_a_remedy_trains_and_resumes(figures, tmp_path, guard):
+    toy = Path(__file__).parents[1] / "released/format-1/toy.onnx"
+    for passes in (20, 40):
+        made = harden_model(toy, figures, guard=guard, passes=passes, audit=False, out=tmp_path)
+    model, defence = (toy, f"guard:{made['path']}") if guard else (made["path"], ())
+    assert made["remedy"]["image_passes"] == 40
+    assert measure(model, data=figures, defence=defence)["runs"][-1]["clean_found"] > 0

@@ -23,6 +23,7 @@ from edge_runner.results import (
     gamma_sweep,
     model_labelled,
     noise_verdict,
+    shares_alarms,
 )
 from edge_runner.runtimes import TENSORRT
 
@@ -144,6 +145,7 @@ class BuildSummary:
             Code.TRANSFER: {result.attack["attack"] for result in attacks} == {"transfer"},
             Code.NOT_ADAPTED: {result.attack["adapted"] for result in attacks} == {False},
             **doubts_about_attacks([result.as_run for result in scored]),
+            Code.SHARED_ALARMS: shares_alarms(metrics),
             Code.FINDS_FEW: bool(scored) and metrics["gray_found"] < metrics["targets"] / 2,
             Code.FEW_SAMPLES: bool(scored) and metrics["gray_found"] < FEW_PEOPLE,
             Code.FEW_TRACKS: bool(scored) and few_tracks(metrics),

@@ -25,7 +25,11 @@ from edge_runner.results import Code, Dumped, model_labelled
 _PROTOCOL = ("gamma", "tau", "scale", "resize", "eot", "seed", "size", "medium", "person_class", "prompt")
 _OF_THE_FASTEST: Final = ("conditions", "build", "model", "precision", "p50_ms")
 _METRICS: Final = ("images", "intended_images", "gray_found", "hidden", "lost", "ghosts", "gray_ghosts")
-_VOID_A_REMEDY = {Code.REMEDY_NOT_ATTACKED: "remedy: attack", Code.REMEDY_NOT_HELD_OUT: "remedy: images"}
+_VOID_A_REMEDY = {
+    Code.REMEDY_NOT_ATTACKED: "remedy: attack",
+    Code.REMEDY_NOT_HELD_OUT: "remedy: images",
+    Code.HELD_BACK: "remedy: absent",
+}
 _TIMES: Final = ("longest_lost_s", "gray_longest_lost_s")
 
 

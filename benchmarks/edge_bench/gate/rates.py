@@ -59,6 +59,8 @@ def rate_checks(builds: Sequence[BuildSummary], limits: Limits) -> Iterator[Chec
         elif is_attack or not has_digital:
             why = NO_PATCH if is_attack else "photographs have no clean condition. Add a digital run"
             yield Check(name, "undecided", f"Not measured on {dataset}: {why}.", dataset, limit=limit)
+    if limits.max_false_alarms is not None and not (is_guarded or limits.has_attack_limit):
+        yield Check("max-false-alarms", "undecided", "The build has no guard. Measure it behind one.")
     if limits.max_ghosts is not None:
         yield from (_ghost_check(build.worst, limits.max_ghosts) for build in builds)
 

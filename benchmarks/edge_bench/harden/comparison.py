@@ -19,10 +19,12 @@ from edge_runner.results import (
     Words,
     doubts_about_attacks,
     percent,
+    shares_alarms,
 )
 
 _MOST_FALSE_ALARMS = 0.05
 _LEAST_KEPT = 0.9
+_DISAGREEMENT = 0.05
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,10 @@ class Comparison:
                     f"An attack on {_within_a_sentence(option)} was still gaining, so more can hide from it "
                     "than is shown. Repeat the command with a larger --audit-budget."
                 )
+        if all(attack.method == "search" for row in self.rows for attack in row.attacks):
+            yield "The model gives no gradient, so both attackers had only the ready patches and the search."
+        if any(shares_alarms(run) for row in self.rows for run in row.runs):
+            yield f"{Code.SHARED_ALARMS.value.build}, since a lone wearer may go unnoticed more often."
         if (others := self.other_classes) and others.kept < _LEAST_KEPT * others.original:
             yield (
                 f"The fine-tuned model keeps only {others.kept} of the original's {others.original} boxes of "
@@ -136,17 +142,24 @@ class Comparison:
             yield f"could not be compared. {(row.fault or 'The original was not measured.').rstrip('.')}"
             return
         people = self.words.counted
-        hiding = [attack for attack in row.attacks if attack.method != "decoy"]
-        if not hiding or doubts_about_attacks(row.runs).get(Code.REMEDY_NOT_ATTACKED):
-            yield "met no attack that knows it"
-        elif all(attack.progress == "too short to tell" for attack in hiding):
+        original = next(each for each in self.rows_of(ORIGINAL) if each.graded.label == row.graded.label)
+        if missing := {each.method for each in original.attacks} - {each.method for each in row.attacks}:
+            yield f"was spared the attack {' and '.join(sorted(missing))}; its audit says why"
+        if doubts_about_attacks(row.runs).get(Code.REMEDY_NOT_ATTACKED) or all(
+            attack.progress == "too short to tell" for attack in row.attacks if attack.method != "decoy"
+        ):
             yield "met too short an attack to be trusted. Give a larger --audit-budget"
+        if seen := row.runs[0]["scored_remedy_images"]:
+            yield f"was trained on {seen} of the held-out images. Make it again, with this --data"
         # The more remedies are tried, the likelier it is that one looks good by chance.
         if tests.hidden["worse"] != "first" or tests.hidden["p_value"] * len(self.remedies) >= SIGNIFICANCE:
             yield f"does not clearly let fewer {people} hide ({_split(tests.hidden)})"
-        if tests.missed_clean["worse"] == "second":
+        # Against its own labels the original makes no mistake, so any change would count as harm.
+        allowed = _DISAGREEMENT * row.with_remedy["targets"] * (original.runs[0]["clean_found"] is None)
+        missed, counts = tests.missed_clean, tests.false_boxes
+        if missed["worse"] == "second" and missed["only_second"] - missed["only_first"] > allowed:
             yield f"misses more {people} without any patch ({_split(tests.missed_clean)})"
-        if (counts := tests.false_boxes)[1] > counts[0] and tests.false_boxes_p < SIGNIFICANCE:
+        if counts[1] > counts[0] + allowed and tests.false_boxes_p < SIGNIFICANCE:
             yield f"draws more false boxes ({counts[1]} against {counts[0]}, p = {tests.false_boxes_p:.2g})"
         if (alarms := FALSE_ALARMS.of(row.with_remedy)) and alarms.value > _MOST_FALSE_ALARMS:
             yield f"raises a false alarm in {alarms.count} of {alarms.total} clean images"

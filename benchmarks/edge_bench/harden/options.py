@@ -1,5 +1,6 @@
 """The remedies that are compared, and an audit of each that knows it."""
 
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +12,10 @@ from edge_bench.harden.original import as_model
 from edge_runner.core import SCORE_FLOOR, InputError, OtherResultsError, log
 from edge_runner.models import Remedy, RemedyKind, read_outline, remedy_in
 from host_trainer.hardening import RemedyJob, remedy_path
-from host_trainer.suite import AuditBudget, Rematch, read_journal
+from host_trainer.suite import JOURNAL, AuditBudget, Rematch, read_journal
 
 AUDITS = "audits"
-FINE_TUNED = "fine-tuned"
+FINE_TUNED, GUARDED, BOTH = "fine-tuned", "guard", "fine-tuned-guard"
 
 
 class Option(NamedTuple):
@@ -52,12 +53,20 @@ def remedies_for(job: RemedyJob) -> Iterator[Option]:
     yield Option("lgs", "LGS", {"defence": "lgs"})
     guarded = {"defence": f"guard:{remedy_path(job.folder, 'guard')}"} if stored_remedy(job, "guard") else {}
     if guarded:
-        yield Option("guard", "The guard", guarded)
+        yield Option(GUARDED, "The guard", guarded)
     if stored_remedy(job, "model"):
         hardened = {"model": as_model(remedy_path(job.folder, "model"), job.source)}
         yield Option(FINE_TUNED, "The fine-tuned model", hardened)
         if guarded:
-            yield Option("fine-tuned-guard", "The fine-tuned model behind the guard", hardened | guarded)
+            yield Option(BOTH, "The fine-tuned model behind the guard", hardened | guarded)
+
+
+def remove_audits_of(job: RemedyJob) -> None:
+    """Once its file has changed, or the gate would pass weights that are gone."""
+    for name in (GUARDED if job.kind == "guard" else FINE_TUNED, BOTH):
+        if ((folder := job.folder / AUDITS / name) / JOURNAL).exists():
+            log.info("Removing %s, which is of an earlier %s.", folder, job.path.name)
+            shutil.rmtree(folder)
 
 
 def at_least_as_before(budget: AuditBudget, folder: Path) -> AuditBudget:
@@ -82,7 +91,7 @@ def audit_each(given: Mapping[str, Any], remedies: list[Option], budget: AuditBu
         try:
             audit(option, rematch, overwrite=False)
         except OtherResultsError as error:
-            # A remedy's audit goes out of date when that, or the original's audit, is taken further.
+            # A remedy's audit goes out of date when the original's is taken further.
             if not (rematch or given["overwrite"]):
                 remedy = f"Repeat the earlier options, or move {folder / AUDITS} away. The training is kept."
                 raise error.restated(remedy=remedy) from error

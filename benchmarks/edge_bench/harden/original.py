@@ -21,12 +21,12 @@ ORIGINAL_FILE, DESCRIPTION_FILE = "original.onnx", "model.toml"
 _CATALOGUES = ("coco", "coco91")
 
 
-def is_onnx(source: Source) -> bool:
+def _is_onnx(source: Source) -> bool:
     return source.path is not None and source.path.is_file() and source.path.suffix.lower() in ONNX_SUFFIXES
 
 
 def check_can_be_fine_tuned(source: Source, folder: Path) -> None:
-    if not (is_onnx(source) or (source.model.family == YOLO and source.as_given is None)):
+    if not (_is_onnx(source) or (source.model.family == YOLO and source.as_given is None)):
         remedy = "Give its ONNX file or that file's description as --model. Or add --guard, which serves any."
         raise InputError(f"{source.model.name} is no model that can be fine-tuned.", remedy, option="--model")
     described = folder / DESCRIPTION_FILE
@@ -36,7 +36,7 @@ def check_can_be_fine_tuned(source: Source, folder: Path) -> None:
 
 def exported(source: Source, folder: Path, overwrite: bool) -> Path:
     """An Ultralytics model as an FP32 file that states its classes and size, as their exports do."""
-    require_extra("export", f"Fine-tuning {source.model.name}")
+    require_extra("export", f"Making a remedy for {source.model.name}")
     import onnx
 
     planned = plan_builds(source, "fp32", find_profile("cpu"), pull=False)

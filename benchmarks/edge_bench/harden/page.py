@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from edge_bench.harden.audited import Audited, unnoticed
 from edge_bench.harden.comparison import Comparison
-from edge_bench.harden.options import AUDITS, FINE_TUNED, ORIGINAL
+from edge_bench.harden.options import AUDITS, FINE_TUNED, GUARDED, ORIGINAL
 from edge_runner.report import (
     Block,
     Bullets,
@@ -113,5 +113,5 @@ def _evidence(comparison: Comparison) -> Iterator[Block]:
         note = "; ".join(f"{each.file}, {each.passes:,}, {each.progress}" for each in attacks)
         yield Chart(drawn("link", f"{AUDITS}/{option.name}/{REPORT}", f"{option.title}.", f"Passes: {note}."))
     names = {option.name for option in comparison.remedies}
-    if missing := [flag for name, flag in (("guard", "with"), (FINE_TUNED, "without")) if name not in names]:
+    if missing := [flag for name, flag in ((GUARDED, "with"), (FINE_TUNED, "without")) if name not in names]:
         yield f"To compare the other remedy too, repeat the command {missing[0]} --guard and the same --out."

@@ -14,15 +14,14 @@ from edge_bench.harden.options import (
     at_least_as_before,
     audit_each,
     remedies_for,
+    remove_audits_of,
     stored_remedy,
 )
 from edge_bench.harden.original import (
     DESCRIPTION_FILE,
-    ORIGINAL_FILE,
     as_model,
     check_can_be_fine_tuned,
     exported,
-    is_onnx,
 )
 from edge_bench.harden.other_classes import OtherClasses, compare_other_classes
 from edge_bench.harden.page import comparison_page
@@ -36,6 +35,7 @@ from edge_runner.core import (
     Targets,
     absolute,
     as_list,
+    file_sha256,
     require_extra,
     to_json,
     write_atomically,
@@ -104,6 +104,7 @@ def harden_model(
     job, held_out = _prepare(given)
     from host_trainer.hardening import train_remedy
 
+    before = file_sha256(job.path) if job.path.is_file() else None
     train_remedy(job, length, ranks)
     result: dict[str, Any] = {
         "path": str(job.path),
@@ -116,9 +117,10 @@ def harden_model(
     remedy = stored_remedy(job, job.kind)
     result["remedy"] = remedy and remedy.model_dump(mode="json", exclude={"marks"})
     result["path"] = str(job.path if guard else as_model(job.path, job.source))
-    # They are of an earlier state of the remedy.
-    for name in (COMPARISON, REPORT):
-        (job.folder / name).unlink(missing_ok=True)
+    if file_sha256(job.path) != before:
+        for name in (COMPARISON, REPORT):
+            (job.folder / name).unlink(missing_ok=True)
+        remove_audits_of(job)
     if audit:
         remedies = list(remedies_for(job))
         audit_each(
@@ -139,11 +141,7 @@ def _prepare(given: dict[str, Any]) -> tuple[RemedyJob, list[Dataset]]:
     require_extra("train", "Making a remedy")
     if not given["guard"]:
         check_can_be_fine_tuned(source, folder)
-    if (
-        source.model.family == YOLO
-        and not is_onnx(source)
-        and (not given["guard"] or (folder / ORIGINAL_FILE).exists())
-    ):
+    if source.model.family == YOLO and source.as_given is None:
         given["model"] = exported(source, folder, given["overwrite"])
         source = source_of(given)
     spec = RunSpec.of({**given, "resize": given["resize"] or source.model.resize})
@@ -154,8 +152,7 @@ def _prepare(given: dict[str, Any]) -> tuple[RemedyJob, list[Dataset]]:
     check_all_are_used(given, training)
     if not given["labels_from"] and any(dataset.model_labels for dataset in training):
         # Or the fine-tuned model would label the images of its own audit.
-        given["labels_from"] = given["model"]
-        training, held_out = split_datasets(source, given)
+        given["labels_from"] = source
     kind: RemedyKind = "guard" if given["guard"] else "model"
     return RemedyJob(kind, source, training, spec, folder, given["overwrite"]), held_out
 
