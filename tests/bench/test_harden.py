@@ -14,6 +14,7 @@ from edge_bench import audit_model, gate_runs, harden_model
 from edge_runner import InputError, measure
 from edge_runner.core import OtherResultsError
 from edge_runner.datasets import load_datasets
+from host_trainer.attacks import guarded
 from host_trainer.hardening import running
 from host_trainer.hardening.base import RemedyTraining
 from tests.support import datasets, described
@@ -204,11 +205,12 @@ def test_without_labels_the_original_labels_every_audit(toy, tmp_path):
     assert "model-labelled" in str(result["comparison"]["warnings"])
 
 
-def test_an_audit_behind_a_guard_answers_for_the_guard(toy, figures, tmp_path):
-    guard = write_guard(tmp_path / "guard.onnx", bar=-2)
-    result = audit_model(toy, figures, defence=f"guard:{guard}", passes=40, out=tmp_path / "out")
+def test_an_audit_behind_a_guard_answers_for_the_guard(toy, figures, tmp_path, monkeypatch):
+    monkeypatch.setattr(guarded, "_QUIET_WEIGHT", 0)
+    guard = write_guard(tmp_path / "guard.onnx", bar=-2, masks=False)
+    result = audit_model(toy, figures, defence=f"guard:{guard}", passes=150, out=tmp_path / "out")
     answer = result["audit"]["sections"]["Can someone hide?"]
-    assert result["worst_case"][0]["hidden"] > 0
+    assert result["worst_case"][1]["hidden"] > result["worst_case"][1]["hidden_unalarmed"] == 0
     assert "guard:" in result["verdict"]
     assert not answer[0].startswith("Yes")
 

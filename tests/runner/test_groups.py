@@ -93,7 +93,7 @@ def test_failures_in_one_segment_are_one_piece_of_evidence():
     assert (grouped["interval_method"], grouped["groups"]) == ("resampled by group", 5)
     assert (grouped["casr"], grouped["beats_noise"]) == (0.25, False)
     assert grouped["casr_ci"] == pytest.approx(stats.beta(1.5, 3.5).interval(0.95), abs=0.02)
-    for name in (name for name in alone if name.endswith("_ci")):
+    for name in (name for name in alone if name.endswith("_ci") and "alarm" not in name):
         assert np.ptp(grouped[name]) > 2 * np.ptp(alone[name])
     pairs = [(image(), each) for each in images]
     assert compare_builds(pairs, "p")["attacked"]["worse"] == "second"
@@ -112,7 +112,7 @@ def test_photograph_pairs_have_no_clean_and_no_noise_figures():
     images = [{GRAY: HIT, PATCH: MISS}, {GRAY: HIT, PATCH: HIT}, {GRAY: MISS, PATCH: MISS}]
     figures = attack_metrics(images, "p")
     assert (figures["casr"], figures["gray_hits"]) == (0.5, 2)
-    absent = {name for name in figures if "clean" in name or "noise" in name}
+    absent = {name for name in figures if "clean" in name or "noise" in name or "alarm" in name}
     assert {name for name, value in figures.items() if value is None} == {*absent, "groups"}
     comparison = compare_builds(list(zip(images, images, strict=True)), "p")
     assert comparison["clean"] is comparison["clean_score_shift"] is None

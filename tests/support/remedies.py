@@ -16,11 +16,11 @@ def remedy_metadata(kind, marks=(), size=(SIZE, SIZE)):
     return {REMEDY_KEY: remedy.model_dump_json()}
 
 
-def write_guard(path, bar=0.6, marks=(), size=(SIZE, SIZE)):
+def write_guard(path, bar=0.6, masks=True, marks=(), size=(SIZE, SIZE)):
     """It masks blue cells of 4 px, and raises its alarm where blue exceeds red and green by `bar`."""
     layer = nn.Conv2d(3, 2, 4, 4).requires_grad_(False)
     layer.weight[:] = torch.tensor([-10.0, -10, 20])[:, None, None] / 16
-    layer.bias[:] = torch.tensor([-8, -20 * bar])
+    layer.bias[:] = torch.tensor([-8 if masks else -99, -20 * bar])
     path.parent.mkdir(parents=True, exist_ok=True)
     torch.onnx.export(layer, (torch.rand(1, 3, *size[::-1]),), path, opset_version=17, dynamo=False)
     return edited(path, path, **remedy_metadata("guard", marks, size))

@@ -105,7 +105,7 @@ def test_overlapping_targets_get_the_pixels_and_footprints_of_a_run(model, tmp_p
     expected = Paste(patch, 0.5, is_jittered).apply(frames[0], [7])
     random, upright = np.random.default_rng([7]), Placement(0, 0, 1)
     draw = Draw(0, tuple(upright.jittered(random) if is_jittered else upright for _ in range(3)), ())
-    images, scenes = VictimGradient(victim, frames, make_recipe("decoy"))._shown(
+    images, scenes, _ = VictimGradient(victim, frames, make_recipe("decoy"))._shown(
         to_tensor(patch, CPU), [draw]
     )
     assert np.abs(to_pixels(images[0]).astype(int) - expected.pixels).max() <= 1 + is_jittered
