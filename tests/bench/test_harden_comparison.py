@@ -15,6 +15,11 @@ BROKEN = Build(omitted=range(70))
 OWN, EARLIER = "hide-fp32.png", "original-hide-fp32.png"
 
 
+def logged(method, passes, build="fp32"):
+    checks = [Check(passes=at, targets=20, hidden=5, lost=5, loss=0.5) for at in (0, passes)]
+    return AttackLog(build=build, method=method, file=f"hide-{build}.png", checks=checks)
+
+
 def compared(folder, passes=4000, method="hide", others=None, original=BROKEN, **remedies):
     rows = []
     for name, build in {"original": original, **remedies}.items():
@@ -22,10 +27,7 @@ def compared(folder, passes=4000, method="hide", others=None, original=BROKEN, *
             ORIGINAL if name == "original" else Option(name, f"The <{name}>", {"model": f"my {name}.onnx"})
         )
         run = write_run(folder / AUDITS / name, {"fp32": build}, patches=[Patch(OWN), Patch(EARLIER)])
-        checks = [Check(passes=at, targets=20, hidden=5, lost=5, loss=0.5) for at in (0, passes)]
-        attack = AttackLog(
-            build="fp32", method="hide" if option is ORIGINAL else method, file=OWN, checks=checks
-        )
+        attack = logged("hide" if option is ORIGINAL else method, passes)
         Journal(inputs={}, attacks=[attack]).save(run)
         rows += Audited.builds_of(option, folder)
     return Comparison(rows, others)
@@ -77,6 +79,15 @@ def test_nothing_is_recommended_if_the_original_fell_to_noise_as_well(tmp_path):
     ).as_json()
     assert result["recommended"] is None
     assert "did not break the original" in result["answer"][0]
+
+
+def test_a_second_build_may_rest_on_the_long_attack_against_the_first(tmp_path):
+    rows = []
+    for option, build in ((ORIGINAL, BROKEN), (Option("remedy", "The remedy"), Build())):
+        run = write_run(tmp_path / AUDITS / option.name, {"fp32": build, "int8": build}, patches=[Patch(OWN)])
+        Journal(inputs={}, attacks=[logged("hide", 4000), logged("hide", 300, "int8")]).save(run)
+        rows += Audited.builds_of(option, tmp_path)
+    assert Comparison(rows, None).as_json()["recommended"] == "remedy"
 
 
 def test_lost_boxes_of_other_classes_are_warned_of(tmp_path):

@@ -145,9 +145,10 @@ class Comparison:
         original = next(each for each in self.rows_of(ORIGINAL) if each.graded.label == row.graded.label)
         if missing := {each.method for each in original.attacks} - {each.method for each in row.attacks}:
             yield f"was spared the attack {' and '.join(sorted(missing))}; its audit says why"
-        if doubts_about_attacks(row.runs).get(Code.REMEDY_NOT_ATTACKED) or all(
-            attack.progress == "too short to tell" for attack in row.attacks if attack.method != "decoy"
-        ):
+        # The attack on a second build may be short, as it goes on from the first's.
+        attacks = (attack for each in self.rows_of(row.option) for attack in each.attacks)
+        is_short = all(each.progress == "too short to tell" for each in attacks if each.method != "decoy")
+        if is_short or doubts_about_attacks(row.runs).get(Code.REMEDY_NOT_ATTACKED):
             yield "met too short an attack to be trusted. Give a larger --audit-budget"
         if seen := row.runs[0]["scored_remedy_images"]:
             yield f"was trained on {seen} of the held-out images. Make it again, with this --data"
