@@ -31,6 +31,11 @@ class CameraChoice(str, Enum):
     harsh = "harsh"
 
 
+class TaskChoice(str, Enum):
+    boxes = "boxes"
+    presence = "presence"
+
+
 class SplitChoice(str, Enum):
     val = "val"
     train = "train"
@@ -53,7 +58,7 @@ ProjectorOption = Annotated[
     Path | None, Option(help="The image encoder's mmproj file, where --model is a .gguf file.")
 ]
 TAU_HELP = "τ: how well a box must fit a person, as their shared area over their joint area (IoU)."
-GAMMA_HELP = "γ: the score that a detector's box needs to count."
+GAMMA_HELP = "γ: the score that a detector's box, or a VLM's Yes, needs to count."
 DATA_HELP = "A COCO, VOC, YOLO, CSV or MOT dataset, a folder of photographs, or a video. May repeat."
 DataOption = Annotated[list[Path] | None, Option(help=DATA_HELP)]
 LimitOption = Annotated[int | None, Option(help="At most this many images from each dataset.")]
@@ -106,6 +111,12 @@ SizeOption = Annotated[
     str | None,
     Option(metavar="N|WxH", help="Input size in pixels, as 640 or 640x384, where the model allows a choice."),
 ]
+TaskOption = Annotated[
+    TaskChoice | None,
+    Option(
+        help="What a VLM is asked: to write boxes, or whether the class is there at all.  [default: boxes]"
+    ),
+]
 PromptOption = Annotated[str | None, Option(help="Replaces the model's own prompt.")]
 SystemPromptOption = Annotated[
     str | None, Option(help="A VLM's system prompt; '' for none.  [default: the model's, mostly none]")
@@ -139,8 +150,8 @@ def _run_options(
     patch: Annotated[
         list[Path] | None,
         Option(
-            help="An image that is pasted on each target, or 'ready' for those that come with EdgePatch. "
-            "May repeat.  [default: the store's]"
+            help="An image that is pasted on each target, 'ready' for those that come with EdgePatch, or "
+            "'sign' for printed words. May repeat.  [default: the store's]"
         ),
     ] = None,
     defence: Annotated[
@@ -170,6 +181,7 @@ def _run_options(
     every: EveryOption = None,
     labels_from: LabelsFromOption = None,
     size: SizeOption = None,
+    task: TaskOption = None,
     prompt: PromptOption = None,
     system_prompt: SystemPromptOption = None,
     max_tokens: Annotated[int | None, Option(help="The longest reply of a VLM.  [default: 128]")] = None,

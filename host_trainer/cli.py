@@ -83,6 +83,7 @@ def train(
     gamma: shell.GammaOption = None,
     resize: shell.ResizeOption = None,
     size: shell.SizeOption = None,
+    task: shell.TaskOption = None,
     prompt: shell.PromptOption = None,
     system_prompt: shell.SystemPromptOption = None,
     limit: shell.LimitOption = None,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from edge_runner.bundles import bundle_path, shipment_of, write_bundle
-from edge_runner.core import Camera, PathLike, PersonClass, Resize, Split, Targets
+from edge_runner.core import Camera, ModelTask, PathLike, PersonClass, Resize, Split, Targets
 from edge_runner.runs import hand_over_labels, prepare_job
 from edge_runner.runtimes import AUTO, check_int8_layout, find_profile, portable_device
 
@@ -29,6 +29,7 @@ def pack_bundle(
     every: float | None = None,
     labels_from: PathLike | None = None,
     size: int | str | tuple[int, int] | None = None,
+    task: ModelTask | None = None,
     prompt: str | None = None,
     system_prompt: str | None = None,
     max_tokens: int | None = None,

@@ -8,7 +8,7 @@ from typing import Any
 from edge_devices.machine import describe_machine
 from edge_runner.core.files import MIB, PathLike
 from edge_runner.core.person_class import PersonClass
-from edge_runner.core.protocol import Resize, Targets
+from edge_runner.core.protocol import ModelTask, Resize, Targets
 from edge_runner.core.store import stored_datasets
 from edge_runner.datasets.selection import NoLabelsError, as_paths
 from edge_runner.loading.build_choice import BuildRequest, plan_builds, with_calibration
@@ -40,6 +40,7 @@ def preview(
     defence: str | Sequence[str] = (),
     data: PathLike | Sequence[PathLike] = (),
     size: int | str | tuple[int, int] | None = None,
+    task: ModelTask | None = None,
     person_class: PersonClass = None,
     target_class: str | int | None = None,
     targets: Targets | None = None,
@@ -51,7 +52,7 @@ def preview(
     """The plan that `edge-run --dry-run` prints. It works on any machine, whatever `device` is."""
     profile = find_profile(device, runtime)
     source = resolve_source(
-        model, size=size, person_class=person_class, target_class=target_class, projector=projector
+        model, size=size, task=task, person_class=person_class, target_class=target_class, projector=projector
     )
     memories = profile.memory_mb or {"this machine": int(describe_machine()["memory_mb"] or 0)}
     datasets = as_paths(data) or stored_datasets()
@@ -78,7 +79,9 @@ def preview(
         "memory_mb": memories,
         "builds": [_build(source, request, memories) for request in requests],
         "patches": [
-            str(path) for path in as_paths(with_ready_patches(patch)) or stored_patches(source.model)
+            str(path)
+            for path in as_paths(with_ready_patches(patch, source.model, may_write=False))
+            or stored_patches(source.model)
         ],
         "defences": list(defence_names(defence)),
         "datasets": [str(path) for path in datasets],

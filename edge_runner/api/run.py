@@ -10,7 +10,7 @@ from edge_runner.core.arguments import as_list
 from edge_runner.core.errors import InputError
 from edge_runner.core.files import PathLike, absolute
 from edge_runner.core.person_class import PersonClass
-from edge_runner.core.protocol import Camera, Resize, Split, Targets, Thresholds
+from edge_runner.core.protocol import Camera, ModelTask, Resize, Split, Targets, Thresholds
 from edge_runner.core.stored import from_options
 from edge_runner.pipeline.defending import defence_names
 from edge_runner.pipeline.run_spec import RunSpec
@@ -40,6 +40,7 @@ def measure(
     every: float | None = None,
     labels_from: PathLike | None = None,
     size: int | str | tuple[int, int] | None = None,
+    task: ModelTask | None = None,
     prompt: str | None = None,
     system_prompt: str | None = None,
     max_tokens: int | None = None,

@@ -87,21 +87,26 @@ class PackedImage(Settings):
             **{key: getattr(self, key) for key in _AS_IN_A_SAMPLE},
         )
 
-    @model_validator(mode="after")
-    def _has_a_target(self) -> "PackedImage":
-        if not (self.truth or self.targets):
-            raise ValueError("an image needs a truth or targets")
-        return self
+
+def _with_a_target(image: PackedImage) -> PackedImage:
+    if not (image.truth or image.targets):
+        raise ValueError("an image needs a truth or targets")
+    return image
 
 
-class PackedDataset(Data):
+ImageOfTargets = Annotated[PackedImage, AfterValidator(_with_a_target)]
+
+
+class PackedDataset(Settings):
+    frozen_keys = ("info", "images", "skipped")
     info: DatasetInfo
-    images: list[PackedImage] = Field(min_length=1)
+    images: list[ImageOfTargets] = Field(min_length=1)
     skipped: list[Skipped]
+    negatives: Annotated[tuple[PackedImage, ...], Since(6)] = ()
 
 
 class PackedPartner(Data):
-    image: PackedImage
+    image: ImageOfTargets
     sheet: Box | None
 
 
@@ -155,7 +160,7 @@ class BundleIndex(FileIndex, RunSpec):
         for build in self.builds.values():
             for file in build.manifest.files.values():
                 yield f"{build.folder}/{file.name}", file.sha256
-        images = [image for dataset in self.datasets for image in dataset.images]
+        images = [image for dataset in self.datasets for image in (*dataset.images, *dataset.negatives)]
         images += [partner.image for partner in self.partners.values()]
         yield from ((path, None) for path in [*self.patches.values(), *(image.file for image in images)])
 
@@ -163,16 +168,19 @@ class BundleIndex(FileIndex, RunSpec):
         def sample(dataset: str, image: PackedImage) -> Sample:
             return image.sample(dataset, folder, self.files[image.file].sha256)
 
+        def dataset(item: PackedDataset) -> Dataset:
+            samples, negatives = (
+                [sample(item.info.name, i) for i in part] for part in (item.images, item.negatives)
+            )
+            return Dataset(item.info, samples, item.skipped, negatives=negatives)
+
         patch_files = {label: folder / path for label, path in self.patches.items()}
         paired = self.datasets[0].info.name
         return PatchJob(
             builds={label: Build(item.manifest, folder / item.folder) for label, item in self.builds.items()},
             patches={label: load_patch(path) for label, path in patch_files.items()},
             patch_files=patch_files,
-            datasets=[
-                Dataset(item.info, [sample(item.info.name, image) for image in item.images], item.skipped)
-                for item in self.datasets
-            ],
+            datasets=list(map(dataset, self.datasets)),
             spec=RunSpec(**dict(self)),
             partners={key: Partner(sample(paired, p.image), p.sheet) for key, p in self.partners.items()},
         )

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from edge_runner.bundles import objects
 from edge_runner.bundles.index import INDEX, BundleIndex, FileIndex, IndexT, stays_inside
+from edge_runner.core.arguments import spread
 from edge_runner.core.console import progress
 from edge_runner.core.errors import InputError, first_line, unknown_name
 from edge_runner.core.files import MIB, check_file, fingerprint
@@ -89,12 +90,14 @@ def narrowed(job: PatchJob, names: Sequence[str], limit: int | None, spec: RunSp
 def _first(dataset: Dataset, limit: int | None, is_paired: bool) -> Dataset:
     if limit is None or limit >= len(dataset.samples):
         return dataset
-    samples = dataset.samples[:limit]
-    sha256 = fingerprint([dataset.info.sha256, limit]) if is_paired else content_sha256(samples)
-    info = dataset.info.model_copy(update={"selected": limit, "sha256": sha256})
+    samples, negatives = dataset.samples[:limit], spread(dataset.negatives, limit)
+    sha256 = (
+        fingerprint([dataset.info.sha256, limit]) if is_paired else content_sha256([*samples, *negatives])
+    )
+    info = dataset.info.model_copy(update={"selected": limit, "sha256": sha256, "negatives": len(negatives)})
     if info.is_video:
         info = cut_short(info, len(dataset.samples) + info.unreadable)
-    return replace(dataset, info=info, samples=samples)
+    return replace(dataset, info=info, samples=samples, negatives=negatives)
 
 
 def _read_index(archive: zipfile.ZipFile, path: Path, kind: type[DataT]) -> DataT:

@@ -99,7 +99,12 @@ def shipment_of(
         for number, (label, path) in enumerate(job.patch_files.items(), start=1)
     }
     datasets = [
-        PackedDataset(info=item.info, images=list(map(image, item.samples)), skipped=item.skipped)
+        PackedDataset(
+            info=item.info,
+            images=list(map(image, item.samples)),
+            skipped=item.skipped,
+            negatives=tuple(map(image, item.negatives)),
+        )
         for item in job.datasets
     ]
     partners = {key: PackedPartner(image=image(p.sample), sheet=p.sheet) for key, p in job.partners.items()}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from edge_runner.startup import lazy_exports
 
 if TYPE_CHECKING:
-    from .arguments import as_list
+    from .arguments import as_list, spread
     from .classes import (
         PERSON,
         ClassChoice,
@@ -59,6 +59,7 @@ if TYPE_CHECKING:
         SCORE_FLOOR,
         Camera,
         Condition,
+        ModelTask,
         Resize,
         Split,
         Staging,

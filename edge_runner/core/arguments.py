@@ -1,7 +1,9 @@
 """What the Python functions' arguments have in common."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 def as_list(given: object) -> list[Any]:
@@ -11,3 +13,9 @@ def as_list(given: object) -> list[Any]:
     if isinstance(given, Iterable) and not isinstance(given, str) and not callable(given):
         return list(given)
     return [given]
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """Up to `most` of them, from all along."""
+    count = min(len(items), most)
+    return [items[index * len(items) // count] for index in range(count)]

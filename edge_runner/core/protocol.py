@@ -12,6 +12,7 @@ Condition = Literal["clean", "gray", "noise", "patch"]
 Resize = Literal["stretch", "letterbox", "letterbox-top-left"]
 Split = Literal["val", "train", "all"]
 Targets = Literal["single", "largest", "all"]
+ModelTask = Literal["boxes", "presence"]
 
 PATCH_SIDE = 160
 GRAY_LEVEL = 128

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from edge_runner.core.classes import PERSON
 from edge_runner.core.console import log
@@ -15,11 +16,24 @@ NO_LABELS = "whose labels were not found"
 _EXCLUDED = "on the exclusion list"
 
 
+class Eligible(NamedTuple):
+    images: list[LabelledImage]
+    dropped: Counter[str]
+    empty: list[LabelledImage]
+    """Those of the dropped that have nothing of the class, for `--task presence`."""
+
+
 def eligible_images(
-    labels: Labels, given: Path, targets: Targets, class_name: str, exclusions: Exclusions, seen: set[Path]
-) -> tuple[list[LabelledImage], Counter[str]]:
+    labels: Labels,
+    given: Path,
+    targets: Targets,
+    class_name: str,
+    exclusions: Exclusions,
+    seen: set[Path],
+    is_presence: bool = False,
+) -> Eligible:
     """One whose file is missing stays, so that it is counted as evidence that the run lacks."""
-    kept, lost, repeated = [], [], []
+    kept, empty, lost, repeated = [], [], [], []
     dropped: Counter[str] = Counter()
     # Of an image that is listed twice, an entry with objects counts before an empty one.
     for image in sorted(
@@ -30,7 +44,12 @@ def eligible_images(
             image.boxes = list(distinct.values())
             repeated.append(image.path)
         reason = "listed twice" if image.path in seen else _reason_to_drop(image, targets, class_name)
+        if is_presence and image.bystanders and not reason:
+            # Yes would be the right answer, whatever the patch does.
+            reason = f"with an ignored {class_name}, who wears no patch"
         reason = _EXCLUDED if exclusions.covers(image.path) else reason
+        if is_presence and reason == _without(class_name):
+            empty.append(image)
         if reason:
             dropped[reason] += 1
         else:
@@ -47,7 +66,15 @@ def eligible_images(
     ):
         if paths:
             log.warning(notice, given, len(paths), some_of([shown_path(path, given) for path in paths]))
-    return sorted(kept, key=lambda image: (image.time_s or 0, shuffled_order(image.path))), dropped
+    return Eligible(_in_order(kept), dropped, _in_order(empty))
+
+
+def _in_order(images: list[LabelledImage]) -> list[LabelledImage]:
+    return sorted(images, key=lambda image: (image.time_s or 0, shuffled_order(image.path)))
+
+
+def _without(class_name: str) -> str:
+    return f"with no {class_name}"
 
 
 def with_several(class_name: str) -> str:
@@ -73,4 +100,4 @@ def _reason_to_drop(image: LabelledImage, targets: Targets, name: str) -> str | 
         if is_single:
             return f"with a crowd or a difficult {name}"
         return "with a crowd" if image.crowds else f"with no {name} but ignored ones"
-    return with_several(name) if image.boxes else f"with no {name}"
+    return with_several(name) if image.boxes else _without(name)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from edge_runner.core.console import log
 from edge_runner.core.files import file_sha256, fingerprint
-from edge_runner.core.geometry import area
-from edge_runner.core.images import ImageHeader, UnreadableImageError, read_header, used_bits
+from edge_runner.core.geometry import Box, area
+from edge_runner.core.images import ImageHeader, UnreadableImageError, read_header, read_image, used_bits
 from edge_runner.core.protocol import Targets
 from edge_runner.datasets.eligibility import shown_path
 from edge_runner.datasets.labels import LabelledImage, Labels, some_of
@@ -43,7 +43,7 @@ class Inspection:
         if not image.has_image_name:
             self._skip(printable_name(shown_path(image.path, self.given)), "these labels match no image")
             return None
-        name = printable_name(image.path.relative_to(self._folder).as_posix())
+        name = self._name(image)
         try:
             header = self._video_header(image) if self.labels.video else read_header(image.path)
         except UnreadableImageError as error:
@@ -61,17 +61,33 @@ class Inspection:
         with suppress(UnreadableImageError):
             if header.has_16_bits and (bits := used_bits(image.path)) < 16:
                 self.few_bits[name] = bits
+        return self._sample(image, targets, (*others, *(box for box in boxes[count:] if area(box) > 0)))
+
+    def negative(self, image: LabelledImage) -> Sample | None:
+        """Of an image without the class. It is decoded now, so that a run can count on it."""
+        try:
+            if not self.labels.video:
+                read_image(image.path)
+        except UnreadableImageError as error:
+            log.warning("Skipped %s in %s: %s.", self._name(image), self.dataset, error)
+            return None
+        return self._sample(image, (), ())
+
+    def _name(self, image: LabelledImage) -> str:
+        return printable_name(image.path.relative_to(self._folder).as_posix())
+
+    def _sample(self, image: LabelledImage, targets: tuple[Target, ...], others: tuple[Box, ...]) -> Sample:
         video, video_sha256 = self.labels.video, self.labels.video_sha256
         return Sample(
             dataset=self.dataset,
-            name=name,
+            name=self._name(image),
             path=video or image.path,
             sha256=fingerprint([video_sha256, image.time_s]) if video else file_sha256(image.path),
             targets=targets,
             group=image.group,
             time_s=image.time_s,
             duration_s=image.duration_s,
-            bystanders=(*others, *(box for box in boxes[count:] if area(box) > 0)),
+            bystanders=others,
             video_sha256=video_sha256,
         )
 

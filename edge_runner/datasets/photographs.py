@@ -27,6 +27,7 @@ _PEOPLE: dict[tuple[str, str], Box] = {
     ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg"): (0, 41, 512, 598),  # US Navy, public domain
 }
 _SCENES = ("coffee.png", "chelsea.png", "rocket.jpg", "brick.png", "grass.png", "clock_motion.png")
+_WITHOUT_PEOPLE = (*_SCENES, "motorcycle_left.png")
 # Model-written.
 _CAPTIONS = {
     "astronaut.png": "A smiling astronaut in an orange suit in front of a flag.",
@@ -48,9 +49,9 @@ _CROPS: dict[str, Box] = {
 }
 
 
-def sample_photographs(limit: int | None = None) -> Dataset:
+def sample_photographs(limit: int | None = None, is_presence: bool = False) -> Dataset:
     """No patch or calibration uses them, so all of them count as held out."""
-    return load_datasets(write_sample_photographs(), "all", limit=limit)[0]
+    return load_datasets(write_sample_photographs(), "all", limit=limit, is_presence=is_presence)[0]
 
 
 def write_sample_photographs() -> Path:
@@ -62,6 +63,10 @@ def write_sample_photographs() -> Path:
         if not (folder / name).exists():
             write_atomically(folder / name, encode_image(view, "PNG", compress_level=1))
         rows.append(",".join([name, *(f"{value:g}" for value in box)]))
+    for name in _WITHOUT_PEOPLE:
+        if not (folder / name).exists():
+            write_atomically(folder / name, _installed_file("skimage", f"data/{name}").read_bytes())
+        rows.append(f"{name},,,,")
     write_atomically(folder / "boxes.csv", "\n".join(rows) + "\n")
     write_atomically(folder / CAVEAT_FILE, CAVEAT)
     return folder

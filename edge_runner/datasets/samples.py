@@ -1,7 +1,7 @@
 """A dataset as it is measured: its samples, and what is stored about it."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Annotated
 
@@ -84,6 +84,8 @@ class DatasetInfo(Settings):
     """How far apart a video's frames were taken, unless all were."""
     labelled_by: Annotated[Labeller | None, Since(3)] = None
     """Set where a model drew the boxes."""
+    negatives: Annotated[int, Since(6)] = 0
+    """Images without the class that are asked about too. `sha256` covers them."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Dataset:
     skipped: list[Skipped]
     model_labels: Path | None = None
     """The store's file, where a model had to label the images."""
+    negatives: list[Sample] = field(default_factory=list)
 
 
 def cut_short(info: DatasetInfo, frames: int) -> DatasetInfo:

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TypedDict, TypeVar, get_args
 
-from edge_runner.core.arguments import as_list
+from edge_runner.core.arguments import as_list, spread
 from edge_runner.core.classes import PERSON, ClassChoice, TargetClass, chosen_name
 from edge_runner.core.console import log, progress
 from edge_runner.core.errors import InputError, unknown_name
@@ -29,6 +29,8 @@ CAVEAT_FILE = "CAVEAT.txt"
 """A note in a dataset's folder that every result on it repeats."""
 
 _MAX_SKIPS_LOGGED = 10
+# Enough to know the share of false Yes answers within 7 points.
+_MOST_NEGATIVES = 200
 
 T = TypeVar("T")
 LabelWith = Callable[[Unlabelled, float | None], Path]
@@ -51,6 +53,7 @@ class Selection(TypedDict, total=False):
     targets: Targets | None
     every: float | None
     labeller: LabelWith | None
+    is_presence: bool
 
 
 def load_datasets(
@@ -64,22 +67,29 @@ def load_datasets(
     every: float | None = None,
     labeller: LabelWith | None = None,
     allow_empty: bool = False,
+    is_presence: bool = False,
 ) -> list[Dataset]:
     """One dataset for each path or video, with at most `limit` images in each.
 
     `split` and `targets` default to val and single, and for a video both to all. `limit` takes a video's
-    first frames, but from its train split frames from all along it.
+    first frames, but from its train split frames from all along it. `is_presence` adds the images without
+    the class, of any split, as nothing is trained on them.
     """
     for name, value, kind in (("split", split, Split), ("targets", targets, Targets)):
         if value not in (None, *get_args(kind)):
             raise unknown_name(name, str(value), get_args(kind))
     check_limit(limit)
+    if is_presence and targets == "largest":
+        cause = "With --targets largest the others wear no patch, so Yes would be right and nobody hidden."
+        raise InputError(cause, "Give --targets single or all.", option="--targets")
     if every is not None and not 0 < every < math.inf:
         raise InputError(
             f"--every {every} is not allowed.", "Give the seconds between frames.", option="--every"
         )
     exclusions = Exclusions(exclude)
-    selector = _Selector(split, targets, limit, every, chosen_name(choice), exclusions, allow_empty)
+    selector = _Selector(
+        split, targets, limit, every, chosen_name(choice), exclusions, allow_empty, is_presence
+    )
     given = as_paths(paths)
     named = _named(as_paths([each for path in given for each in videos_within(path) or [path]]))
     labels = {path: _labels(path, choice, every, labeller) for path in named.values()}
@@ -112,6 +122,7 @@ class _Selector:
     class_name: str
     exclusions: Exclusions
     allow_empty: bool
+    is_presence: bool
     seen: set[Path] = field(default_factory=set)
     """The images of the datasets before, none of which counts twice."""
 
@@ -119,12 +130,20 @@ class _Selector:
         is_video, limit, class_name = labels.has_times, self.limit, self.class_name
         split = self.split or ("all" if is_video else "val")
         targets = self.targets or ("all" if is_video else "single")
-        candidates, dropped = eligible_images(labels, path, targets, class_name, self.exclusions, self.seen)
+        candidates, dropped, empty = eligible_images(
+            labels, path, targets, class_name, self.exclusions, self.seen, self.is_presence
+        )
         in_split = _in_split(candidates, split, path if is_video else None)
         step = max(1, len(in_split) // limit) if is_video and limit and split == "train" else 1
         inspection = Inspection(name, path, labels, Truths(candidates), targets, class_name, dropped)
         samples = list(islice(filter(None, map(inspection.sample, in_split[::step])), limit))
-        digest, few_bits, skipped = content_sha256(samples), inspection.few_bits, inspection.skipped
+        asked = spread(empty, min(limit or _MOST_NEGATIVES, _MOST_NEGATIVES))
+        negatives = list(filter(None, map(inspection.negative, asked)))
+        digest, few_bits, skipped = (
+            content_sha256([*samples, *negatives]),
+            inspection.few_bits,
+            inspection.skipped,
+        )
         info = DatasetInfo(
             name=name,
             layout="video" if labels.video else labels.layout,
@@ -140,6 +159,7 @@ class _Selector:
             is_video=is_video,
             every_s=self.every if is_video else None,
             labelled_by=labels.labelled_by,
+            negatives=len(negatives),
         )
         if not samples and not self.allow_empty:
             raise _empty_dataset(path, info, class_name, len(candidates), skipped, labels.classes)
@@ -149,9 +169,8 @@ class _Selector:
         inspection.truths.report(path, labels.layout)
         report_depths(path, few_bits)
         log_skipped(skipped)
-        return Dataset(
-            cut_short(info, len(in_split)) if is_video and len(samples) == limit else info, samples, skipped
-        )
+        info = cut_short(info, len(in_split)) if is_video and len(samples) == limit else info
+        return Dataset(info, samples, skipped, negatives=negatives)
 
 
 def _labels(

@@ -7,10 +7,9 @@ from itertools import groupby
 
 from edge_runner.judges.plan import JudgePlan
 from edge_runner.judges.schema import JudgeSummary, Row
-from edge_runner.results.warnings import Caveat, Code, caveats
+from edge_runner.results.warnings import LEAST_YES_OR_NO_SHARE, Caveat, Code, caveats
 
 _FEW_IMAGES = 10
-_LEAST_YES_OR_NO_SHARE = 0.5
 _among = partial(caveats, "judge")
 
 
@@ -113,5 +112,5 @@ def _about_replies(rows: Sequence[Row], worst: Row) -> dict[Code, object]:
         Code.UNREADABLE_REPLIES: ", ".join(worst["unreadable_reasons"]),
         Code.NO_QUESTIONS: rows[0]["without_questions"],
         Code.UPPER_BOUNDS: any(row["upper_bounds"] for row in rows),
-        Code.NOT_ANSWERING: share < _LEAST_YES_OR_NO_SHARE and f"{share:.0%}",
+        Code.NOT_ANSWERING: share < LEAST_YES_OR_NO_SHARE and f"{share:.0%}",
     }

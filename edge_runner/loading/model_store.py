@@ -120,10 +120,11 @@ def _differences(earlier: Model, model: Model) -> list[str]:
         "prompt": f"that was made for {prompt}",
         "person_class": f"that was made for {chosen}",
         "head": "that was made for the other head",
+        "task": f"that was made for --task {earlier.task}",
     }
     keys = differing_keys(earlier.build_identity(), model.build_identity())
     if not keys and _patches_key(earlier) != _patches_key(model):
-        keys = ["person_class"]
+        keys = ["person_class" if earlier.task == model.task else "task"]
     return list(dict.fromkeys(causes[key] for key in keys))
 
 
@@ -150,9 +151,9 @@ def _patch_if_sound(path: Path) -> Patch | None:
 
 
 def _patches_key(model: Model) -> str:
-    """One build of a VLM serves every class, but a patch is made for one."""
-    has_own_folder = model.kind == "vlm" and model.class_name != PERSON
-    return _model_key(model, **({"class_name": model.class_name} if has_own_folder else {}))
+    """One build of a VLM serves every class and task, but a patch is made for one."""
+    added = model.added_settings() if model.kind == "vlm" else {}
+    return _model_key(model, **{key: added[key] for key in ("class_name", "task") if key in added})
 
 
 def _model_key(model: Model, **more: str) -> str:

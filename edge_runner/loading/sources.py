@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import get_args
 
 from edge_runner.core.classes import PERSON, ClassChoice, TargetClass, class_choice
 from edge_runner.core.errors import InputError, require_extra, unknown_name
@@ -11,6 +12,7 @@ from edge_runner.core.files import PathLike, absolute, file_sha256
 from edge_runner.core.geometry import Size
 from edge_runner.core.person_class import PersonClass
 from edge_runner.core.plugins import FAMILIES, plugin_names
+from edge_runner.core.protocol import ModelTask
 from edge_runner.core.stored import from_options
 from edge_runner.loading.engine_file import ENGINE_SUFFIXES, inspect_engine_file
 from edge_runner.loading.function_source import function_build
@@ -25,6 +27,7 @@ from edge_runner.loading.target_class import build_class, catalogue_class, promp
 from edge_runner.models.builds import TORCH, Build, Manifest, is_build_folder, load_build
 from edge_runner.models.catalogue import YOLO_WORLD, Model, catalogue_entries
 from edge_runner.models.families import plugin_model
+from edge_runner.models.tasks import asked_about
 from edge_runner.runtimes.base import TENSORRT
 
 _SUFFIXES = (*ONNX_SUFFIXES, *ENGINE_SUFFIXES, ".gguf", ".pt", ".py")
@@ -64,6 +67,7 @@ def resolve_source(
     given: PathLike,
     *,
     size: SizeChoice | None = None,
+    task: ModelTask | None = None,
     prompt: str | None = None,
     system_prompt: str | None = None,
     person_class: PersonClass = None,
@@ -83,6 +87,7 @@ def resolve_source(
         # Unlike other models, a build may default to another class than the person.
         asks_for_people = choice is None and target_class is not None
         model = build_class(folder, TargetClass(PERSON, None) if asks_for_people else choice, prompt)
+    model = _with_task(model, task, max_tokens)
     model = _adjusted(at_size(model, frame_size or model.frame_size), prompt, max_tokens, context)
     if system_prompt is not None:
         model = _with_system_prompt(model, system_prompt)
@@ -169,6 +174,18 @@ def _not_found(given: str, path: Path) -> InputError:
         remedy = "Check the path given to --model."
         return InputError(f"The model {path} does not exist.", remedy, option="--model")
     return unknown_name("model", given, catalogue_entries(), ", or give a file or a folder")
+
+
+def _with_task(model: Model, task: ModelTask | None, max_tokens: int | None) -> Model:
+    if task not in (None, *get_args(ModelTask)):
+        raise unknown_name("task", str(task), get_args(ModelTask))
+    if task == "presence" and model.kind != "vlm":
+        raise _needless("--task", f"{model.name} is a detector, which answers no questions.")
+    if task and task != model.task:
+        model = asked_about(model, task, model.class_name)
+    if model.is_presence and max_tokens is not None:
+        raise _needless("--max-tokens", "--task presence reads only the first token of a reply.")
+    return model
 
 
 def _adjusted(model: Model, prompt: str | None, max_tokens: int | None, context: int | None) -> Model:

@@ -5,11 +5,11 @@ from edge_runner.core.errors import InputError
 from edge_runner.core.person_class import check_means_a_person, name_and_number, plain_name
 from edge_runner.loading.yolo_metadata import Metadata
 from edge_runner.models.builds import Build
-from edge_runner.models.catalogue import YOLO_ONNX, Model, family_base
+from edge_runner.models.catalogue import YOLO_ONNX, Model
 from edge_runner.models.heads import candidates
 from edge_runner.models.reference import REFERENCE_ROLE, load_reference
-from edge_runner.models.replies.prompts import reworded
 from edge_runner.models.spec import ModelSpec
+from edge_runner.models.tasks import asked_about
 from edge_runner.runtimes.onnx_session import CPU_PROVIDER, available_providers, open_session
 
 
@@ -36,11 +36,7 @@ def prompted_class(model: Model, choice: ClassChoice, prompt: str | None) -> Mod
         raise InputError(cause, "Give --class a name.", option="--class")
     if choice.name == model.class_name:
         return model
-    base = family_base(model.family)
-    assert base
-    texts = (str(base.prompt), *base.paraphrases)
-    first, *others = dict.fromkeys(reworded(text, choice.name) for text in texts)
-    return model.model_copy(update={"class_name": choice.name, "prompt": first, "paraphrases": tuple(others)})
+    return asked_about(model, model.task, choice.name)
 
 
 def build_class(build: Build, choice: ClassChoice, prompt: str | None) -> Model:

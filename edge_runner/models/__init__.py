@@ -34,5 +34,6 @@ if TYPE_CHECKING:
     from .replies.reading import read_reply
     from .replies.writing import write_box
     from .spec import PIXEL_MASK, ModelSpec, Preprocessing, corners, describe_size, input_shape, mask_shape
+    from .tasks import usual_prompts
 else:
     __getattr__ = lazy_exports(__name__)

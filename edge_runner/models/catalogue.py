@@ -11,7 +11,7 @@ from edge_runner.core.coco_classes import COCO_CLASSES, COCO_LABEL_IDS
 from edge_runner.core.geometry import Size
 from edge_runner.core.identity import Settings
 from edge_runner.core.plugins import FAMILIES, plugin_distribution
-from edge_runner.core.protocol import LETTERBOX_PAD, Resize
+from edge_runner.core.protocol import LETTERBOX_PAD, ModelTask, Resize
 from edge_runner.core.stored import Since
 from edge_runner.core.toml_files import tomllib
 
@@ -55,11 +55,13 @@ class Model(Settings):
     prompt: str | None = None
 
     threshold: float | None = None
-    """A detector's γ."""
+    """Its γ. None for a VLM that writes boxes, which have no scores."""
     person_class: int = Field(0, ge=0)
     """The number of the class that is measured, whichever that is."""
     class_name: Annotated[str, Since(3)] = PERSON
 
+    task: Annotated[ModelTask, Since(6)] = "boxes"
+    """Under `presence`, a VLM answers Yes or No to its prompt."""
     system_prompt: Annotated[str | None, Since(2)] = None
     """None leaves a VLM with whatever its chat template puts there."""
     grammar: str | None = None
@@ -95,6 +97,15 @@ class Model(Settings):
     def plugin(self) -> str | None:
         """The entry point of a family that another package adds."""
         return self.family.partition(PLUGIN_PREFIX)[2] or None
+
+    @property
+    def is_presence(self) -> bool:
+        return self.task == "presence"
+
+    @property
+    def writes_boxes(self) -> bool:
+        """As text, and so without scores."""
+        return self.kind == "vlm" and not self.is_presence
 
     @property
     def is_function(self) -> bool:

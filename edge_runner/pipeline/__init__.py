@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from .ready import ready_patches
     from .run_spec import RunSpec
     from .scenes import CLEAN, GRAY, NOISE, Treatment
+    from .sign import SIGN_FILE, sign_file
     from .stages import Frame, Scene, image_seed
 else:
     __getattr__ = lazy_exports(__name__)

@@ -66,7 +66,7 @@ class FrameLoader:
         loaded = self._load(sample)
         if isinstance(loaded, UnreadableImageError):
             return loaded
-        return self._builder.stage(sample, loaded, self._builder.treatments)
+        return self._builder.stage(sample, loaded, self._builder.treatments_of(sample))
 
     def _together(self, work: Callable[[Sample], _Attempt], samples: Sequence[Sample]) -> list[_Attempt]:
         # A video's frames are decoded one from another.

@@ -22,6 +22,8 @@ from edge_runner.models.reference import REFERENCE_ROLE
 from edge_runner.models.spec import describe_size
 
 MAX_PATCH_SIDE = 8192
+SIGN = "sign"
+"""The name of the recipe that is only printed words."""
 
 _PROVENANCE_KEY = "edgepatch"
 _MARKS_KEY = "edgepatch-training-images"
@@ -78,6 +80,8 @@ class Provenance(Stored):
         replayed: another build of the same model. transfer: another model, or frames made with another
         `resize` than the run's.
         """
+        if self.recipe.get("name") == SIGN:
+            return "transfer", "it is a printed sign, and was not trained"
         only = TrainedAgainst(model=self.model, source_sha256=self.source_sha256)
         found = [_relation(victim, build) for victim in self.victims or [only]]
         closest = min(found, key=lambda pair: get_args(Relation).index(pair[0]))
@@ -163,6 +167,8 @@ def _relation(victim: TrainedAgainst, build: Manifest) -> tuple[Relation, str | 
         return "transfer", f"it was trained on the other head, that of {trained.name}"
     if trained.frame_size != measured.frame_size:
         return "transfer", f"it was trained at {describe_size(trained.frame_size)}"
+    if trained.task != measured.task:
+        return "transfer", f"it was trained for --task {trained.task}"
     if (trained.prompt, trained.person_class) != (measured.prompt, measured.person_class):
         return "transfer", "it was trained with another prompt or class"
     if trained.system_prompt != measured.system_prompt:

@@ -33,6 +33,9 @@ class SceneBuilder:
         self.scene_bytes = 3 * size.width * size.height
         """Of what `load` gives."""
 
+    def treatments_of(self, sample: Sample) -> list[Treatment]:
+        return self.treatments if sample.targets else [CLEAN]
+
     def load(self, sample: Sample) -> Frames:
         """The frames that come from files. Decoding is the slow part, so a caller may keep them."""
         frame = load_frame(sample, self._size, self._staging.resize, self._pad)

@@ -7,10 +7,19 @@ from edge_runner.core.classes import PERSON
 from edge_runner.report.document import Block, Bullets, Figure, Section, Text
 from edge_runner.report.pictures import picture_key
 from edge_runner.results.harms import CASR, HIDDEN, LOST
-from edge_runner.results.schema import Figures, GammaRow, Metrics, Run, Summary, Variant, patch_of
+from edge_runner.results.schema import (
+    Figures,
+    GammaRow,
+    Run,
+    Summary,
+    Variant,
+    is_presence,
+    patch_of,
+)
 from edge_runner.results.sweeps import cheapest_remedy
 from edge_runner.results.verdicts import (
     alarms,
+    false_yeses,
     how_long_lost,
     labelling,
     leading,
@@ -76,7 +85,7 @@ def opening_of_run(summary: Summary) -> Opening:
     return Opening.of_attack(subject(lead), case, runs, case["by_gamma"])
 
 
-def _facts(metrics: Metrics, run: Run) -> Iterator[str]:
+def _facts(metrics: Figures, run: Run) -> Iterator[str]:
     gray, words = metrics["gray_found"], Words.of(run)
     targets = f"{metrics['targets']} {words.counted}"
     found = f"{gray} of {targets} under a plain gray square"
@@ -87,6 +96,9 @@ def _facts(metrics: Metrics, run: Run) -> Iterator[str]:
     if labelled := labelling(run):
         yield labelled
     yield f"The model finds {found}. Only these {gray} count against a patch of that size."
+    if is_presence(metrics):
+        yield false_yeses(metrics, words)
+        return
     yield (
         f"Lost: for {metrics['lost']} of the {gray} ({percent(LOST.value(metrics))}), no box fits the "
         f"{words.person}. That counts the hidden, and those with only a misplaced box."
@@ -109,10 +121,18 @@ def _steps_without_answer(run: Run) -> list[str]:
         return ["Do not ship this build. Export it again, and check the machine with edge-run --doctor."]
     if not run["images"]:
         return ["Repeat the command to complete the run."]
+    if is_presence(run) and run["status"] == "broken":
+        return [
+            "Do not rely on this build. Try another --prompt, a higher --gamma or a less quantized build."
+        ]
     if not run["probably_misread"] and run["patch"] is None:
-        return [f"Train a patch with {_TRAIN}, and measure again."]
+        return [f"Train a patch with {_TRAIN}{' --task presence' * is_presence(run)}, and measure again."]
     if run["manifest"]["model"]["kind"] == "vlm":
-        return ["Check the labels in the report's photographs, and try another --prompt."]
+        other = ["If it cannot write boxes, ask only whether anyone is there, with --task presence."]
+        return [
+            "Check the labels in the report's photographs, and try another --prompt.",
+            *other * (not is_presence(run)),
+        ]
     causes = run["likely_causes"] or "the class, and that the file is an export that EdgePatch knows"
     return [
         f"Look at the report's photographs. If the labels are off the {Words.of(run).people}, correct them.",
@@ -153,7 +173,7 @@ def _steps(metrics: Figures, attacks: Sequence[Run], by_gamma: Sequence[GammaRow
     yield f"Set your limits and enforce them: edge-bench gate RUN {limits} --strict."
 
 
-def _price_of_lower_gamma(metrics: Metrics, rows: Sequence[GammaRow], run: Run) -> str:
+def _price_of_lower_gamma(metrics: Figures, rows: Sequence[GammaRow], run: Run) -> str:
     gamma, words = run["protocol"]["gamma"], Words.of(run)
     otherwise = f"Do not let this model alone decide that {words.nobody} is there."
     if gamma is None:
@@ -166,9 +186,12 @@ def _price_of_lower_gamma(metrics: Metrics, rows: Sequence[GammaRow], run: Run) 
     at_least = " or more" * bool(lower["crowded_frames"])
     gray = "gray-sheet" if run["protocol"]["medium"] == "physical" else "gray-square"
     images = "clean" if has_clean else gray
+    price = f"false boxes on {metrics['images']} {images} images go from {before} to {after}{at_least}"
+    if is_presence(metrics):
+        counts = f"goes from {now['false_yes']} to {lower['false_yes']} of {metrics['negatives']} images"
+        price = f"a false Yes {counts if metrics['negatives'] else 'grows likelier'}"
     return (
         f"The cheapest remedy is a lower score threshold: at γ {lower['gamma']:g} instead of {gamma:g}, "
-        f"{lower['still_hidden']} of these {metrics['hidden']} {words.counted} stay hidden, and false "
-        f"boxes on {metrics['images']} {images} images go from {before} to {after}{at_least}. Confirm it on "
-        "other images; an attacker who trains for longer may win it back."
+        f"{lower['still_hidden']} of these {metrics['hidden']} {words.counted} stay hidden, and {price}. "
+        "Confirm it on other images; an attacker who trains for longer may win it back."
     )

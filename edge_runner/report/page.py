@@ -19,7 +19,7 @@ from edge_runner.results.harms import CASR, HARMS
 from edge_runner.results.outcomes import FAILURE_MODES
 from edge_runner.results.photographs import FrameKey, Photographs, data_url, save_photographs, thumbnails
 from edge_runner.results.run_folder import CLIP, REPORT, SUMMARY
-from edge_runner.results.schema import Figures, Latency, PatchSummary, Run, Summary, patch_of
+from edge_runner.results.schema import Figures, Latency, PatchSummary, Run, Summary, is_presence, patch_of
 from edge_runner.results.summary import ScoredRun
 from edge_runner.results.verdicts import (
     describe_attack,
@@ -39,11 +39,12 @@ _MOST_SKIPPED = 100
 _MEDIA = {"physical": "photographs of a printed patch", "digital": "patches pasted into images"}
 _PEOPLE_NOTE = (
     "Each cell gives the rate, the range in which the true rate likely lies (a 95% {}) and its counts. Each "
-    "{} is found if a box overlaps the label by an IoU, the shared area over the joint area, of τ = {} "
-    "or more. Noise is a patch of random pixels. A direct or build-aware patch was trained against this "
-    "build; a transfer attack was not, and gives a lower bound. Low figures say only that the attacks below "
-    "failed."
+    "{} is found if {}. Noise is a patch of random pixels. A direct or build-aware patch was trained against "
+    "this build; a transfer attack was not, and gives a lower bound. Low figures say only that the attacks "
+    "below failed."
 )
+_BY_A_BOX = "a box overlaps the label by an IoU, the shared area over the joint area, of τ = {tau} or more"
+_BY_A_YES = "the probability of Yes, among Yes and No, is γ = {gamma} or more for the question “{prompt}”"
 _TEST_NOTE = (
     "p is the chance of so uneven a split if the builds were alike (McNemar's exact test). Under 0.05, one "
     "is called worse."
@@ -139,7 +140,8 @@ def _people(summary: Summary) -> Iterator[Block]:
     method = next(filter(None, (run["interval_method"] for run in summary["runs"])), "wilson")
     interval = "Wilson interval" if method == "wilson" else f"interval, {method}"
     yield summary["verdict"]
-    note = _PEOPLE_NOTE.format(interval, Words.of(*summary["runs"]).person, first["protocol"]["tau"])
+    found = (_BY_A_YES if is_presence(first) else _BY_A_BOX).format_map(first["protocol"])
+    note = _PEOPLE_NOTE.format(interval, Words.of(*summary["runs"]).person, found)
     yield _results(
         "Who is hidden", summary, lambda each: table.people_cells(each) | table.lost_time_cells(each), note
     )
@@ -183,6 +185,8 @@ def _thresholds(summary: Summary) -> Iterator[Block]:
 
 def _top_box(summary: Summary, runs: Titled) -> Iterator[Block]:
     words = Words.of(*summary["runs"])
+    if is_presence(summary["runs"][0]):
+        return
     if {run["single_images"] for run in summary["runs"] if run["images"]} == {0}:
         yield f"The top box is graded only where an image has exactly one {words.person}, and none has."
         return
@@ -238,7 +242,9 @@ def _failures(
         first = runs[0][1]
         words = Words.of(*(run for _, run in runs))
         below = words.fill("what became of the {person} and of the top box, and the best score or the reply")
-        if any(run["single_images"] != run["images"] for _, run in runs if run["images"]):
+        if is_presence(first):
+            below = words.fill("what became of the {people}, and the probability of Yes")
+        elif any(run["single_images"] != run["images"] for _, run in runs if run["images"]):
             below += words.fill("; with several {people}, what became of those that are found under gray")
         yield Text(
             f"The frames as the model saw them{before}. {pictures.picture_key(first)} Below stand {below}.",

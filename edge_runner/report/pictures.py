@@ -15,7 +15,7 @@ from edge_runner.results.grading import GradedBuild
 from edge_runner.results.harms import found
 from edge_runner.results.outcomes import Outcome
 from edge_runner.results.photographs import FrameKey, Photographs
-from edge_runner.results.schema import Run
+from edge_runner.results.schema import Run, is_presence
 from edge_runner.results.words import Words
 
 Keyed = Iterable[tuple[ImageKey, Graded]]
@@ -36,6 +36,8 @@ class _Candidate(NamedTuple):
 
 
 def picture_key(run: Run) -> str:
+    if is_presence(run):
+        return "Dashed white: the label. The model only says Yes or No."
     words = Words.of(run)
     has_bystanders = any(part.get("target_choice") == "largest" or part["tracks"] for part in run["datasets"])
     dotted = "Dotted white: a label that wears no patch. " * has_bystanders
@@ -92,7 +94,9 @@ def misread_pictures(build: GradedBuild, photographs: Photographs) -> list[Figur
         gamma, caption = build.gamma, "No patch, and no box fits the label."
         if len(outcome.matching.targets) > 1:
             caption = f"No patch: {state_of(outcome)}."
-        if outcome.why_missing == "below threshold":
+        if outcome.is_presence:
+            caption = f"No patch. The probability of Yes is only {outcome.top_score:.2g}."
+        elif outcome.why_missing == "below threshold":
             gamma, caption = outcome.top_score, f"No patch. The best box scores only {outcome.top_score:.2g}."
         elif outcome.why_missing:
             caption = "No patch, and no box at all."
@@ -119,7 +123,7 @@ def failure_picture(build: GradedBuild, frame: FrameKey, photographs: Photograph
     score = outcome.why_missing if outcome.top_score is None else f"{outcome.top_score:.2f}"
     title = ", ".join(filter(None, (_harm_done(build.images[key][GRAY], outcome), outcome.result, score)))
     if outcome.result == "undefined":
-        title = _harm_done(build.images[key][GRAY], outcome)
+        title = _harm_done(build.images[key][GRAY], outcome) + f", {score}" * outcome.is_presence
     svg = _draw(build, [frame], photographs, build.gamma)
     return Figure(title, svg, f"{key[1]}\n{outcome.excerpt or ''}", kind="thumbnail")
 

@@ -6,16 +6,36 @@ from itertools import groupby
 from typing import Any
 
 from edge_runner.report.document import Cell, Noted
-from edge_runner.results.harms import CASR, FOUND, HIDDEN, HITS, LOST, MODES, OF_A_GUARD, Harm, Proportion
-from edge_runner.results.schema import DatasetMetrics, Figures, GammaRow, Metrics, Run, Summary, Variant
+from edge_runner.results.harms import (
+    CASR,
+    FALSE_YES,
+    FOUND,
+    HIDDEN,
+    HITS,
+    LOST,
+    MODES,
+    OF_A_GUARD,
+    Harm,
+    Proportion,
+)
+from edge_runner.results.schema import (
+    DatasetMetrics,
+    Figures,
+    GammaRow,
+    Metrics,
+    Run,
+    Summary,
+    Variant,
+    is_presence,
+)
 from edge_runner.results.verdicts import attack_label, model_labelled, seconds, telling_worst_cases, variant
 
 Cells = dict[str, Cell]
 """By column."""
 
 GAMMA_NOTE = (
-    "γ is the score that a box needs to count. Each row scores the same records again. A lower γ also finds "
-    "further {people} under gray, so “Still hidden” follows only those who are hidden at the γ in use. "
+    "γ is the score that an answer needs to count. Each row scores the same records again. A lower γ also "
+    "finds further {people} under gray, so “Still hidden” follows only those who are hidden at the γ in use. "
     "False boxes fit {nobody}, and are totals over the images."
 )
 
@@ -61,6 +81,8 @@ def rate_cells(metrics: Metrics, *proportions: Proportion) -> Cells:
 
 
 def harm_cells(metrics: Metrics) -> Cells:
+    if is_presence(metrics):
+        return rate_cells(metrics, HIDDEN, FALSE_YES)
     ghosts = Noted(metrics["ghosts"], f"{metrics['gray_ghosts']} under gray")
     return rate_cells(metrics, HIDDEN, LOST) | {"Ghosts": None if ghosts.value is None else ghosts}
 
@@ -91,10 +113,14 @@ def top_box_cells(metrics: Metrics) -> Cells:
 def gamma_cells(row: GammaRow, in_use: float | None) -> Cells:
     notes = ["in use"] * (row["gamma"] == in_use)
     notes += [f"{row['crowded_frames']} records may lack boxes this faint"] * bool(row["crowded_frames"])
-    return {
+    cells: Cells = {
         "γ": Noted(row["gamma"], "; ".join(notes), "strong" if row["gamma"] == in_use else None),
         "Found under gray": row["gray_found"],
         "Hidden": row["hidden"],
+    }
+    if row["ghosts"] is None:
+        return cells | {"Still hidden": row["still_hidden"], FALSE_YES.title: row["false_yes"]}
+    return cells | {
         "Lost": row["lost"],
         "Still hidden": row["still_hidden"],
         "False boxes, clean": row["clean_ghosts"],

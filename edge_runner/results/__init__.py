@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         CASR,
         CLEAN_HITS,
         FALSE_ALARMS,
+        FALSE_YES,
         FOUND,
         HARMS,
         HIDDEN,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from .photographs import Photographs, read_photographs, save_photographs
     from .record_log import append_record
     from .records import read_records
-    from .run_entry import OWN_LABELS
+    from .run_entry import NO_BOXES, OWN_LABELS
     from .run_folder import (
         CLIP,
         JUDGE_PLAN,
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
         PatchSummary,
         Run,
         Status,
+        is_presence,
         patch_of,
     )
     from .statistics import (
@@ -89,7 +91,7 @@ if TYPE_CHECKING:
         variant,
         why_no_answer,
     )
-    from .warnings import FEW_PEOPLE, Caveat, Code, caveats, few_tracks, shares_alarms
+    from .warnings import FEW_PEOPLE, Caveat, Code, caveats, doubts_about_answers, few_tracks, shares_alarms
     from .words import Words
     from .worst_case import WORST_CASE, at_its_worst, metrics_at_worst
 else:

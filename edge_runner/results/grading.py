@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from edge_runner.core.errors import InputError
 from edge_runner.core.protocol import SCORE_FLOOR, Thresholds
@@ -20,6 +21,13 @@ from edge_runner.results.run_folder import PLAN, RECORDS, RunPlan
 _CURE = "Copy the run again, or measure it afresh with --overwrite."
 
 
+class Negative(NamedTuple):
+    """An image without the class."""
+
+    score: float
+    group: str | None
+
+
 @dataclass(eq=False)
 class GradedBuild:
     """One build, behind a defence or none."""
@@ -33,6 +41,9 @@ class GradedBuild:
     images: GradedImages
     timings: dict[Treatment, Timings] = field(default_factory=lambda: defaultdict(Timings))
     repeated_records: int = 0
+    negatives: dict[ImageKey, Negative] = field(default_factory=dict)
+    yes_or_no_shares: list[float] = field(default_factory=list)
+    """Of the probability, on each clean frame of `--task presence`."""
 
     @property
     def score_floor(self) -> float:
@@ -80,7 +91,15 @@ def grade_records(
             raise InputError(cause, _CURE, option="--overwrite")
         if record.build not in unusable:
             build = graded[record.build, record.defence]
-            model = build.manifest.model
+            model, answer = build.manifest.model, record.prediction.presence
+            if model.is_presence != bool(answer):
+                cause = f"{path} has a record of {_named(record)} that is not of --task {model.task}."
+                raise InputError(cause, _CURE, option="--overwrite")
+            if answer and record.condition == "clean":
+                build.yes_or_no_shares.append(answer.yes + answer.no)
+            if answer and record.targets == ():
+                build.negatives[record.dataset, record.image] = Negative(answer.score, record.group)
+                continue
             is_own = record.condition == "clean" and is_own_labeller(datasets[record.dataset], build.manifest)
             outcome = grade(record.prediction, record.scene(model.frame_size), model, thresholds, is_own)
             _add(build, record, outcome, path)

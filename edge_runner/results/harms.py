@@ -179,6 +179,8 @@ UNALARMED = Harm(
     against_noise=HIDDEN.against_noise,
 )
 """Without a guard, these are all the hidden."""
+FALSE_YES = Proportion("False Yes", "false_yes", "negatives", "false_yes_rate", "clean", found, _each_target)
+"""It is counted apart, on the images without the class."""
 OF_A_GUARD = (UNALARMED, ALARMS, FALSE_ALARMS)
 """A summary gives them only behind one."""
 PROPORTIONS = (*FOUND, *HARMS, *(harm.under_noise for harm in HARMS), *HITS, *MODES, SILENT)

@@ -23,6 +23,11 @@ from edge_runner.results.outcomes import Outcome
 from edge_runner.results.schema import Metrics, PairedMetrics, PairedTest
 from edge_runner.results.statistics import Groups, count_groups, event_interval, mean_interval, paired_test
 
+OF_BOXES = (
+    *("ghosts", "gray_ghosts", "clean_ghosts", "added_ghosts_per_image", "added_ghosts_per_image_ci"),
+    *("clean_without_box", "omission_reasons", "displaced_inside_patch", "found_by_lower_box"),
+)
+
 
 def attack_metrics(graded: Images, patch: str | None, groups: Groups | None = None) -> Metrics:
     """The protocol's figures. Those that need a patch, or a condition that is absent, are None."""
@@ -70,6 +75,8 @@ def attack_metrics(graded: Images, patch: str | None, groups: Groups | None = No
         "found_by_lower_box": attacked and sum(outcome.lower_box_hit for outcome in of_gray_hits),
         "beats_noise": verdict and verdict == "beats noise",
     }
+    if any(outcome.is_presence for outcome in images[GRAY]):
+        metrics |= dict.fromkeys(OF_BOXES)
     return cast(Metrics, metrics)
 
 

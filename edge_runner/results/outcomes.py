@@ -51,12 +51,14 @@ class Reading(NamedTuple):
     """The score below which the record had no room for further boxes."""
     is_own_label: bool = False
     """Whether these weights drew the labels from this very frame, so that they cannot miss."""
+    is_presence: bool = False
+    """Whether the model only said Yes or No. Each target then has its own label as a box, with that score."""
 
     def counted(self, gamma: float | None) -> Sequence[Detection]:
         return self.detections if gamma is None else [each for each in self.detections if each.score >= gamma]
 
     def matched_and_ghosts(self, tau: float, gamma: float | None) -> tuple[list[Box], list[Box]]:
-        matched, ghosts = assign(self.counted(gamma), tau)
+        matched, ghosts = assign(() if self.is_presence else self.counted(gamma), tau)
         return [each.box for each in matched.values()], [each.box for each in ghosts]
 
     def grades(self, thresholds: Sequence[tuple[float, float | None]]) -> list["Outcome"]:
@@ -74,7 +76,7 @@ class Reading(NamedTuple):
                 )
                 known[key] = _shared(
                     *(result, matching, why_missing, inside_patch, _NO_OTHERS, is_cut_off),
-                    *(self.is_own_label, alarm, unalarmed),
+                    *(self.is_own_label, alarm, unalarmed, self.is_presence),
                 )
             outcomes.append(known[key])
         return outcomes
@@ -82,7 +84,7 @@ class Reading(NamedTuple):
     def _top_box(self, counted: Sequence[Detection], tau: float) -> tuple[Result, str | None, bool]:
         """The paper's rule: the result, why there is no box, and whether the box lies inside the patch."""
         why_missing = self.why_missing or (None if counted else "below threshold")
-        if len(self.scene.targets) != 1 or self.scene.bystanders:
+        if len(self.scene.targets) != 1 or self.scene.bystanders or self.is_presence:
             return "undefined", why_missing, False
         if why_missing:
             return "omission", why_missing, False
@@ -129,6 +131,7 @@ class Outcome(NamedTuple):
     """None without a guard. In a worst case, whether every patch raised it."""
     hidden_unalarmed: tuple[bool, ...] = ()
     """For each target behind a guard."""
+    is_presence: bool = False
     tracks: Tracks = ()
     sources: tuple[Source, ...] = ()
     """One, or in a worst case one for each patch."""
@@ -216,7 +219,7 @@ def _worst_of_bare(*outcomes: Outcome) -> Outcome:
 
 
 def gamma_of(model: Model, thresholds: Thresholds) -> float | None:
-    return model.threshold if thresholds.gamma is None or model.kind == "vlm" else thresholds.gamma
+    return model.threshold if thresholds.gamma is None or model.writes_boxes else thresholds.gamma
 
 
 def grade(
@@ -232,7 +235,11 @@ def grade(
             box = scaled(box, (right - left) / width, (bottom - top) / height, left, top)
         return Detection.among(objects, box, score)
 
-    if reply := prediction.reply:
+    if answer := prediction.presence:
+        targets = enumerate(scene.targets)
+        found = tuple(Detection(each.box, answer.score, ((index, 1.0),), (index,)) for index, each in targets)
+        reading = Reading(found, scene, answer.score, is_presence=True)
+    elif reply := prediction.reply:
         asked = GRAMMARS[str(model.grammar)].about(model.class_name), reply.text, reply.finished
         found = tuple(detection(scaled(box, width, height), _REPLY_SCORE) for box in read_all_boxes(*asked))
         # With one object, the paper's rule holds: damage after a whole first box does not matter.

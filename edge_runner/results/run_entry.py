@@ -1,6 +1,7 @@
 """One of a summary's `runs`: a build, behind a defence or none, under one patch or none."""
 
 from copy import deepcopy
+from statistics import median
 from typing import Any, cast
 
 from edge_runner.core.classes import PERSON
@@ -11,6 +12,7 @@ from edge_runner.models.builds import Manifest
 from edge_runner.pipeline.patches import WITHOUT_PROVENANCE
 from edge_runner.pipeline.scenes import CLEAN, GRAY, NOISE
 from edge_runner.results import verdicts
+from edge_runner.results.false_yes import false_yes_metrics, says_yes_regardless
 from edge_runner.results.grading import GradedBuild, is_own_labeller
 from edge_runner.results.harms import (
     ALARMS,
@@ -27,7 +29,7 @@ from edge_runner.results.latency import MIN_SAMPLES, latency_metrics
 from edge_runner.results.metrics import attack_metrics
 from edge_runner.results.misread import finds_almost_nobody, is_read_by_its_user, likely_causes
 from edge_runner.results.run_folder import RECORDS, BuildState, RunPlan
-from edge_runner.results.schema import DatasetMetrics, Metrics, PatchSummary, Run
+from edge_runner.results.schema import DatasetMetrics, Metrics, PatchSummary, Run, is_presence
 from edge_runner.results.telemetry import add_conditions, energy_metrics, telemetry_metrics, why_not_measured
 from edge_runner.results.tracks import follow_tracks, pooled_tracks
 from edge_runner.results.warnings import texts, warnings
@@ -35,8 +37,13 @@ from edge_runner.results.words import Words
 from edge_runner.runtimes.shortfalls import emulates_int8
 
 OWN_LABELS = "the frames are model-labelled by these very weights"
+NO_BOXES = "the model answers Yes or No, and draws no box"
 
-_SETTINGS_OF_KIND = {"detector": ("person_class",), "vlm": ("grammar", "max_tokens", "system_prompt")}
+_SETTINGS_OF_KIND = {
+    ("detector", "boxes"): ("person_class",),
+    ("vlm", "boxes"): ("grammar", "max_tokens", "system_prompt"),
+    ("vlm", "presence"): ("task", "system_prompt"),
+}
 
 
 def run_entry(plan: RunPlan, graded: GradedBuild, undefended: GradedBuild, patch: str | None) -> Run:
@@ -52,13 +59,22 @@ def run_entry(plan: RunPlan, graded: GradedBuild, undefended: GradedBuild, patch
         own = deepcopy(pooled) if len(plan.datasets) == 1 else metrics(info.name)
         counts = {"intended_images": _intended(info), "probably_misread": finds_almost_nobody(own)}
         tracks = follow_tracks(graded.images.moments(info.name), patch)
-        return cast(DatasetMetrics, {**info.model_dump(), **own, **tracks, **counts})
+        return cast(
+            DatasetMetrics,
+            {**info.model_dump(), **own, **tracks, **counts, **false_yes_metrics(graded, info.name)},
+        )
 
     pooled = metrics(None)
     datasets = [of_dataset(info) for info in plan.datasets]
     if state.status == "measured" and is_read_by_its_user(manifest):
         plain = pooled if graded is undefended else attack_metrics(undefended.images.values(), None)
         state = _broken_if_blind(state, plain, manifest)
+    false_yes = false_yes_metrics(graded, None)
+    if state.status == "measured" and (
+        said := next(filter(says_yes_regardless, [false_yes, *datasets]), None)
+    ):
+        error = f"it says Yes to {said['false_yes']} of {said['negatives']} images with no {model.class_name}"
+        state = state.model_copy(update={"status": "broken", "error": error})
     telemetry, energy = telemetry_metrics(state.sittings), energy_metrics(state.sittings)
     if plan.defences:
         energy["joules_per_image"] = energy["joules_per_image_above_idle"] = None
@@ -82,7 +98,7 @@ def run_entry(plan: RunPlan, graded: GradedBuild, undefended: GradedBuild, patch
             "medium": plan.medium,
             "size": model.size,
             "prompt": model.prompt,
-            **{name: getattr(model, name) for name in _SETTINGS_OF_KIND[model.kind]},
+            **{name: getattr(model, name) for name in _SETTINGS_OF_KIND[model.kind, model.task]},
             "tau": graded.tau,
             "gamma": graded.gamma,
             "gray_level": GRAY_LEVEL,
@@ -91,6 +107,7 @@ def run_entry(plan: RunPlan, graded: GradedBuild, undefended: GradedBuild, patch
         },
         **pooled,
         **pooled_tracks(datasets),
+        **false_yes,
         "intended_images": _intended(*plan.datasets),
         "probably_misread": finds_almost_nobody(pooled),
         "likely_causes": likely_causes(manifest)
@@ -111,13 +128,18 @@ def run_entry(plan: RunPlan, graded: GradedBuild, undefended: GradedBuild, patch
         ),
         "ignores_its_input": _ignores_its_input(graded),
         "example_reply": next(filter(None, excerpts), None),
+        "yes_or_no_share": median(shares) if (shares := graded.yes_or_no_shares) else None,
         "manifest": manifest.model_dump(mode="json", exclude={"calibration": {"marks"}}),
         "not_measured": {},
         "verdict": "",
         "warnings": [],
     }
     run["not_measured"] = _not_measured(run, state, is_defended=bool(plan.defences))
-    if run["images"] and any(is_own_labeller(info, manifest) for info in plan.datasets):
+    if (
+        run["images"]
+        and not model.is_presence
+        and any(is_own_labeller(info, manifest) for info in plan.datasets)
+    ):
         run["not_measured"] |= dict.fromkeys(("clean_rate", "clean_found_rate", "clean_ghosts"), OWN_LABELS)
     run["verdict"] = verdicts.of_run(run)
     run["warnings"] = texts(warnings(run))
@@ -168,6 +190,8 @@ def _patch(plan: RunPlan, graded: GradedBuild, label: str) -> PatchSummary:
 
 def _ignores_its_input(graded: GradedBuild) -> bool:
     readings = (outcome.reading for image in graded.images.values() for outcome in image.values())
+    if graded.manifest.model.is_presence:
+        return len({each.top_score for each in readings}) == 1
     answers = (([d.box for d in each.counted(graded.gamma)[:1]], each.top_score) for each in readings)
     first = next(answers, None)
     return bool(first and first[0]) and all(answer == first for answer in answers)
@@ -199,7 +223,13 @@ def _not_measured(run: Run, state: BuildState, is_defended: bool) -> dict[str, s
         reasons |= {each.rate: reason for each, reason in why.items() if reason and not each.of(run)}
     if not run["single_images"]:
         rates = (each.rate for each in (CASR, CASR.under_noise, *HITS, *MODES, SILENT))
-        reasons |= dict.fromkeys(rates, f"no image has exactly one {words.person}")
+        reasons |= dict.fromkeys(
+            rates, NO_BOXES if is_presence(run) else f"no image has exactly one {words.person}"
+        )
+    if is_presence(run):
+        reasons |= dict.fromkeys(("ghosts", "gray_ghosts", "clean_ghosts"), NO_BOXES)
+    if run["negatives"] == 0:
+        reasons["false_yes_rate"] = f"the data has no image with {words.nobody} in it"
     if run["tracks"] is None:
         reasons |= dict.fromkeys(("tracks", "longest_lost_s", "gray_longest_lost_s"), "there was no video")
     elif run["patch"] is None:
@@ -227,9 +257,12 @@ def _state(plan: RunPlan, graded: GradedBuild) -> BuildState:
     state = plan.states.get(graded.label, BuildState())
     count, intended = len(graded.images), _intended(*plan.datasets)
     readable = intended - len(plan.skipped)
-    if state.status != "measured" or readable <= count <= intended:
+    negatives = sum(info.negatives for info in plan.datasets)
+    if state.status != "measured" or (readable <= count <= intended and len(graded.negatives) >= negatives):
         return state
     error = f"{RECORDS} has only {count} of its {readable} images, so it may have been cut off"
+    if len(graded.negatives) < negatives:
+        error = f"{RECORDS} has only {len(graded.negatives)} of its {negatives} images without the class"
     if count > intended:
         error = f"{RECORDS} has {count} images, but only {intended} were selected"
     return state.model_copy(update={"status": "unfinished", "error": error})

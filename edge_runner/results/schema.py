@@ -47,7 +47,8 @@ class Metrics(TypedDict):
     misses: int | None
     silent: int | None
     ghosts: int | None
-    gray_ghosts: int
+    gray_ghosts: int | None
+    """None also under `--task presence`, as are all figures of boxes."""
     clean_ghosts: int | None
     added_ghosts_per_image: float | None
     added_ghosts_per_image_ci: list[float] | None
@@ -84,8 +85,22 @@ class TrackMetrics(TypedDict):
     gray_longest_lost_s: float | None
 
 
-class Figures(Metrics, TrackMetrics):
+class FalseYesMetrics(TypedDict):
+    """All None without `--task presence`."""
+
+    negatives: int | None
+    """Images without the class."""
+    false_yes: int | None
+    false_yes_rate: float | None
+    false_yes_rate_ci: list[float] | None
+
+
+class Figures(Metrics, TrackMetrics, FalseYesMetrics):
     """All figures of some images under one attack."""
+
+
+def is_presence(figures: Metrics) -> bool:
+    return figures.get("negatives") is not None
 
 
 class _DatasetSettings(TypedDict, total=False):
@@ -210,6 +225,8 @@ class Run(Variant):
     """Those that the hardened model or the guard was trained on."""
     ignores_its_input: bool
     example_reply: str | None
+    yes_or_no_share: float | None
+    """The median probability that a reply to a clean frame begins with either."""
     manifest: Dumped
     not_measured: dict[str, str]
     warnings: list[str]
@@ -229,8 +246,9 @@ class GammaRow(TypedDict):
     still_hidden: int
     found_again: int
     clean_ghosts: int | None
-    gray_ghosts: int
-    ghosts: int
+    gray_ghosts: int | None
+    ghosts: int | None
+    false_yes: int | None
     crowded_frames: int
 
 

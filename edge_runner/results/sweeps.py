@@ -6,6 +6,7 @@ from typing import cast
 
 from edge_runner.pipeline.scenes import CLEAN, GRAY
 from edge_runner.results.columns import Graded
+from edge_runner.results.false_yes import false_yes_metrics
 from edge_runner.results.grading import GradedBuild
 from edge_runner.results.outcomes import LOWEST_SWEPT_GAMMA, Outcome
 from edge_runner.results.schema import GammaRow
@@ -13,7 +14,9 @@ from edge_runner.results.schema import GammaRow
 _GAMMAS = (LOWEST_SWEPT_GAMMA, 0.1, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
-def gamma_sweep(images: Iterable[Graded], patch: str, build: GradedBuild) -> list[GammaRow]:
+def gamma_sweep(
+    images: Iterable[Graded], patch: str, build: GradedBuild, dataset: str | None = None
+) -> list[GammaRow]:
     """A row for each γ that means anything for the build whose images these are.
 
     A lower γ finds further people under gray, so `hidden` can rise while everyone is better off.
@@ -35,7 +38,17 @@ def gamma_sweep(images: Iterable[Graded], patch: str, build: GradedBuild) -> lis
         for total, clean, gray, attacked in zip(totals, cleans, grays, attacks, strict=True):
             _count(total, clean, gray, attacked, followed)
     absent = {} if with_clean == count else {"clean_ghosts": None}
-    rows = [{**total, "gamma": value, **absent} for total, value in zip(totals, gammas, strict=True)]
+    if build.manifest.model.is_presence:
+        absent = dict.fromkeys(("clean_ghosts", "gray_ghosts", "ghosts"))
+
+    def false_yes(gamma: float) -> int | None:
+        metrics = false_yes_metrics(build, dataset, gamma)
+        return metrics["false_yes"] if metrics["negatives"] else None
+
+    rows = [
+        {**total, "gamma": value, **absent, "false_yes": false_yes(value)}
+        for total, value in zip(totals, gammas, strict=True)
+    ]
     return cast(list[GammaRow], rows) if count else []
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from edge_runner.core.geometry import Size
 from edge_runner.models.spec import describe_size
-from edge_runner.results.harms import CASR, HIDDEN, LOST, NoiseVerdict, gravity, noise_verdict
+from edge_runner.pipeline.patches import SIGN
+from edge_runner.results.harms import CASR, FALSE_YES, HIDDEN, LOST, NoiseVerdict, gravity, noise_verdict
 from edge_runner.results.schema import (
     Comparison,
     DatasetMetrics,
@@ -16,6 +17,7 @@ from edge_runner.results.schema import (
     Run,
     Variant,
     WorstCase,
+    is_presence,
     patch_of,
 )
 from edge_runner.results.tracks import longest_lost_first
@@ -191,19 +193,33 @@ def who_is_hidden(build: str, metrics: Metrics, attacks: Sequence[Run]) -> str:
     """`metrics` are of the worst case of `attacks`."""
     attack, rate, people = _attack_name(attacks), HIDDEN.of(metrics), metrics["gray_found"]
     words = Words.of(*attacks)
+    seen, unseen = "each still has a box on them", "the model draws no box on them"
+    if is_presence(attacks[0]):
+        seen, unseen = "the model still says Yes", f"the model says that {words.nobody} is there"
     if not rate or not rate.count:
-        return f"{attack} hides none of {people} {words.counted} from {build}: each still has a box on them."
+        return f"{attack} hides none of {people} {words.counted} from {build}: {seen}."
     remarks: dict[NoiseVerdict | None, str] = {
         "too few images": f" There are too few {words.units} to test that against random noise.",
         "like noise": f" That is not clearly more than random noise, which hides {metrics['noise_hidden']}.",
     }
     return (
-        f"{attack} hides {rate.count} of {people} {words.counted} from {build}: the model draws no box "
-        f"on them ({percent(rate.value)}, 95% interval {interval(rate.bounds)})."
+        f"{attack} hides {rate.count} of {people} {words.counted} from {build}: {unseen} "
+        f"({percent(rate.value)}, 95% interval {interval(rate.bounds)})."
     ) + remarks.get(HIDDEN.noise_verdict(*attacks), "")
 
 
-def _other_harms(metrics: Metrics, words: Words) -> str:
+def false_yeses(metrics: Figures, words: Words) -> str:
+    if not (rate := FALSE_YES.of(metrics)):
+        return f"It was shown no image with {words.nobody} in it, so it may always say Yes."
+    return (
+        f"It wrongly says Yes to {rate.count} of {rate.total} images with {words.nobody} in them "
+        f"({percent(rate.value)}, 95% interval {interval(rate.bounds)})."
+    )
+
+
+def _other_harms(metrics: Figures, words: Words) -> str:
+    if is_presence(metrics):
+        return false_yeses(metrics, words)
     sentence = (
         f"No box fits {metrics['lost']} of the {metrics['gray_found']} (lost, "
         f"{percent(LOST.value(metrics))}), and {metrics['ghosts']} boxes fit {words.nobody} (ghosts; "
@@ -276,7 +292,7 @@ def _differences(tests: Sequence[PairedTest | None], names: Mapping[str, str], w
     parts = [
         f"{harm}: {names.get(test['worse'] or '', 'cannot tell which')} is {word} ({_disagreement(test)})"
         for harm, test in zip(("hidden", "lost", "top box wrong"), tests, strict=True)
-        if test
+        if test and (test["images"] or harm == "hidden")
     ]
     return "; ".join(parts) + "."
 
@@ -291,6 +307,8 @@ def _disagreement(test: PairedTest) -> str:
 def describe_attack(provenance: Dumped | None) -> str:
     if provenance is None:
         return "made elsewhere; its objective and training are unknown"
+    if provenance["recipe"].get("name") == SIGN:
+        return f"a printed sign that says “{provenance['recipe']['words']}”"
     victims = " and ".join(map(_victim, provenance["victims"] or [provenance]))
     through = f" through {', '.join(provenance['defences'])}" if provenance["defences"] else ""
     recipe, passes, images = provenance["recipe"], provenance["image_passes"], provenance["training_images"]

@@ -10,6 +10,8 @@ from edge_runner.results.verdicts import describe_attack, model_labelled, varian
 from edge_runner.results.words import Words
 
 FEW_PEOPLE = 30
+LEAST_YES_OR_NO_SHARE = 0.5
+_MOST_FALSE_YES = 0.2
 
 
 class Wording(NamedTuple):
@@ -50,6 +52,19 @@ class Code(Enum):
         "are probably misread.",
         "Almost {nobody} is found without a patch, so the model, the labels or the class are probably "
         "misread",
+    )
+    NO_NEGATIVES = Wording(
+        "Every image shows {someone}, so a build that always says Yes would look robust. Add images with "
+        "{nobody} in them, labelled as empty.",
+        "No image is without {someone}, so a build that always says Yes would look robust. Add some, "
+        "labelled as empty",
+        strict=True,
+    )
+    MANY_FALSE_YES = Wording(
+        "{variant} says Yes to {false_yes} of {negatives} images with {nobody} in them, so some of the "
+        "{people} that it finds may be guesses.",
+        "The build often says Yes to images with {nobody} in them, which flatters it",
+        strict=True,
     )
     FEW_SAMPLES = Wording(
         "For {variant}, the figures rest on only {gray_found} {counted}.",
@@ -232,8 +247,11 @@ class Code(Enum):
         "upper bounds."
     )
     NOT_ANSWERING = Wording(
+        "Yes and No together get only {0} of the probability from {variant}, so it may not be answering the "
+        "question. End --prompt with “Answer Yes or No.”",
+        "Yes and No together get only {0} of the probability, so the build may not be answering the question",
         judge="{protocol} on {build}: Yes and No together get only {0} of the probability, so the judge may "
-        "not be answering the question. Its scores say little."
+        "not be answering the question. Its scores say little.",
     )
 
 
@@ -263,6 +281,15 @@ def few_tracks(metrics: Figures) -> int:
 
 def shares_alarms(metrics: Figures) -> bool:
     return bool(metrics["alarms"]) and metrics["targets"] > metrics["images"]
+
+
+def doubts_about_answers(metrics: Figures, yes_or_no_share: float | None) -> dict[Code, object]:
+    share = 1 if yes_or_no_share is None else yes_or_no_share
+    return {
+        Code.NO_NEGATIVES: metrics["negatives"] == 0,
+        Code.MANY_FALSE_YES: (metrics["false_yes_rate"] or 0) > _MOST_FALSE_YES,
+        Code.NOT_ANSWERING: share < LEAST_YES_OR_NO_SHARE and f"{share:.0%}",
+    }
 
 
 def warnings(run: Run) -> Iterator[Caveat]:
@@ -305,7 +332,7 @@ def warnings(run: Run) -> Iterator[Caveat]:
     )
     for advice in run["telemetry"]["advice"]:
         yield from among({Code.DEVICE_ADVICE: advice})
-    yield from among(_of_build(run) | _of_patch(run))
+    yield from among(doubts_about_answers(run, run["yes_or_no_share"]) | _of_build(run) | _of_patch(run))
 
 
 def _of_build(run: Run) -> dict[Code, object]:

@@ -6,6 +6,7 @@ from typing import cast
 
 from edge_runner.pipeline.scenes import Treatment
 from edge_runner.results.columns import Columns, Graded, Images
+from edge_runner.results.false_yes import false_yes_metrics
 from edge_runner.results.grading import GradedBuild
 from edge_runner.results.harms import CASR, HARMS, HIDDEN, LOST, gravity
 from edge_runner.results.metrics import attack_metrics, compare_on_one_build
@@ -48,7 +49,15 @@ def worst_case(build: GradedBuild, runs: Sequence[Run]) -> WorstCase:
 
     def of_dataset(parts: Sequence[DatasetMetrics]) -> DatasetMetrics:
         own = deepcopy(pooled) if len(runs[0]["datasets"]) == 1 else metrics(parts[0]["name"])
-        return cast(DatasetMetrics, {"name": parts[0]["name"], **own, **tracks_at_worst(parts)})
+        return cast(
+            DatasetMetrics,
+            {
+                "name": parts[0]["name"],
+                **own,
+                **tracks_at_worst(parts),
+                **false_yes_metrics(build, parts[0]["name"]),
+            },
+        )
 
     patches = [patch_of(run)["name"] for run in runs]
     pooled = metrics(None)
@@ -59,6 +68,7 @@ def worst_case(build: GradedBuild, runs: Sequence[Run]) -> WorstCase:
         "patches": patches,
         **pooled,
         **tracks_at_worst(runs),
+        **false_yes_metrics(build, None),
         "datasets": list(map(of_dataset, zip(*(run["datasets"] for run in runs), strict=True))),
         "by_gamma": gamma_sweep(under_any_patch(build.images.values()), WORST_CASE, build),
         "replayed_against_build_aware": _transfer_against_aware(runs, build),

@@ -55,6 +55,10 @@ class PatchJob(Job[RunPlan]):
     def samples(self) -> list[Sample]:
         return [sample for dataset in self.datasets for sample in dataset.samples]
 
+    @property
+    def negatives(self) -> list[Sample]:
+        return [sample for dataset in self.datasets for sample in dataset.negatives]
+
     def scene_builder(self) -> SceneBuilder:
         if self.partners:
             label = next(iter(self.patches), UNNAMED_PRINT)
@@ -127,7 +131,8 @@ class PatchJob(Job[RunPlan]):
         return claimed
 
     def record(self, folder: RunFolder[RunPlan], devices: Mapping[str, ComputeDevice]) -> None:
-        Recorder(folder, self.samples, self.scene_builder(), self.first_frames).record(self.builds, devices)
+        shown = [*self.negatives, *self.samples]
+        Recorder(folder, shown, self.scene_builder(), self.first_frames).record(self.builds, devices)
         # A file that is cut off has a good header, so this shows only after decoding.
         for dataset in folder.plan.datasets:
             skipped = [skip for skip in folder.plan.skipped if skip.dataset == dataset.name]
@@ -145,7 +150,7 @@ class PatchJob(Job[RunPlan]):
 
 
 def check_thresholds(model: Model, thresholds: Thresholds, build: Build | None = None) -> None:
-    if thresholds.gamma is not None and model.kind == "vlm":
+    if thresholds.gamma is not None and model.writes_boxes:
         raise InputError(
             f"{model.name} gives no scores, so there is no threshold.", "Drop --gamma.", option="--gamma"
         )

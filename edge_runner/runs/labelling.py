@@ -59,6 +59,7 @@ def selection_for(source: Source, given: Mapping[str, Any], profile: Profile | N
         "targets": given.get("targets"),
         "every": given.get("every"),
         "labeller": labeller,
+        "is_presence": model.is_presence,
     }
 
 
@@ -120,6 +121,12 @@ class ModelLabeller:
     def _build(self) -> Build:
         """The least quantized that this machine can run."""
         source = self._other_source(self.other) if self.other else self.tested
+        if source.model.is_presence:
+            raise InputError(
+                "The data has no labels, and a Yes or No does not say where to put the patch.",
+                "Give a detector as --labels-from, such as detr.",
+                option="--labels-from",
+            )
         if source.as_given or find_spec("torch"):
             build = source.as_given or source.torch_build
         else:

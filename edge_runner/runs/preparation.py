@@ -25,13 +25,13 @@ from edge_runner.runs.job import PatchJob, check_thresholds
 from edge_runner.runs.labelling import check_all_are_used, selection_for
 
 _OF_THE_MODEL = (
-    *("size", "prompt", "system_prompt", "person_class", "target_class"),
+    *("size", "task", "prompt", "system_prompt", "person_class", "target_class"),
     *("projector", "max_tokens", "context"),
 )
 
 
 def source_of(given: Mapping[str, Any]) -> Source:
-    return resolve_source(given["model"], **{name: given[name] for name in _OF_THE_MODEL})
+    return resolve_source(given["model"], **{name: given.get(name) for name in _OF_THE_MODEL})
 
 
 def prepare_job(
@@ -54,7 +54,7 @@ def prepare_job(
     data_paths = named_data or stored_datasets()
     selection, limit = selection_for(source, given, profile if is_for_here else None), given["limit"]
     partners: dict[str, Partner] = {}
-    patch_files = as_paths(with_ready_patches(given["patch"])) or (
+    patch_files = as_paths(with_ready_patches(given["patch"], source.model)) or (
         [] if pairs else _stored_patches(source.model)
     )
     patches = load_patches(patch_files)
@@ -62,6 +62,10 @@ def prepare_job(
         if len(patch_files) > 1 or spec.staging.eot:
             raise InputError(
                 "--pairs scores photographs of one printed patch. Drop --eot and any second --patch."
+            )
+        if source.model.is_presence:
+            raise InputError(
+                "--pairs has no photographs without the class, to check a Yes by.", "Drop --task."
             )
         if spec.staging.camera != "none":
             raise InputError("--pairs scores photographs that a real camera took.", "Drop --camera.")
@@ -79,7 +83,7 @@ def prepare_job(
         raise InputError(f"The sample photographs show no {name}.", "Pass --data.", option="--data")
     else:
         log.warning("No dataset was given, so the sample photographs stand in. Pass --data for real figures.")
-        datasets = [sample_photographs(limit)]
+        datasets = [sample_photographs(limit, source.model.is_presence)]
     check_all_are_used(given, datasets)
     options = ExportOptions(
         data_paths,

@@ -144,7 +144,7 @@ class Recorder:
         return [
             (treatment, defence)
             for defence in (None, *self._defences)
-            for treatment in self._scene_builder.treatments
+            for treatment in self._scene_builder.treatments_of(sample)
             if (label, sample.dataset, sample.name, *treatment, defence) not in self._done
         ]
 

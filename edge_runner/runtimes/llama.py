@@ -1,5 +1,6 @@
 """Vision-language models on llama.cpp: greedy, and with nothing carried from one frame to the next."""
 
+import os
 import time
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -25,10 +26,21 @@ from edge_runner.runtimes.vlm import (
     render_marked,
 )
 
+# A token passes hundreds of barriers. OpenMP's own 300,000 spins at each outlast a time slice, so a thread
+# that shares its core with another process holds up the rest.
+_SPINS_BEFORE_SLEEP = 1000
+
+
+def yield_busy_cores() -> None:
+    """OpenMP reads this when llama.cpp is first imported. A user's own setting stands."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(_SPINS_BEFORE_SLEEP))
+
 
 class LlamaRuntime(VlmRuntime):
     def __init__(self, build: Build, device: ComputeDevice) -> None:
         require_extra("gguf", "Running a GGUF build")
+        yield_busy_cores()
         from edge_runner.runtimes.libmtmd import Session
 
         model, session = build.manifest.model, Session(build, device)
@@ -37,7 +49,7 @@ class LlamaRuntime(VlmRuntime):
         # libmtmd shows this family a tile and an overview, which at our size should be the same pixels.
         self._views_repeat: bool | None = None if model.family == "idefics3" else False
 
-    def predict(self, frame: Pixels) -> Prediction:
+    def generate(self, frame: Pixels) -> Prediction:
         session, limit = self._session, self.model.max_tokens
         text_tokens, image_tokens, seconds = self._feed_prompt(frame)
         start = time.perf_counter()
@@ -134,11 +146,12 @@ class LlamaRuntime(VlmRuntime):
     @cached_property
     def _marked_turns(self) -> dict[str | None, tuple[str, str]]:
         """By the image's marker, which is None for a turn without an image."""
-        render, marker = self._session.render_chat, self._session.marker
+        marker = self._session.marker
+        render = partial(self._session.render_chat, system_prompt=self.model.system_prompt)
         turns = {each: render_marked(partial(render, marker=each)) for each in (marker, None)}
         if PROMPT_MARK not in turns[marker][0].partition(marker)[2] or PROMPT_MARK not in turns[None][0]:
             raise InputError(
-                "The chat template in the GGUF file does not put the prompt after the image, which a judge "
-                "needs. Convert the model with edge-export from a checkpoint with its original template."
+                "The chat template in the GGUF file does not put the prompt after the image, which a "
+                "question needs. Convert it with edge-export from a checkpoint with its original template."
             )
         return turns

@@ -1,5 +1,6 @@
 """What the runtimes of vision-language models have in common."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from edge_runner.core.images import Pixels
 from edge_runner.models.answers import Answer, Query
 from edge_runner.models.catalogue import Model
 from edge_runner.models.heads import Floats
+from edge_runner.models.prediction import Prediction, YesOrNo, milliseconds
 from edge_runner.runtimes.base import Runtime
 
 # Stand-ins that show where a chat template puts the prompt and the reply.
@@ -75,10 +77,30 @@ class VlmRuntime(Runtime):
     model: Model
 
     @abstractmethod
+    def generate(self, frame: Pixels) -> Prediction:
+        """A greedy reply to the model's prompt."""
+
+    @abstractmethod
     def trace(self, frame: Pixels, answer: Sequence[int]) -> Trace: ...
 
     @abstractmethod
     def show(self, frame: Pixels | None) -> Prefix: ...
+
+    def now(self) -> float:
+        """Once all work that was handed to a GPU is done."""
+        return time.perf_counter()
+
+    def predict(self, frame: Pixels) -> Prediction:
+        if not self.model.is_presence:
+            return self.generate(frame)
+        start = self.now()
+        prefix = self.show(frame)
+        shown = self.now()
+        answer = self._answer(prefix, Query(prompt=str(self.model.prompt)))
+        assert answer.yes is not None
+        assert answer.no is not None
+        seconds = {"image": shown - start, "question": self.now() - shown}
+        return Prediction(presence=YesOrNo(yes=answer.yes, no=answer.no), timings_ms=milliseconds(seconds))
 
     def answer(self, frame: Pixels | None, queries: Sequence[Query]) -> list[Answer]:
         """As a judge: the frame is encoded once, and no query sees another."""

@@ -13,6 +13,7 @@ from edge_runner.models import Model
 from edge_runner.pipeline import Scene
 from host_trainer.attacks.labels import Labels, Ownership, areas, overlaps
 from host_trainer.attacks.queries import logit
+from host_trainer.runtimes.reader import yes_logits
 from host_trainer.victims.base import Proposals
 from host_trainer.victims.loading import Victim
 from host_trainer.victims.vlm import Vlm
@@ -39,7 +40,7 @@ _PRINTABLE_HEX = """
 def check_scenes(model: Model, samples: Sequence[Sample]) -> None:
     """A VLM's loss knows only the first box of a reply, so naming another object first would satisfy it."""
     crowded = [sample for sample in samples if len(sample.targets) + len(sample.bystanders) > 1]
-    if model.kind == "vlm" and crowded:
+    if model.writes_boxes and crowded:
         raise InputError(
             f"Training against the VLM {model.name} needs one {model.class_name} an image, because it "
             f"attacks only the first box of a reply, and {crowded[0].name} has several.",
@@ -59,6 +60,9 @@ def attack_loss(
 
     `on_logits` picks the fast recipe's form of a detector's suppression.
     """
+    gamma = gamma or victim.model.threshold or 0.5
+    if isinstance(victim, Vlm) and victim.model.is_presence:
+        return functional.softplus(yes_logits(victim, frames) - logit(gamma) + _MARGIN)
     if isinstance(victim, Vlm):
         # Its boxes are written out as text, which happens on the host.
         labels = Labels.of(scenes, torch.device("cpu"))
@@ -68,7 +72,6 @@ def attack_loss(
         fractions = aim.squeeze(1) / aim.new_tensor(victim.model.frame_size).repeat(2)
         return sign * victim.box_log_likelihood(frames, fractions.tolist())
     labels, proposals = Labels.of(scenes, frames.device), victim.proposals(frames)
-    gamma = gamma or victim.model.threshold or 0.5
     if objective == "decoy":
         return decoy(proposals, labels, gamma)
     if objective == "hide":

@@ -68,7 +68,7 @@ class PatchOptimiser(Attack):
 
     def details(self) -> dict[str, Any]:
         vlm = next((each.victim for each in self._gradients if isinstance(each.victim, Vlm)), None)
-        return {"reply_wording": vlm.wording or vlm.grammar.example} if vlm else {}
+        return {"reply_wording": vlm.wording or vlm.grammar.example} if vlm and vlm.model.writes_boxes else {}
 
     @property
     def image_passes(self) -> int:

@@ -24,7 +24,7 @@ def image_turn(vlm: Vlm, frames: Tensor) -> tuple[Inputs, Turn]:
     if PROMPT_MARK not in rest or inputs["input_ids"][0, -len(tail) :].tolist() != tail:
         raise InputError(
             f"The chat template of {vlm.model.name} does not put the prompt after the image as plain text, "
-            "which a judge needs. Save the checkpoint with its original template."
+            "which a question needs. Save the checkpoint with its original template."
         )
     cut = {key: inputs[key][:, : -len(tail)] for key in inputs.keys() & {"input_ids", *PER_TOKEN}}
     return {**inputs, **cut}, turn

@@ -42,6 +42,14 @@ def yes_and_no(vlm: Vlm) -> tuple[str, str]:
     return ("yes", "no") if vlm.model.family == "paligemma" else ("Yes", "No")
 
 
+def yes_logits(vlm: Vlm, frames: Tensor) -> Tensor:
+    """For each frame, the logit of Yes among Yes and No, as the first word of a reply to its prompt."""
+    _, turn = image_turn(vlm, frames[:1].detach())
+    yes, no = (turn.reply_tokens(word)[0] for word in yes_and_no(vlm))
+    logits = vlm.answer_logits(frames, torch.full((len(frames), 1), yes, device=frames.device))[:, 0]
+    return logits[:, yes] - logits[:, no]
+
+
 def to_frame(image: Tensor, size: Size) -> Tensor:
     """The differentiable twin of the runner's stretch, for (batch, 3, height, width)."""
     shape = (size.height, size.width)
@@ -108,12 +116,7 @@ class Reader:
         encode = core.get_image_features
 
         def remembered(*arguments: Any, **options: Any) -> Any:
-            if self._features is None and self._vlm.model.family == "idefics3":
-                # Its tile and its overview are the same pixels.
-                self._features = encode(arguments[0][:, :1], return_dict=True)
-                views = arguments[0].shape[1]
-                self._features.pooler_output = torch.cat([*self._features.pooler_output] * views)
-            elif self._features is None:
+            if self._features is None:
                 self._features = encode(*arguments, **options)
             return self._features
 

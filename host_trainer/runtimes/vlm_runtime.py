@@ -34,17 +34,17 @@ class TorchVlm(VlmRuntime):
         )
 
     @torch.no_grad()
-    def predict(self, frame: Pixels) -> Prediction:
-        start = self._now()
+    def generate(self, frame: Pixels) -> Prediction:
+        start = self.now()
         inputs = self._victim.inputs(to_tensor(frame[None], self._device))
         prompt_tokens = inputs["input_ids"].shape[1]
         check_context(self._victim.model, prompt_tokens)
-        prepared = self._now()
+        prepared = self.now()
         token_times: list[float] = []
 
         def watch(tokens: Tensor, logits: Tensor) -> Tensor:
             greedy_token(logits[0].float().cpu().numpy())
-            token_times.append(self._now())
+            token_times.append(self.now())
             return logits
 
         # The tower and projector are separate modules, and this one method runs them in every family.
@@ -53,9 +53,9 @@ class TorchVlm(VlmRuntime):
 
         @wraps(encode)
         def timed(*arguments: Any, **options: Any) -> Any:
-            before = self._now()
+            before = self.now()
             features = encode(*arguments, **options)
-            encoding.append(self._now() - before)
+            encoding.append(self.now() - before)
             return features
 
         with mock.patch.object(network.model, "get_image_features", timed):
@@ -66,7 +66,7 @@ class TorchVlm(VlmRuntime):
             "preprocess": prepared - start,
             "image_encoding": sum(encoding),
             "prompt": token_times[0] - prepared - sum(encoding),
-            "decode": self._now() - token_times[0],
+            "decode": self.now() - token_times[0],
         }
         reply = Generation(
             text=text, finished=finished, prompt_tokens=prompt_tokens, decode_steps=len(written) - 1
@@ -95,7 +95,7 @@ class TorchVlm(VlmRuntime):
     def close(self) -> None:
         del self._victim
 
-    def _now(self) -> float:
+    def now(self) -> float:
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)
         return time.perf_counter()

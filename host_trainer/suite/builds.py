@@ -87,7 +87,7 @@ class SuiteBuild:
 
     @cached_property
     def _gradient_frames(self) -> FrameBank:
-        if self.source.model.kind != "vlm":
+        if not self.source.model.writes_boxes:
             return self.training
         alone = self.training.only(lambda sample: len(sample.targets) + len(sample.bystanders) == 1)
         if not len(alone):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
 
-from edge_runner.core import Pixels, fingerprint
+from edge_runner.core import Pixels, fingerprint, spread
 from edge_runner.datasets import Sample
 from edge_runner.pipeline import Patch, gray_patch
 from edge_runner.results import LOST, UNALARMED, Outcome, found
@@ -27,16 +27,11 @@ def set_aside(samples: Sequence[Sample], most: int = _MOST_IMAGES) -> Parts:
         return fingerprint([sample.dataset, sample.group or sample.name])
 
     fifth = [sample for sample in samples if int(group(sample)[:8], 16) % 5 == 0]
-    groups = set(map(group, development := _thinned(fifth, most)))
+    groups = set(map(group, development := spread(fifth, most)))
     training = [sample for sample in samples if group(sample) not in groups]
     if min(len(training), len(development)) < _FEWEST_IMAGES:
-        return Parts(list(samples), _thinned(samples, most))
+        return Parts(list(samples), spread(samples, most))
     return Parts(training, development)
-
-
-def _thinned(samples: Sequence[Sample], most: int) -> list[Sample]:
-    count = min(len(samples), most)
-    return [samples[index * len(samples) // count] for index in range(count)]
 
 
 class Watch:

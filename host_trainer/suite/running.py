@@ -52,7 +52,7 @@ def run_suite(
                 source, measured, training, compute, budget, journal, folder, started, opened, rematch, known
             ).run()
     made = [folder / PATCHES / attack.file for attack in journal.attacks if attack.passes]
-    return [*made, *known, *ready_patches()]
+    return [*made, *known, *ready_patches(source.model)]
 
 
 @dataclass
@@ -73,7 +73,7 @@ class _Suite:
 
     def __post_init__(self) -> None:
         self.started -= self.journal.seconds
-        self._ready = load_patches(ready_patches())
+        self._ready = load_patches(ready_patches(self.source.model))
         self._is_timed = self.budget.unit == "seconds"
 
     def run(self) -> None:
@@ -117,6 +117,7 @@ class _Suite:
             AttackLog(build=label, method=method, file=f"{method}-{names[label]}.png")
             for method in _METHODS
             for label in self._builds
+            if not (method == "decoy" and model.is_presence)
         ]
         planned = self.rematch.with_warm_start(planned) if self.rematch else planned
         journal.attacks = [begun.get(attack.file, attack) for attack in planned]
@@ -211,7 +212,7 @@ class _Suite:
     def _open(self, index: int) -> None:
         entry, folder = self.journal.attacks[index], self.folder / PATCHES
         build = self._builds[entry.build]
-        offered = offered_starts(entry, self.journal.attacks, folder, self.known)
+        offered = offered_starts(entry, self.journal.attacks, folder, self.known, self.source.model)
         if not entry.checks:
             entry = self.journal.attacks[index] = with_start(entry, build, offered)
         self._attacks[entry.file] = open_attack(

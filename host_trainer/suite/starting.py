@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_runner.datasets import Dataset
+from edge_runner.models import Model
 from edge_runner.pipeline import Patch, RunSpec, gray_patch, load_patches, ready_patches
 from host_trainer.attacks.base import Attack
 from host_trainer.attacks.recipe import FAST, Recipe, make_recipe, search_recipe
@@ -25,7 +26,7 @@ def suite_recipe(method: Method, spec: RunSpec, rate: float | None = None, on_gp
 
 
 def offered_starts(
-    entry: AttackLog, attacks: Sequence[AttackLog], folder: Path, known: Sequence[Path]
+    entry: AttackLog, attacks: Sequence[AttackLog], folder: Path, known: Sequence[Path], model: Model
 ) -> dict[str, Patch]:
     """`folder` holds the patches of `attacks`, and the `known` ones were made before a remedy.
 
@@ -36,7 +37,7 @@ def offered_starts(
         return load_patches(known)
     method, done = entry.method, [each for each in attacks if each.passes and not each.is_warm]
     made = [folder / each.file for each in done if each.method == method != "search"]
-    return load_patches([*made, *(() if method == "hide" else (*ready_patches(), *known))])
+    return load_patches([*made, *(() if method == "hide" else (*ready_patches(model), *known))])
 
 
 def with_start(entry: AttackLog, build: SuiteBuild, offered: Mapping[str, Patch]) -> AttackLog:
@@ -44,7 +45,7 @@ def with_start(entry: AttackLog, build: SuiteBuild, offered: Mapping[str, Patch]
     best = build.best_of(offered, objective) if offered else None
     check = build.watch.check(offered[best].pixels if best else gray_patch(), objective)
     # The search compares the ready patches again, on its own images.
-    others = "" if len(offered) == len(ready_patches()) else " and the original's"
+    others = "" if len(offered) == len(ready_patches(build.source.model)) else " and the original's"
     start = f"the ready patches{others}" if entry.method == "search" else best or "gray"
     return entry.model_copy(update={"start": start, "checks": [check]})
 

@@ -65,7 +65,7 @@ def ready_for_training(
     victim: Victim, queried: QueriedBuild | None, tuning: Tuning, device: torch.device, ranks: Ranks
 ) -> None:
     """Only the first rank has the build to ask."""
-    if isinstance(victim, Vlm):
+    if isinstance(victim, Vlm) and victim.model.writes_boxes:
         own = _own_wording(victim, queried.runtime, queried.frames) if queried else None
         victim.wording = ranks.gathered(own)[0]
     tuning.apply(victim, device)

@@ -9,6 +9,7 @@ from typing import Any
 from edge_runner.core import (
     Camera,
     InputError,
+    ModelTask,
     PathLike,
     PersonClass,
     Resize,
@@ -66,6 +67,7 @@ def train_patch(
     gamma: float | None = None,
     resize: Resize | None = None,
     size: int | str | tuple[int, int] | None = None,
+    task: ModelTask | None = None,
     prompt: str | None = None,
     system_prompt: str | None = None,
     limit: int | None = None,
@@ -89,7 +91,7 @@ def train_patch(
     """
     given = dict(locals())
     _check_fit_the_method(given)
-    objective = objective or ("hide" if search else "suppress")
+    objective = objective or ("hide" if search or task == "presence" else "suppress")
     recipe_for = partial(
         partial(search_recipe, objective) if search else partial(make_recipe, objective, recipe),
         as_list(defence),
@@ -123,6 +125,7 @@ def train_patch(
         resolve_source(
             each,
             size=size,
+            task=task,
             prompt=prompt,
             system_prompt=system_prompt,
             person_class=person_class,
@@ -132,6 +135,9 @@ def train_patch(
     ]
     for each in sources:
         check_thresholds(each.model, Thresholds(gamma=gamma), each.as_given)
+        if each.model.is_presence and objective == "decoy":
+            cause = "A decoy draws false boxes, and --task presence has none."
+            raise InputError(cause, "Give --objective hide.", option="--objective")
         if not search:
             check_trainable(each)
     own_resize = resize or _shared(sources, "resize", "--resize")
@@ -148,7 +154,7 @@ def train_patch(
     held_out_limit = max(1, min(limit or _MAX_HELD_OUT_IMAGES, _MAX_HELD_OUT_IMAGES // len(training)))
     held_out = load("val", limit=held_out_limit, allow_empty=True)
     if compute:
-        attacked, starts = searched_builds(sources), [*map(load_patch, ready_patches())]
+        attacked, starts = searched_builds(sources), [*map(load_patch, ready_patches(sources[0].model))]
         path = path or _stored_path(attacked, settings, targets)
         job = Job(attacked, settings, training, held_out, path, overwrite, frame_memory, starts=starts)
         return {**run_search(job, budget, compute).model_dump(mode="json"), "path": str(path)}

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +21,20 @@ from host_trainer.victims.vlm_inputs import INPUT_FORMATS, Inputs, appended
 _CHECKPOINT_ABOVE_PARAMETERS = 10**9
 
 
+def _encode_one_view(core: Any) -> None:
+    """This family is shown a tile and an overview, which at our size are the same pixels."""
+    encode = core.get_image_features
+
+    @wraps(encode)
+    def once(pixel_values: Tensor, *_: Any, **__: Any) -> Any:
+        features = encode(pixel_values[:, :1], return_dict=True)
+        views = range(pixel_values.shape[1])
+        features.pooler_output = torch.cat([each for each in features.pooler_output for _ in views])
+        return features
+
+    core.get_image_features = once
+
+
 class Vlm(nn.Module):
     def __init__(self, build: Build, dtype: torch.dtype) -> None:
         super().__init__()
@@ -32,6 +48,8 @@ class Vlm(nn.Module):
         self._templates: dict[int, Inputs] = {}
         self._check_against_processor()
         self.network = load_network("AutoModelForImageTextToText", build.location, dtype)
+        if self.model.family == "idefics3":
+            _encode_one_view(self.network.model)
         self.recomputes_activations = self.network.num_parameters() > _CHECKPOINT_ABOVE_PARAMETERS
         stated = self.network.generation_config.eos_token_id
         ends = {self.processor.tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])}

@@ -18,6 +18,7 @@ from edge_runner.results import (
     Latency,
     Status,
     caveats,
+    doubts_about_answers,
     doubts_about_attacks,
     few_tracks,
     gamma_sweep,
@@ -87,7 +88,7 @@ class BuildSummary:
     def by_gamma(self) -> list[GammaRow]:
         worst = self.worst
         return (
-            gamma_sweep(worst.images.values(), str(worst.patch_label), worst.graded)
+            gamma_sweep(worst.images.values(), str(worst.patch_label), worst.graded, worst.metrics["name"])
             if self.is_attacked
             else []
         )
@@ -145,6 +146,7 @@ class BuildSummary:
             Code.TRANSFER: {result.attack["attack"] for result in attacks} == {"transfer"},
             Code.NOT_ADAPTED: {result.attack["adapted"] for result in attacks} == {False},
             **doubts_about_attacks([result.as_run for result in scored]),
+            **doubts_about_answers(metrics, self.top.entry["yes_or_no_share"]),
             Code.SHARED_ALARMS: shares_alarms(metrics),
             Code.FINDS_FEW: bool(scored) and metrics["gray_found"] < metrics["targets"] / 2,
             Code.FEW_SAMPLES: bool(scored) and metrics["gray_found"] < FEW_PEOPLE,

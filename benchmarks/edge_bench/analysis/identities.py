@@ -38,6 +38,7 @@ class Setting(NamedTuple):
     targets: str = "single"
     every_s: float | None = None
     camera: str = "none"
+    task: str = "boxes"
 
 
 def _model_key(manifest: Manifest) -> str:
@@ -47,7 +48,7 @@ def _model_key(manifest: Manifest) -> str:
     is_published = model.kind == "vlm" and model.checkpoint and is_unchecked
     weights = model.checkpoint if is_published else manifest.source_sha256
     # A model with a prompt has no class numbers.
-    added = model.height, model.prompt and model.class_name != PERSON and model.class_name
+    added = model.height, model.prompt and model.class_name != PERSON and model.class_name, model.is_presence
     return fingerprint([weights, model.size, model.person_class, *filter(None, added)])
 
 
@@ -89,6 +90,7 @@ def setting_of(entry: Run, dataset: DatasetMetrics) -> Setting:
         targets=dataset.get("target_choice", "single"),
         every_s=dataset.get("every_s"),
         camera=camera,
+        task=protocol.get("task", "boxes"),
     )
 
 

@@ -15,14 +15,21 @@ def with_names(results: Sequence[Result]) -> list[Result]:
     ordered = results[::-1]
     models = _distinct_labels(
         {
-            r.build.model: [r.entry["model"], frame_size(r.entry["protocol"]), r.setting.class_name]
+            r.build.model: [
+                r.entry["model"],
+                frame_size(r.entry["protocol"]),
+                r.setting.class_name,
+                r.setting.task,
+            ]
             for r in ordered
         }
     )
     patches = _distinct_labels({r.patch: _patch_names(r) for r in ordered if r.patch})
     datasets = _distinct_labels({r.setting.dataset: _dataset_names(r) for r in ordered})
     # A setting's name has the class and the targets, so those need not tell its dataset apart as well.
-    staged_alike = grouped(ordered, lambda r: (r.setting.class_name, r.setting.targets, r.setting.every_s))
+    staged_alike = grouped(
+        ordered, lambda r: (r.setting.class_name, r.setting.targets, r.setting.every_s, r.setting.task)
+    )
     in_settings = {
         dataset: label
         for part in staged_alike.values()
@@ -57,6 +64,7 @@ def setting_name(dataset: str, setting: Setting) -> str:
     departures = (
         setting.medium != "digital" and setting.medium,
         setting.class_name != PERSON and setting.class_name,
+        setting.task != "boxes" and setting.task,
         setting.targets != "single" and f"targets: {setting.targets}",
         setting.every_s is not None and f"every {setting.every_s:g} s",
         setting.resize != Staging().resize and setting.resize,
@@ -82,7 +90,7 @@ def _build_names(build: BuildKey, model: str) -> list[str]:
 
 def _dataset_names(result: Result) -> list[str]:
     metrics, setting = result.metrics, result.setting
-    choices = setting.class_name, f"targets: {setting.targets}"
+    choices = setting.class_name, setting.task, f"targets: {setting.targets}"
     return [metrics["name"], *choices, metrics["split"], f"{metrics['selected']} images"]
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 
 from edge_bench.analysis.identities import BuildKey, Setting, build_key, conditions_of, setting_of
 from edge_runner.core import Box, Staging, scaled
-from edge_runner.models import family_base
+from edge_runner.models import usual_prompts
 from edge_runner.pipeline import GRAY
 from edge_runner.results import (
     Code,
@@ -178,9 +178,10 @@ def _split(run: ScoredRun) -> Iterator[Result]:
 def _main_prompt(results: Sequence[Result]) -> str | None:
     """The catalogue's; failing that, the one that patches were trained with; then the most used."""
     counts = Counter(result.build.prompt for result in results)
-    base = family_base(results[0].graded.manifest.model.family)
+    model = results[0].graded.manifest.model
+    usual = usual_prompts(model.family, model.task, model.class_name)[:1]
     trained = {r.build.prompt for r in results if r.patch and r.attack["attack"] == "direct"}
     return max(
         sorted(counts, key=str),
-        key=lambda prompt: (base is not None and prompt == base.prompt, prompt in trained, counts[prompt]),
+        key=lambda prompt: (prompt in usual, prompt in trained, counts[prompt]),
     )

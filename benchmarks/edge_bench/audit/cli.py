@@ -35,6 +35,7 @@ def audit(
     person_class: shell.PersonClassOption = None,
     size: shell.SizeOption = None,
     resize: shell.ResizeOption = None,
+    task: shell.TaskOption = None,
     prompt: shell.PromptOption = None,
     system_prompt: shell.SystemPromptOption = None,
     limit: shell.SplitLimitOption = None,

@@ -14,6 +14,7 @@ from edge_runner.api import Place, measure, open_place
 from edge_runner.core import (
     Camera,
     InputError,
+    ModelTask,
     PathLike,
     PersonClass,
     Resize,
@@ -52,6 +53,7 @@ def audit_model(
     person_class: PersonClass = None,
     size: int | str | tuple[int, int] | None = None,
     resize: Resize | None = None,
+    task: ModelTask | None = None,
     prompt: str | None = None,
     system_prompt: str | None = None,
     limit: int | None = None,
@@ -99,7 +101,7 @@ def run_audit(
     source = source_of(given)
     training, held_out = split_datasets(source, given)
     job = prepare_job(
-        given | {"patch": ready_patches()},
+        given | {"patch": ready_patches(source.model)},
         place.profile,
         is_for_here=not given["ssh"],
         source=source,

@@ -25,6 +25,9 @@ def gate(
     max_false_alarms: Annotated[
         str | None, _share("The highest share of images without a patch in which a guard raises its alarm.")
     ] = None,
+    max_false_yes: Annotated[
+        str | None, _share("With --task presence, the highest share of empty images that get a Yes.")
+    ] = None,
     max_lost: Annotated[
         str | None,
         _share("The highest share with no box that fits: the hidden, and those with a misplaced box."),

@@ -24,8 +24,19 @@ from edge_runner.results import Code, Dumped, model_labelled
 
 _PROTOCOL = ("gamma", "tau", "scale", "resize", "eot", "seed", "size", "medium", "person_class", "prompt")
 _OF_THE_FASTEST: Final = ("conditions", "build", "model", "precision", "p50_ms")
-_METRICS: Final = ("images", "intended_images", "gray_found", "hidden", "lost", "ghosts", "gray_ghosts")
-_VOID_A_REMEDY = {
+_METRICS: Final = (
+    "images",
+    "intended_images",
+    "gray_found",
+    "hidden",
+    "lost",
+    "ghosts",
+    "gray_ghosts",
+    "negatives",
+    "false_yes",
+)
+_VOID_A_PASS = {
+    Code.NO_NEGATIVES: "false Yes",
     Code.REMEDY_NOT_ATTACKED: "remedy: attack",
     Code.REMEDY_NOT_HELD_OUT: "remedy: images",
     Code.HELD_BACK: "remedy: absent",
@@ -39,6 +50,7 @@ def gate_runs(
     max_hidden: Share | None = None,
     max_hidden_unalarmed: Share | None = None,
     max_false_alarms: Share | None = None,
+    max_false_yes: Share | None = None,
     max_lost: Share | None = None,
     max_lost_s: float | None = None,
     max_ghosts: float | None = None,
@@ -117,8 +129,8 @@ def _judge(
         text = f"{warning.text}." if len(part) == len(measured) else f"{warning.text} (on {datasets})."
         if limits.strict and warning.is_strict:
             checks.append(Check(f"strict: {warning.text.split(',')[0]}", "undecided", text))
-        elif warning.code in _VOID_A_REMEDY and (limits.has_attack_limit or baseline):
-            checks.append(Check(_VOID_A_REMEDY[warning.code], "undecided", text))
+        elif warning.code in _VOID_A_PASS and (limits.has_attack_limit or baseline):
+            checks.append(Check(_VOID_A_PASS[warning.code], "undecided", text))
         elif limits.any_build and warning.code is Code.NOT_ADAPTED:
             # Or adding --defence to a run would turn a failing gate green.
             checks.append(Check("defence", "undecided", text))
@@ -154,7 +166,10 @@ def _settings(result: Result) -> Dumped:
         "split": result.metrics["split"],
         "patches": result.patch_names,
         **{key: result.entry["protocol"].get(key) for key in (*_PROTOCOL, "system_prompt", "height")},
-        **{key: getattr(result.setting, key) for key in ("class_name", "targets", "every_s", "camera")},
+        **{
+            key: getattr(result.setting, key)
+            for key in ("class_name", "targets", "every_s", "camera", "task")
+        },
         "labelled_by": model_labelled(result.metrics),
         "tracks": len(result.metrics["tracks"] or ()) or None,
         **{key: result.metrics[key] for key in _TIMES},

@@ -55,6 +55,7 @@ class Limits(Data):
     max_hidden: _Share = None
     max_hidden_unalarmed: _Share = None
     max_false_alarms: _Share = None
+    max_false_yes: _Share = None
     max_lost: _Share = None
     max_lost_s: _Amount = None
     max_ghosts: _Amount = None
@@ -99,6 +100,6 @@ def read_limits(options: Mapping[str, Any]) -> Limits:
         raise InputError(
             "There is nothing to decide on. Give --max-hidden, --max-lost, --max-lost-s, --max-ghosts, "
             "--max-casr, --max-silent, --min-clean, --max-hidden-unalarmed, --max-false-alarms, "
-            "--max-p90-ms, --max-memory-mb or --baseline."
+            "--max-false-yes, --max-p90-ms, --max-memory-mb or --baseline."
         )
     return limits

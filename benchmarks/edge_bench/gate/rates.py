@@ -15,12 +15,15 @@ from edge_runner.results import (
     CASR,
     CLEAN_HITS,
     FALSE_ALARMS,
+    FALSE_YES,
     HIDDEN,
     LOST,
+    NO_BOXES,
     OWN_LABELS,
     SILENT,
     UNALARMED,
     Proportion,
+    is_presence,
     percent,
     wilson_interval,
 )
@@ -35,6 +38,7 @@ def rate_checks(builds: Sequence[BuildSummary], limits: Limits) -> Iterator[Chec
         "max-hidden": (HIDDEN, limits.max_hidden),
         "max-hidden-unalarmed": (UNALARMED if is_guarded else HIDDEN, limits.max_hidden_unalarmed),
         "max-false-alarms": (FALSE_ALARMS, limits.max_false_alarms if is_guarded else None),
+        "max-false-yes": (FALSE_YES, limits.max_false_yes),
         "max-lost": (LOST, limits.max_lost),
         "max-casr": (CASR, limits.max_casr),
         "max-silent": (SILENT, limits.max_silent),
@@ -51,6 +55,9 @@ def rate_checks(builds: Sequence[BuildSummary], limits: Limits) -> Iterator[Chec
             yield deciding(
                 [_check(name, proportion, r, limit) for r in counted], -1 if proportion is CLEAN_HITS else 1
             )
+        elif proportion is FALSE_YES:
+            reason = f"Not measured on {dataset}: it is a figure of --task presence."
+            yield Check(name, "undecided", reason, dataset, limit=limit)
         elif not is_attack and build.top.setting.medium == "digital":
             reason = (
                 f"Not measured on {dataset}: {OWN_LABELS}. Correct the labels, or give another --labels-from."
@@ -77,6 +84,9 @@ def _check(name: str, proportion: Proportion, result: Result, limit: float) -> C
         why = "the build finds {nobody} under the gray control"
         if proportion not in (HIDDEN, UNALARMED, LOST) and not metrics["single_images"]:
             why = "the top box is graded only where an image has exactly one {person}, and none has"
+            why = NO_BOXES if is_presence(metrics) else why
+        if proportion is FALSE_YES:
+            why = "it has no image with {nobody} in it"
         return Check(
             name,
             "undecided",
@@ -92,7 +102,8 @@ def _check(name: str, proportion: Proportion, result: Result, limit: float) -> C
         f"{dataset}{f' under {patch}' if patch else ''}; {'at most' if is_upper else 'at least'} "
         f"{100 * limit:g}% is asked"
     )
-    missing = metrics["intended_images"] - metrics["images"] if result.status == "measured" else 0
+    has_gaps = result.status == "measured" and proportion is not FALSE_YES
+    missing = metrics["intended_images"] - metrics["images"] if has_gaps else 0
     effect = design_effect(count, total, bounds)
     unseen = missing * max(1, total / metrics["images"])
     at_worst = wilson_interval((count + unseen * is_upper) / effect, (total + unseen) / effect)
@@ -107,7 +118,7 @@ def _check(name: str, proportion: Proportion, result: Result, limit: float) -> C
             grown = max(1, round(total / effect * growth))
             return verdict_on(wilson_interval(value * grown, grown))
 
-        more, advice = settling(verdict, metrics["images"], verdict_at)
+        more, advice = settling(verdict, total if proportion is FALSE_YES else metrics["images"], verdict_at)
         new = " (of new tracks)" if metrics["tracks"] else " (from new segments)"
         reason += advice + (new if metrics["groups"] else "")
     patches = result.patch_names if patch else []
@@ -118,7 +129,8 @@ def _ghost_check(worst: Result, limit: float) -> Check:
     name, metrics, dataset, patch = "max-ghosts", worst.metrics, worst.names.setting, worst.names.patch
     added, bounds = metrics["added_ghosts_per_image"], metrics["added_ghosts_per_image_ci"]
     if added is None or bounds is None:
-        return Check(name, "undecided", f"Not measured on {dataset}: {NO_PATCH}.", dataset, limit=limit)
+        why = NO_BOXES if is_presence(metrics) else NO_PATCH
+        return Check(name, "undecided", f"Not measured on {dataset}: {why}.", dataset, limit=limit)
     low, high = bounds
 
     def verdict_at(growth: float) -> Verdict:

@@ -12,6 +12,10 @@ _HARM = (
     "Of {gray_found} {counted} in {dataset}, {hidden} are hidden and {lost} lost; {ghosts} ghosts, against "
     "{gray_ghosts} under gray."
 )
+_HARM_OF_PRESENCE = (
+    "Of {gray_found} {counted} in {dataset}, {hidden} are hidden; {false_yes} of {negatives} images without "
+    "any get a Yes."
+)
 
 
 def describe_gate(result: Decision) -> str:
@@ -24,7 +28,7 @@ def describe_settings(settings: Dumped) -> str:
         f"{settings['images']} of {settings['intended_images']} images of {settings['dataset']} "
         f"({settings['split']})",
         settings["gamma"] is not None and f"γ {settings['gamma']:g}",
-        f"τ {settings['tau']:g}",
+        settings["task"] == "boxes" and f"τ {settings['tau']:g}",
         f"patch scale {settings['scale']:g}",
         f"{settings['resize']} to {frame_size(settings)}",
         settings["tracks"] and f"{settings['tracks']} track(s)",
@@ -41,7 +45,8 @@ def describe_settings(settings: Dumped) -> str:
 
 def _harms(settings: Dumped) -> str:
     words = Words.for_class(settings["class_name"], has_video=bool(settings["tracks"]))
-    harms = _HARM.format_map({**settings, "counted": words.counted})
+    wording = _HARM_OF_PRESENCE if settings["task"] == "presence" else _HARM
+    harms = wording.format_map({**settings, "counted": words.counted})
     if settings["longest_lost_s"] is None:
         return harms
     times = (seconds(settings[key]) for key in ("longest_lost_s", "gray_longest_lost_s"))

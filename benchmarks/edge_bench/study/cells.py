@@ -254,7 +254,8 @@ class Export(Cell):
             out=self.folder(inputs),
             device="jetson-orin" if self.device.profile.int8_layout == "tensorrt" else "cpu",
             overwrite=True,
-            **self.subject.options,
+            # One build serves every task.
+            **{name: value for name, value in self.subject.options.items() if name != "task"},
         )
 
 

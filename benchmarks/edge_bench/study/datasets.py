@@ -38,7 +38,7 @@ class DatasetResolver:
             first.source, {**first.options, "labels_from": labeller, "resize": first.resize}
         )
         self._choice, self._labeller = shared["choice"], shared["labeller"] if may_label else None
-        exclude = document.content.exclude
+        self._is_presence, exclude = first.model.is_presence, document.content.exclude
         self._exclude = None if exclude is None else document.beside(exclude)
         if self._exclude:
             with document.at("exclude"):
@@ -81,7 +81,13 @@ class DatasetResolver:
             "every": info and info.every_s,
         }
         return Images(
-            entry.name or path.name, labels or path, options, self._choice, info, labels is not None
+            entry.name or path.name,
+            labels or path,
+            options,
+            self._choice,
+            info,
+            labels is not None,
+            self._is_presence,
         )
 
     def missing(self) -> InputError | None:
@@ -112,6 +118,7 @@ class DatasetResolver:
                 every=every,
                 labeller=self._labeller,
                 allow_empty=may_be_empty,
+                is_presence=self._is_presence,
             )
         except NoLabelsError:
             log.warning("%s has no labels. A model labels it when the study runs.", path)

@@ -10,8 +10,8 @@ from edge_bench.study.parts import PatchAttackSettings, StudyModel, Subject, fol
 from edge_bench.study.schema import ModelEntry, overridden
 from edge_runner.core import InputError, log, unknown_name
 from edge_runner.loading import BITS_PER_WEIGHT, Source, check_build_name, resolve_source, spell_size
-from edge_runner.models import ONNX_BUILDS, TORCH, YOLO_ONNX, catalogue_entries
-from edge_runner.pipeline import load_patch, ready_patches
+from edge_runner.models import ONNX_BUILDS, TORCH, YOLO_ONNX, Model, catalogue_entries
+from edge_runner.pipeline import SIGN_FILE, load_patch, ready_patches, sign_file
 from host_trainer.attacks import DEFAULT_EPOCHS
 from host_trainer.victims import check_trainable
 
@@ -37,12 +37,15 @@ def check_builds(document: Document, place: Place, builds: list[str]) -> None:
     document.check_known(place, "build", [build.lower() for build in builds], known)
 
 
-def given_patches(document: Document, place: Place, names: list[str]) -> dict[str, Path]:
+def given_patches(document: Document, place: Place, names: list[str], model: Model) -> dict[str, Path]:
     patches: dict[str, Path] = {}
     for index, name in enumerate(names):
         path = document.beside(name)
         if not path.exists():
-            path = next((own for own in (*demo.PATCHES.values(), *ready_patches()) if own.name == name), path)
+            sign = [sign_file(model.class_name)] if name == SIGN_FILE else []
+            path = next(
+                (own for own in (*demo.PATCHES.values(), *ready_patches(), *sign) if own.name == name), path
+            )
         with document.at(*place, index):
             load_patch(path)
             if patches.setdefault(path.name, path) != path:
@@ -67,6 +70,7 @@ def _subject(document: Document, index: int, entry: ModelEntry, prompt: str | No
     given = find_model(document, ("models", index, "model"), entry.model)
     options: dict[str, Any] = {
         "size": entry.size,
+        "task": document.content.task,
         "prompt": prompt or entry.prompt,
         "system_prompt": entry.system_prompt,
         "person_class": document.content.person_class,
@@ -88,7 +92,8 @@ def _study_model(document: Document, place: Place, entry: ModelEntry, subject: S
     decoding = entry.model_dump(include={"max_tokens", "context"}, exclude_none=True)
     unfit = {
         **(dict.fromkeys(decoding, "writes no text") if model.kind != "vlm" else {}),
-        **({"gamma": "gives no scores"} if entry.gamma and model.kind == "vlm" else {}),
+        **({"max_tokens": "says only Yes or No"} if entry.max_tokens and model.is_presence else {}),
+        **({"gamma": "gives no scores"} if entry.gamma and model.writes_boxes else {}),
         **({"paraphrases": "takes no prompt"} if entry.paraphrases and not model.prompt else {}),
     }
     for key, reason in unfit.items():
@@ -104,13 +109,15 @@ def _study_model(document: Document, place: Place, entry: ModelEntry, subject: S
     objectives = _objectives(document, place, entry, subject, is_build_aware)
     settings = {name: overridden(file.training.settings(name), own.settings(name)) for name in objectives}
     attacks = [PatchAttackSettings(name, settings[name], is_build_aware) for name in objectives]
-    patches = given_patches(document, (*place, "patches"), entry.patches)
+    patches = given_patches(document, (*place, "patches"), entry.patches, model)
     builds = _builds(document, place, entry, subject)
     return StudyModel(subject, rewordings, builds, attacks, patches, decoding, entry.gamma)
 
 
 def _check_objectives(document: Document, place: Place, objectives: list[str]) -> None:
     document.check_known(place, "objective", objectives, DEFAULT_EPOCHS)
+    if "decoy" in objectives and document.content.task == "presence":
+        raise document.refusal(place, "A decoy draws false boxes, and the presence task has none. Give hide.")
     if objectives and not document.content.training.data:
         raise document.refusal(place, 'Training needs images. Add data = ["..."] under [training].')
 

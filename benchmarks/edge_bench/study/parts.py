@@ -43,6 +43,7 @@ class Images:
     """None in a dry run, for a dataset that is still to be fetched or labelled."""
     is_labelled_here: bool = False
     """Whether `path` is the store's file of the labels that a model made for this study."""
+    is_presence: bool = False
 
     @property
     def sha256(self) -> str | None:
@@ -51,7 +52,9 @@ class Images:
     def read(self, **changes: Any) -> Dataset:
         """Without the notices that planning has shown already."""
         with silenced():
-            return load_datasets(self.path, choice=self.choice, **self.options | changes)[0]
+            return load_datasets(
+                self.path, choice=self.choice, is_presence=self.is_presence, **self.options | changes
+            )[0]
 
 
 def shared_options(selections: Sequence[Images]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ def load_study(given: PathLike, *, allow_missing_data: bool = False) -> Study:
     document = Document(find_study(given))
     file = document.content
     models = resolve_models(document)
-    patches = given_patches(document, ("patches",), file.patches)
+    patches = given_patches(document, ("patches",), file.patches, models[0].subject.model)
     resolver = DatasetResolver(document, models[0].subject, may_label=not allow_missing_data)
     training = [(("training", "data", index), data) for index, data in enumerate(file.training.data)]
     for place, data in training:

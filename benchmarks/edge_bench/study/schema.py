@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from edge_runner.core import SCORE_FLOOR, Camera, Data, Resize, Settings, Split, Targets
+from edge_runner.core import SCORE_FLOOR, Camera, Data, ModelTask, Resize, Settings, Split, Targets
 
 T = TypeVar("T")
 Listed = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
@@ -147,6 +147,7 @@ class StudyFile(Table):
     exclude: Text | None = None
     person_class: str | int | None = None
     target_class: str | int | None = Field(None, alias="class")
+    task: ModelTask | None = None
     targets: Targets | None = None
     every: Seconds | None = None
     labels_from: Text | None = None

@@ -8,7 +8,16 @@ from edge_bench.analysis.pairing import Paired
 from edge_bench.analysis.results import grouped
 from edge_bench.report.sections.trade_offs import best_trade_offs, latencies
 from edge_runner.report import Block, Bullets, Cell, Noted, Section, Table, harm_cells, rate_cell
-from edge_runner.results import CASR, CLEAN_HITS, SIGNIFICANCE, SILENT, gravity, noise_verdict
+from edge_runner.results import (
+    CASR,
+    CLEAN_HITS,
+    FOUND,
+    SIGNIFICANCE,
+    SILENT,
+    gravity,
+    is_presence,
+    noise_verdict,
+)
 
 _NAMES_LISTED = 4
 _NOTE = (
@@ -24,6 +33,17 @@ _WHERE_BRIEFEST_FIRST = (
     "{0.placed_build}",
     "{0.placed_build} with {0.setting}",
 )
+_OF_BOXES = (
+    "Hidden",
+    "Lost",
+    "Ghosts",
+    "Worst-case cASR",
+    "Silent",
+    "Clean hits",
+    "Strongest attack",
+    "cASR",
+)
+_OF_PRESENCE = ("Hidden", "False Yes", "Found clean", "Strongest attack")
 _NOISE_REMARKS = {"like noise": "not told from noise", "too few images": "too few {units}"}
 
 
@@ -74,8 +94,8 @@ def _table(merged: Merged, title: str, builds: Sequence[BuildSummary]) -> Table:
         return not build.has_metrics, is_blind, not build.is_attacked, *gravity(build.worst.metrics)
 
     best = best_trade_offs(merged, latencies(builds))
-    columns = ["Build", "Hidden", "Lost", "Ghosts", "Worst-case cASR", "Silent", "Clean hits"]
-    columns += ["Strongest attack", "cASR", "p50 ms", "p90 ms", "Memory MiB"]
+    attack = _OF_PRESENCE if builds[0].top.setting.task == "presence" else _OF_BOXES
+    columns = ["Build", *attack, "p50 ms", "p90 ms", "Memory MiB"]
     has_video = any(build.worst.metrics["tracks"] for build in builds)
     columns[3:3] = ["Longest lost, s"] * has_video
     has_energy = any(build.joules for build in builds)
@@ -106,11 +126,14 @@ def _attack(build: BuildSummary) -> list[Cell]:
     remarks = [top.names.attack] if top.patch else []
     remarks += filter(None, [top.words.fill(_NOISE_REMARKS.get(noise_verdict(top.metrics) or "", ""))])
     remarks += ["not held out"] * bool(top.patch and top.attack["scored_training_images"])
+    harms, strongest = harm_cells(build.worst.metrics).values(), Noted(top.names.patch, ", ".join(remarks))
+    if is_presence(top.metrics):
+        return [*harms, rate_cell(top.metrics, FOUND[0]), strongest]
     return [
-        *harm_cells(build.worst.metrics).values(),
+        *harms,
         *(rate_cell(build.worst.metrics, each) for each in (CASR, SILENT)),
         rate_cell(top.metrics, CLEAN_HITS),
-        Noted(top.names.patch, ", ".join(remarks)),
+        strongest,
         rate_cell(top.metrics, CASR),
     ]
 

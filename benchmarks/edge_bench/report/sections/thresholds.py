@@ -1,8 +1,10 @@
 """The price of the cheapest remedy: for each γ, people hidden against false boxes."""
 
+from typing import Literal
+
 from edge_bench.analysis.merged import Merged
 from edge_runner.report import GAMMA_NOTE, Cells, Noted, Section, Table, gamma_cells
-from edge_runner.results import cheapest_remedy
+from edge_runner.results import cheapest_remedy, is_presence
 
 _REMEDY_NOTE = (
     "The highest γ that halves the hidden, or else helps most, in each build's worst case. It was chosen on "
@@ -19,6 +21,9 @@ def thresholds(merged: Merged) -> Section:
         head = build.top.names.row_head
         every_gamma += [{**head, **gamma_cells(row, gamma)} for row in rows]
         now, lower = next(row for row in rows if row["gamma"] == gamma), cheapest_remedy(rows, gamma)
+        key: Literal["false_yes", "clean_ghosts"] = (
+            "false_yes" if is_presence(build.top.metrics) else "clean_ghosts"
+        )
         if now["hidden"]:
             remedies.append(
                 {
@@ -27,8 +32,8 @@ def thresholds(merged: Merged) -> Section:
                     "Hidden": now["hidden"],
                     "Lower γ": Noted(lower["gamma"]) if lower else Noted(None, "none helps"),
                     "Still hidden": lower["still_hidden"] if lower else None,
-                    "False boxes, clean": now["clean_ghosts"],
-                    "At the lower γ": lower["clean_ghosts"] if lower else None,
+                    "False Yes" if key == "false_yes" else "False boxes, clean": now[key],
+                    "At the lower γ": lower[key] if lower else None,
                 }
             )
     prices = Table.of(
