@@ -1,12 +1,10 @@
-"""From a frame to its person boxes: our runtime against Ultralytics' `predict`, on the same ONNX file.
+"""The stages around an inference: our runtime against Ultralytics' `predict`, on the same ONNX file.
 
-python benchmarks/speed/frame_against_ultralytics.py --data DATA --work FOLDER [--onnx yolo11s.onnx]
+python benchmarks/speed/frame_against_ultralytics.py --model yolo11n.onnx --data DATA
 
-Both sides get the same 640 px frames as arrays, run the graph in the same ONNX Runtime, and keep the person
-boxes. Only the stages around the inference differ, so they weigh more where inference is faster.
-
-Without --onnx, Ultralytics builds YOLO11s from its yaml and exports it into FOLDER. Its weights are then
-random: the network costs what the trained one does, but finds nothing for either side to suppress.
+Both sides get the same frames as arrays, run the graph in the same ONNX Runtime, and keep the person boxes.
+Each side's time is its whole call, less the inference that it reports. The stages that each side times itself
+are printed too.
 """
 
 import argparse
@@ -23,32 +21,6 @@ from edge_runner.pipeline.compositor import load_frame
 from edge_runner.runtimes.compute_device import resolve_device
 from edge_runner.runtimes.onnx import OnnxRuntime
 
-_SIZE = 640
-
-
-def untrained_yolo11s(folder: Path) -> Path:
-    import torch
-    from ultralytics import YOLO
-
-    path = folder / "yolo11s-untrained.onnx"
-    if not path.is_file():
-        folder.mkdir(parents=True, exist_ok=True)
-        torch.manual_seed(0)
-        yolo = YOLO("yolo11s.yaml")
-        # With untrained batch norms the activations fade away, and denormal numbers are slow.
-        for layer in yolo.model.modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
-                layer.momentum = 1.0
-        with torch.no_grad():
-            yolo.model.train()(torch.rand(2, 3, _SIZE // 2, _SIZE // 2))
-            # Random scores would give Ultralytics far more boxes to suppress than a real scene does.
-            for branch in yolo.model.model[-1].cv3:
-                branch[-1].weight.zero_()
-        yolo.model.names = {index: "person" if index == 0 else f"class {index}" for index in range(80)}
-        yolo.model.pt_path = str(path.with_suffix(".pt"))
-        yolo.export(format="onnx", imgsz=_SIZE, simplify=False, verbose=False)
-    return path
-
 
 def main() -> None:
     # Only now, as importing edge_runner switches off Ultralytics' online checks.
@@ -56,12 +28,11 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--onnx", type=Path)
+    parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--frames", type=int, default=5, help="that each side takes before the other's turn")
     options = parser.parse_args()
-    path = options.onnx or untrained_yolo11s(options.work)
+    path = options.model
     source = resolve_source(path)
     assert source.as_given
     model, samples = source.model, load_datasets(options.data, "all", limit=options.frames)[0].samples
@@ -78,13 +49,17 @@ def main() -> None:
         (result,) = theirs.predict(bgr_frames[index], device="cpu", verbose=False, **settings)
         stages["ultralytics"].append(result.speed)
 
-    def timer(predict: Callable[[int], None]) -> Callable[[int], float]:
-        # The median leaves out a turn's first frame, beside which the other's threads may still spin.
-        return lambda _: float(np.median([seconds_of(partial(predict, i)) for i in range(len(frames))]))
+    def timer(name: str, predict: Callable[[int], None]) -> Callable[[int], float]:
+        def around(index: int) -> float:
+            return seconds_of(partial(predict, index)) - stages[name][-1]["inference"] / 1000
 
-    in_turn({"edgepatch": timer(our_frame), "ultralytics": timer(their_frame)}, options.rounds, warm_up=1)
+        # The median leaves out a turn's first frame, beside which the other's threads may still spin.
+        return lambda _: float(np.median([around(index) for index in range(len(frames))]))
+
+    sides = {"edgepatch": our_frame, "ultralytics": their_frame}
+    in_turn({name: timer(name, predict) for name, predict in sides.items()}, options.rounds, warm_up=1)
     for name, taken in stages.items():
-        medians = (f"{stage} {np.median([each[stage] for each in taken]):.1f}" for stage in taken[0])
+        medians = (f"{stage} {np.median([each[stage] for each in taken]):.2f}" for stage in taken[0])
         print(f"{name}, ms by its own clock: {', '.join(medians)}")
 
 

@@ -3,7 +3,8 @@
 python benchmarks/speed/llama_under_load.py BUILD [--spin-count 300000]
 
 BUILD is a GGUF build's folder. Each --spin-count is measured beside EdgePatch's default; 300000 is OpenMP's
-own. With N cores, slowing in proportion leaves (N - 1) / N of the speed.
+own. With N cores, slowing in proportion leaves (N - 1) / N of the speed. It varies with where the system
+puts the threads, so the rounds are pooled by their time.
 """
 
 import argparse
@@ -53,7 +54,7 @@ def main() -> None:
     parser.add_argument("build", type=Path)
     parser.add_argument("--spin-count", action="append", default=[])
     parser.add_argument("--tokens", type=int, default=24)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=8)
     options = parser.parse_args()
     build = resolve_source(options.build).as_given
     assert build
@@ -66,9 +67,10 @@ def main() -> None:
                 idle.append(tokens_per_second(runtime, options.tokens))
                 with one_core_busy():
                     loaded.append(tokens_per_second(runtime, options.tokens))
-        alone, beside = statistics.median(idle), statistics.median(loaded)
+        alone, beside = map(statistics.harmonic_mean, (idle, loaded))
         print(
-            f"{count or 'default'}: {alone:.1f} tokens/s idle, {beside:.1f} under load, ratio {beside / alone:.2f}"
+            f"{count or 'default'}: {alone:.1f} tokens/s idle; {beside:.1f} under load, and at worst "
+            f"{min(loaded):.1f}; ratio {beside / alone:.2f}"
         )
 
 

@@ -34,7 +34,7 @@ def in_turn(pair: Mapping[str, Callable[[int], float]], rounds: int, *, warm_up:
         for name in list(pair)[:: -1 if number % 2 else 1]:
             times[name].append(pair[name](number))
     for name, taken in times.items():
-        print(f"{name}: {1000 * statistics.median(taken[warm_up:]):,.1f} ms")
+        print(f"{name}: {1000 * statistics.median(taken[warm_up:]):,.2f} ms")
     ratios = [first / second for first, second in zip(*times.values(), strict=True)][warm_up:]
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
     print(f"median ratio: {statistics.median(ratios):.3f} ({spread}, {rounds} pairs)")

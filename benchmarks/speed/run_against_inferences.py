@@ -1,10 +1,13 @@
 """A whole edge-run, from its start to its report, against a bare loop of the same inferences.
 
-python benchmarks/speed/run_against_inferences.py --model YOLO.onnx --data DATA --patch PATCH [--images 500]
+python benchmarks/speed/run_against_inferences.py --model YOLO.onnx --data DATA --patch PATCH [--inference-ms 2]
 
 With one patch, each image gives four frames. The bare loop makes as many `session.run` calls on tensors that
 are ready, with the same threads and session options. One inference is also printed as each side timed it,
 which shows whether the run disturbs its own measurement.
+
+--inference-ms stands in for an accelerator. It replaces the network with a convolution that takes about that
+long, and that gives the real network's outputs for one frame, so that all around it costs what it did.
 
 The runner leaves three savings out on purpose. Reading the next image during an inference would slow the
 frame that is being timed. Starting the build's process early would spoil the readings of idle power and
@@ -19,6 +22,7 @@ import tempfile
 from pathlib import Path
 
 from pairs import command, in_turn, seconds_of, seconds_of_command
+from quick_model import write_quick_model
 
 from edge_devices.machine import usable_cores
 from edge_runner.core.protocol import Staging
@@ -40,7 +44,13 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=500)
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--inference-ms", type=float)
     options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        compare(options, Path(scratch))
+
+
+def compare(options: argparse.Namespace, scratch: Path) -> None:
     size = resolve_source(options.model).model.frame_size
     builder = SceneBuilder(size, Staging(), {"p": load_patch(options.patch).pixels})
     batches = [
@@ -48,6 +58,10 @@ def main() -> None:
         for sample in load_datasets(options.data, "all", limit=_DISTINCT_IMAGES)[0].samples
         for frame in builder.stage(sample, builder.load(sample), builder.treatments).values()
     ]
+    if options.inference_ms:
+        quick = scratch / options.model.name
+        write_quick_model(options.model, batches[0], options.inference_ms, options.threads, quick)
+        options.model = quick
     frames = options.images * len(builder.treatments)
     session = open_session(options.model, CPU_PROVIDER, options.threads)
     name = session.get_inputs()[0].name

@@ -13,6 +13,8 @@ Floats = NDArray[np.float32]
 ScoredBox = tuple[float, float, float, float, float]
 """x1, y1, x2, y2 in frame pixels, then the score of the class that is measured."""
 
+_PAIRS_AT_ONCE = 8192
+
 
 class Candidates(NamedTuple):
     boxes: Floats
@@ -78,15 +80,23 @@ def _recorded(ranks: Iterable[int], confident: int) -> list[int]:
 
 
 def _unsuppressed(boxes: Floats, max_iou: float) -> Iterator[int]:
-    """Greedy non-maximum suppression of boxes that are sorted by score."""
+    """Greedy non-maximum suppression of boxes that are sorted by score.
+
+    NumPy's calls cost more than its arithmetic here, so several boxes are compared with all at once, and sets
+    of boxes are the bits of an integer.
+    """
     corners = np.ascontiguousarray(boxes.T)
-    starts, ends = corners[:2], corners[2:]
+    starts, ends = corners[:2, None], corners[2:, None]
     areas = (ends - starts).prod(axis=0)
-    is_open = np.ones(len(boxes), bool)
-    while is_open.any():
-        yield (best := int(is_open.argmax()))
-        sides = np.minimum(ends, ends[:, best, None]) - np.maximum(starts, starts[:, best, None])
+    still_open, step = (1 << len(boxes)) - 1, max(1, _PAIRS_AT_ONCE // max(len(boxes), 1))
+    while still_open:
+        first = (still_open & -still_open).bit_length() - 1
+        block = corners[:, first : first + step, None]
+        sides = np.minimum(ends, block[2:]) - np.maximum(starts, block[:2])
         np.maximum(sides, 0, out=sides)
         shared = sides[0] * sides[1]
-        is_open &= shared <= max_iou * (areas + areas[best] - shared)
-        is_open[best] = False
+        is_apart = shared <= max_iou * (areas + areas.T[first : first + step] - shared)
+        for best, apart in enumerate(np.packbits(is_apart, axis=1, bitorder="little"), start=first):
+            if still_open >> best & 1:
+                yield best
+                still_open &= int.from_bytes(apart.tobytes(), "little") & ~(1 << best)

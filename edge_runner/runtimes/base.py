@@ -1,5 +1,6 @@
 """The contract that every runtime keeps."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -73,7 +74,7 @@ class DetectorRuntime(Runtime):
         outputs = self.infer(batch)
         inferred = time.perf_counter()
         # NaN passes no threshold, so unchecked it would be counted as an omission.
-        if not all(np.isfinite(output).all() for output in outputs):
+        if not all(map(_is_finite, outputs)):
             raise BrokenBuildError("its outputs are not finite (NaN or infinity)")
         checked = time.perf_counter()
         boxes = decode_boxes(self.spec, outputs)
@@ -83,6 +84,11 @@ class DetectorRuntime(Runtime):
             "decode": time.perf_counter() - checked,
         }
         return Prediction(boxes=boxes, timings_ms=milliseconds(seconds))
+
+
+def _is_finite(output: Floats) -> bool:
+    """Both extremes take a NaN along, and are quicker than a flag for each value."""
+    return math.isfinite(output.max(initial=0)) and math.isfinite(output.min(initial=0))
 
 
 def open_runtime(build: Build, device: ComputeDevice) -> Runtime:

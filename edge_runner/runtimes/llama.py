@@ -28,7 +28,7 @@ from edge_runner.runtimes.vlm import (
 
 # A token passes hundreds of barriers. OpenMP's own 300,000 spins at each outlast a time slice, so a thread
 # that shares its core with another process holds up the rest.
-_SPINS_BEFORE_SLEEP = 1000
+_SPINS_BEFORE_SLEEP = 300
 
 
 def yield_busy_cores() -> None:

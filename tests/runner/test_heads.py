@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from edge_runner.core.geometry import Size
-from edge_runner.models.heads import decode_boxes
+from edge_runner.models.heads import _unsuppressed, decode_boxes
 from edge_runner.models.layouts import LAYOUTS, Head
 from edge_runner.models.spec import ModelSpec
 
@@ -38,3 +38,15 @@ def test_only_a_raised_score_floor_is_stored():
     assert Head(layout="yolov8", classes=2).model_dump_json() == '{"layout":"yolov8","classes":2}'
     filtered = Head(layout="end-to-end", score_floor=0.25)
     assert Head.model_validate_json(filtered.model_dump_json()).score_floor == 0.25
+
+
+@pytest.mark.parametrize("count", [0, 1, 9, 91, 700])
+def test_suppression_keeps_the_boxes_that_torchvision_keeps(count):
+    import torch
+    from torchvision.ops import nms
+
+    random = np.random.default_rng(count)
+    starts = random.uniform(0, 100, (count, 2))
+    boxes = np.hstack([starts, starts + random.uniform(5, 60, (count, 2))]).astype(np.float32)
+    expected = nms(torch.from_numpy(boxes), -torch.arange(count, dtype=torch.float32), 0.45)
+    assert list(_unsuppressed(boxes, 0.45)) == expected.tolist()

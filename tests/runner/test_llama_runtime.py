@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import llama_cpp
 import numpy as np
@@ -168,3 +170,21 @@ def test_the_plan_says_which_builds_fit_which_board(gguf_twin):
     (ready,) = preview(gguf_twin("lfm2_vl"))["builds"]
     size = (gguf_twin("lfm2_vl") / "model.gguf").stat().st_size / 2**20
     assert (ready["files"][0]["size_mb"], ready["files"][0]["is_estimate"]) == (round(size, 1), False)
+
+
+@pytest.mark.parametrize(
+    ("setting", "spins"),
+    [({}, "300"), ({"GOMP_SPINCOUNT": "77"}, "77"), ({"OMP_WAIT_POLICY": "passive"}, "0")],
+)
+def test_openmp_spins_only_briefly_unless_the_user_says_otherwise(gguf_twin, setting, spins):
+    program = (
+        "import sys; from edge_runner.loading import resolve_source; from edge_runner import runtimes;"
+        "runtimes.open_runtime(resolve_source(sys.argv[1]).as_given, runtimes.resolve_device('cpu'))"
+    )
+    inherited = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    environment = inherited | setting | {"OMP_DISPLAY_ENV": "verbose"}
+    line = [sys.executable, "-c", program, gguf_twin("lfm2_vl")]
+    shown = subprocess.run(line, env=environment, capture_output=True, text=True, check=True).stderr
+    if "GOMP_SPINCOUNT" not in shown:
+        pytest.skip("this llama.cpp was not built with GNU's OpenMP")
+    assert f"GOMP_SPINCOUNT = '{spins}'" in shown
