@@ -1,6 +1,6 @@
 """A whole edge-run, from its start to its report, against a bare loop of the same inferences.
 
-python benchmarks/speed/run_against_inferences.py --model YOLO.onnx --data DATA --patch PATCH [--inference-ms 2]
+python benchmarks/speed/run_against_inferences.py --model YOLO.onnx --data DATA --patch PATCH
 
 With one patch, each image gives four frames. The bare loop makes as many `session.run` calls on tensors that
 are ready, with the same threads and session options. One inference is also printed as each side timed it,
