@@ -25,7 +25,7 @@ from host_trainer.pipeline.compositor import to_tensor
 from host_trainer.runtimes.reader import yes_logits
 from host_trainer.runtimes.vlm_runtime import TorchVlm
 from host_trainer.victims.loading import load_victim
-from tests.support import datasets, presence_twin, workers
+from tests.support import datasets, grounding_twin, presence_twin, workers
 from tests.support.commands import run_command
 from tests.support.runs import check_of
 from tests.support.studies import write_study
@@ -185,13 +185,26 @@ def test_llama_cpp_gives_pytorchs_score_also_with_a_system_prompt(vlm_twin, gguf
 
 
 def test_a_bundle_carries_the_task_the_negatives_and_the_sign(gguf_twin, scenes, tmp_path):
-    options = {"task": "presence", "data": scenes, "patch": "sign", "limit": 3}
+    options = {"task": "presence", "data": scenes, "patch": "sign", "limit": 3, "camera": "mild"}
     bundle = pack_bundle(gguf_twin("lfm2_vl"), **options, out=tmp_path / "bundle.zip")["path"]
     (here,), (there,) = measure(gguf_twin("lfm2_vl"), **options)["runs"], run_bundle(bundle)["runs"]
     assert there["negatives"] == 3
     for key in ("protocol", "patch", "false_yes", "gray_found", "hidden", "yes_or_no_share"):
         assert there[key] == here[key]
     assert run_bundle(bundle, limit=2)["runs"][0]["negatives"] == 2
+
+
+def test_a_videos_empty_frames_are_its_negatives_also_behind_a_defence(twin, green, tmp_path):
+    random = np.random.default_rng(2)
+    image, box = grounding_twin.scene(random)
+    left, top, right, bottom = grounding_twin.in_pixels(box)
+    frames = [presence_twin.empty_scene(random)] * 3 + [image] * 4
+    datasets.save_images(tmp_path / "img1", [datasets.Scene(f"{i:06}.png", f, []) for i, f in enumerate(frames, 1)])
+    rows = "".join(f"{i},1,{left},{top},{right - left},{bottom - top},1\n" for i in range(4, 8))
+    datasets.put(tmp_path, {"gt/gt.txt": rows, "seqinfo.ini": "[Sequence]\nframeRate=2\nseqLength=7\n"})
+    options = {"build": "torch", "patch": green, "defence": "jpeg:95", "out": tmp_path / "run"}
+    runs = measure(twin, **ASKED, data=tmp_path, **options)["runs"]
+    assert [(run["negatives"], run["false_yes"], run["longest_lost_s"]) for run in runs] == [(3, 0, 2)] * 2
 
 
 @pytest.mark.slow
