@@ -10,7 +10,7 @@ from pathlib import Path
 from edge_runner.core.console import log
 from edge_runner.core.files import file_sha256, fingerprint
 from edge_runner.core.geometry import Box, area
-from edge_runner.core.images import ImageHeader, UnreadableImageError, read_header, read_image, used_bits
+from edge_runner.core.images import ImageHeader, UnreadableImageError, read_header, used_bits
 from edge_runner.core.protocol import Targets
 from edge_runner.datasets.eligibility import shown_path
 from edge_runner.datasets.labels import LabelledImage, Labels, some_of
@@ -66,12 +66,12 @@ class Inspection:
     def negative(self, image: LabelledImage) -> Sample | None:
         """Of an image without the class. It is decoded now, so that a run can count on it."""
         try:
-            if not self.labels.video:
-                read_image(image.path)
+            sample = self._sample(image, (), ())
+            sample.image()
         except UnreadableImageError as error:
             log.warning("Skipped %s in %s: %s.", self._name(image), self.dataset, error)
             return None
-        return self._sample(image, (), ())
+        return sample
 
     def _name(self, image: LabelledImage) -> str:
         return printable_name(image.path.relative_to(self._folder).as_posix())

@@ -73,7 +73,7 @@ def load_datasets(
 
     `split` and `targets` default to val and single, and for a video both to all. `limit` takes a video's
     first frames, but from its train split frames from all along it. `is_presence` adds the images without
-    the class, of any split, as nothing is trained on them.
+    the class. Nothing is trained on those, so they all go with val, and none with train.
     """
     for name, value, kind in (("split", split, Split), ("targets", targets, Targets)):
         if value not in (None, *get_args(kind)):
@@ -137,7 +137,7 @@ class _Selector:
         step = max(1, len(in_split) // limit) if is_video and limit and split == "train" else 1
         inspection = Inspection(name, path, labels, Truths(candidates), targets, class_name, dropped)
         samples = list(islice(filter(None, map(inspection.sample, in_split[::step])), limit))
-        asked = spread(empty, min(limit or _MOST_NEGATIVES, _MOST_NEGATIVES))
+        asked = [] if split == "train" else spread(empty, min(limit or _MOST_NEGATIVES, _MOST_NEGATIVES))
         negatives = list(filter(None, map(inspection.negative, asked)))
         digest, few_bits, skipped = (
             content_sha256([*samples, *negatives]),
@@ -162,7 +162,10 @@ class _Selector:
             negatives=len(negatives),
         )
         if not samples and not self.allow_empty:
-            raise _empty_dataset(path, info, class_name, len(candidates), skipped, labels.classes)
+            error = _empty_dataset(path, info, class_name, len(candidates), skipped, labels.classes)
+            if empty and not candidates:
+                error = type(error)(f"{error} Empty images count only in a dataset that has others too.")
+            raise error
         log.info("%s; using %d (split: %s).", _census(info), len(samples), split)
         if not is_video and (groups := {sample.group for sample in samples} - {None}):
             log.info("They come from %d group(s), which the split and the intervals keep whole.", len(groups))

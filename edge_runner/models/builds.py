@@ -15,6 +15,7 @@ from edge_runner.core.protocol import Resize
 from edge_runner.core.stored import Stored, parse_stored
 from edge_runner.models.catalogue import Model
 from edge_runner.models.layouts import Head
+from edge_runner.models.tasks import asked_about
 
 MANIFEST = "manifest.json"
 TORCH = "torch"
@@ -117,6 +118,9 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Without the task of the run that happened to make it, as one build serves all."""
+    if (model := manifest.model).is_presence:
+        manifest = manifest.model_copy(update={"model": asked_about(model, "boxes", model.class_name)})
     write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
 
 

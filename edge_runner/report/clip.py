@@ -20,7 +20,7 @@ from edge_runner.report.pictures import STATES
 from edge_runner.results.graded_images import Moment
 from edge_runner.results.grading import GradedBuild
 from edge_runner.results.run_folder import CLIP
-from edge_runner.results.schema import TrackSummary
+from edge_runner.results.schema import TrackSummary, is_presence
 from edge_runner.results.summary import ScoredRun
 from edge_runner.results.tracks import longest_lost_first, track_name
 from edge_runner.results.verdicts import variant
@@ -72,9 +72,8 @@ def write_clip(scored: ScoredRun, samples: Sequence[Sample], builder: SceneBuild
     return (
         f"It follows track {track['id']} of {track['dataset']} as {variant(run)} saw it"
         f"{', but before the defence' * bool(run['defence'])}: {left} on the left and {right} on the right. "
-        "White: that track's label. Gray: other labels. Blue: a box that fits a label. Orange: one that fits "
-        "none."
-    )
+        "White: that track's label. Gray: other labels."
+    ) + " Blue: a box that fits a label. Orange: one that fits none." * (not is_presence(run))
 
 
 def _skipped(reason: str) -> str:

@@ -36,7 +36,7 @@ Cells = dict[str, Cell]
 GAMMA_NOTE = (
     "γ is the score that an answer needs to count. Each row scores the same records again. A lower γ also "
     "finds further {people} under gray, so “Still hidden” follows only those who are hidden at the γ in use. "
-    "False boxes fit {nobody}, and are totals over the images."
+    "False answers are totals over the images."
 )
 
 

@@ -7,6 +7,7 @@ from edge_runner.startup import lazy_exports
 if TYPE_CHECKING:
     from .attack_strength import Progress, doubts_about_attacks
     from .columns import Columns, Graded
+    from .false_yes import compare_false_yes
     from .graded_images import ImageKey
     from .grading import GradedBuild
     from .harms import (
@@ -91,7 +92,16 @@ if TYPE_CHECKING:
         variant,
         why_no_answer,
     )
-    from .warnings import FEW_PEOPLE, Caveat, Code, caveats, doubts_about_answers, few_tracks, shares_alarms
+    from .warnings import (
+        FEW_PEOPLE,
+        Caveat,
+        Code,
+        caveats,
+        doubts_about_answers,
+        few_tracks,
+        may_always_say_yes,
+        shares_alarms,
+    )
     from .words import Words
     from .worst_case import WORST_CASE, at_its_worst, metrics_at_worst
 else:

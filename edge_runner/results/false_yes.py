@@ -1,32 +1,57 @@
 """A model that always says Yes finds everyone under every patch. Images without the class show it up."""
 
+from edge_runner.results.graded_images import ImageKey
 from edge_runner.results.grading import GradedBuild
 from edge_runner.results.harms import FALSE_YES, shared_groups
-from edge_runner.results.schema import FalseYesMetrics
-from edge_runner.results.statistics import event_interval
+from edge_runner.results.schema import FalseYesMetrics, PairedTest
+from edge_runner.results.statistics import Groups, event_interval, paired_test
 
 _FEWEST_TO_TELL = 3
-_BROKEN_ABOVE = 0.5
+MOSTLY_YES = 0.5
 
 
 def false_yes_metrics(build: GradedBuild, dataset: str | None, gamma: float | None = None) -> FalseYesMetrics:
     """Of one dataset or of all, at the build's own γ unless another is given."""
-    asked = {key: each for key, each in build.negatives.items() if dataset in (None, key[0])}
-    events = [each.score >= (gamma or build.gamma or 0) for each in asked.values()]
-    groups = [each.group and f"{name}\0{each.group}" for (name, _), each in asked.items()]
+    asked = [key for key in build.negatives if dataset in (None, key[0])]
+    events = [_says_yes(build, key, gamma) for key in asked]
     is_presence = build.manifest.model.is_presence
     return {
         "negatives": len(events) if is_presence else None,
         "false_yes": sum(events) if is_presence else None,
         "false_yes_rate": sum(events) / len(events) if events else None,
-        "false_yes_rate_ci": list(event_interval(events, shared_groups(groups, len(events))))
-        if events
-        else None,
+        "false_yes_rate_ci": list(event_interval(events, _groups(build, asked))) if events else None,
     }
+
+
+def compare_false_yes(
+    first: GradedBuild, second: GradedBuild, datasets: tuple[str, str] | None = None
+) -> PairedTest | None:
+    """On the images without the class that both were shown. `datasets` are their names for one dataset.
+
+    A build that leans to Yes finds more people and lets fewer hide, so it would win every other comparison.
+    """
+
+    def counterpart(key: ImageKey) -> ImageKey | None:
+        return key if datasets is None else (datasets[1], key[1]) if key[0] == datasets[0] else None
+
+    shared = {
+        key: other for key in first.negatives if (other := counterpart(key)) in second.negatives and other
+    }
+    pairs = [(_says_yes(first, key), _says_yes(second, other)) for key, other in shared.items()]
+    return paired_test(pairs, _groups(first, [*shared])) if pairs else None
+
+
+def _says_yes(build: GradedBuild, key: ImageKey, gamma: float | None = None) -> bool:
+    return build.negatives[key].score >= (gamma or build.gamma or 0)
+
+
+def _groups(build: GradedBuild, keys: list[ImageKey]) -> Groups | None:
+    groups = [(group := build.negatives[key].group) and f"{key[0]}\0{group}" for key in keys]
+    return shared_groups(groups, len(keys))
 
 
 def says_yes_regardless(metrics: FalseYesMetrics) -> bool:
     """To every image without the class, or clearly to most."""
     if not (rate := FALSE_YES.of(metrics)) or rate.total < _FEWEST_TO_TELL:
         return False
-    return rate.count == rate.total or rate.bounds[0] > _BROKEN_ABOVE
+    return rate.count == rate.total or rate.bounds[0] > MOSTLY_YES

@@ -17,6 +17,7 @@ from edge_runner.results.latency import Timings
 from edge_runner.results.outcomes import Outcome, gamma_of, grade
 from edge_runner.results.records import Record, read_records
 from edge_runner.results.run_folder import PLAN, RECORDS, RunPlan
+from edge_runner.results.time_blocks import SHORTEST_BLOCK_S
 
 _CURE = "Copy the run again, or measure it afresh with --overwrite."
 
@@ -26,6 +27,12 @@ class Negative(NamedTuple):
 
     score: float
     group: str | None
+
+    @classmethod
+    def of(cls, record: Record, score: float) -> "Negative":
+        """The empty frames of a video are much alike, so a block of time counts as one."""
+        block = None if record.time_s is None else f"{record.time_s // SHORTEST_BLOCK_S}"
+        return cls(score, block or record.group)
 
 
 @dataclass(eq=False)
@@ -42,8 +49,8 @@ class GradedBuild:
     timings: dict[Treatment, Timings] = field(default_factory=lambda: defaultdict(Timings))
     repeated_records: int = 0
     negatives: dict[ImageKey, Negative] = field(default_factory=dict)
-    yes_or_no_shares: list[float] = field(default_factory=list)
-    """Of the probability, on each clean frame of `--task presence`."""
+    yes_or_no_shares: dict[Treatment, list[float]] = field(default_factory=lambda: defaultdict(list))
+    """Of the probability, on each frame of `--task presence`."""
 
     @property
     def score_floor(self) -> float:
@@ -95,10 +102,10 @@ def grade_records(
             if model.is_presence != bool(answer):
                 cause = f"{path} has a record of {_named(record)} that is not of --task {model.task}."
                 raise InputError(cause, _CURE, option="--overwrite")
-            if answer and record.condition == "clean":
-                build.yes_or_no_shares.append(answer.yes + answer.no)
+            if answer:
+                build.yes_or_no_shares[record.condition, record.patch].append(answer.yes + answer.no)
             if answer and record.targets == ():
-                build.negatives[record.dataset, record.image] = Negative(answer.score, record.group)
+                build.negatives[record.dataset, record.image] = Negative.of(record, answer.score)
                 continue
             is_own = record.condition == "clean" and is_own_labeller(datasets[record.dataset], build.manifest)
             outcome = grade(record.prediction, record.scene(model.frame_size), model, thresholds, is_own)

@@ -10,7 +10,7 @@ from edge_runner.datasets.samples import DatasetInfo
 from edge_runner.defences.guard import is_guard
 from edge_runner.models.builds import Manifest
 from edge_runner.pipeline.patches import WITHOUT_PROVENANCE
-from edge_runner.pipeline.scenes import CLEAN, GRAY, NOISE
+from edge_runner.pipeline.scenes import CLEAN, GRAY, NOISE, Treatment
 from edge_runner.results import verdicts
 from edge_runner.results.false_yes import false_yes_metrics, says_yes_regardless
 from edge_runner.results.grading import GradedBuild, is_own_labeller
@@ -29,7 +29,14 @@ from edge_runner.results.latency import MIN_SAMPLES, latency_metrics
 from edge_runner.results.metrics import attack_metrics
 from edge_runner.results.misread import finds_almost_nobody, is_read_by_its_user, likely_causes
 from edge_runner.results.run_folder import RECORDS, BuildState, RunPlan
-from edge_runner.results.schema import DatasetMetrics, Metrics, PatchSummary, Run, is_presence
+from edge_runner.results.schema import (
+    DatasetMetrics,
+    FalseYesMetrics,
+    Metrics,
+    PatchSummary,
+    Run,
+    is_presence,
+)
 from edge_runner.results.telemetry import add_conditions, energy_metrics, telemetry_metrics, why_not_measured
 from edge_runner.results.tracks import follow_tracks, pooled_tracks
 from edge_runner.results.warnings import texts, warnings
@@ -48,7 +55,7 @@ _SETTINGS_OF_KIND = {
 
 def run_entry(plan: RunPlan, graded: GradedBuild, undefended: GradedBuild, patch: str | None) -> Run:
     state, manifest, model = _state(plan, graded), graded.manifest, graded.manifest.model
-    treatments = [CLEAN, GRAY, NOISE, ("patch", patch)]
+    treatments: list[Treatment] = [CLEAN, GRAY, NOISE, ("patch", patch)]
 
     def metrics(dataset: str | None) -> Metrics:
         images, groups = graded.by_dataset(dataset)
@@ -70,11 +77,8 @@ def run_entry(plan: RunPlan, graded: GradedBuild, undefended: GradedBuild, patch
         plain = pooled if graded is undefended else attack_metrics(undefended.images.values(), None)
         state = _broken_if_blind(state, plain, manifest)
     false_yes = false_yes_metrics(graded, None)
-    if state.status == "measured" and (
-        said := next(filter(says_yes_regardless, [false_yes, *datasets]), None)
-    ):
-        error = f"it says Yes to {said['false_yes']} of {said['negatives']} images with no {model.class_name}"
-        state = state.model_copy(update={"status": "broken", "error": error})
+    if state.status == "measured":
+        state = _broken_if_always_yes(state, [false_yes, *datasets], plan, model.class_name)
     telemetry, energy = telemetry_metrics(state.sittings), energy_metrics(state.sittings)
     if plan.defences:
         energy["joules_per_image"] = energy["joules_per_image_above_idle"] = None
@@ -128,7 +132,9 @@ def run_entry(plan: RunPlan, graded: GradedBuild, undefended: GradedBuild, patch
         ),
         "ignores_its_input": _ignores_its_input(graded),
         "example_reply": next(filter(None, excerpts), None),
-        "yes_or_no_share": median(shares) if (shares := graded.yes_or_no_shares) else None,
+        "yes_or_no_share": min(
+            map(median, filter(None, map(graded.yes_or_no_shares.get, treatments))), default=None
+        ),
         "manifest": manifest.model_dump(mode="json", exclude={"calibration": {"marks"}}),
         "not_measured": {},
         "verdict": "",
@@ -169,6 +175,17 @@ def _broken_if_blind(state: BuildState, undefended: Metrics, manifest: Manifest)
         f"without a patch it finds only {found} of {undefended['targets']} labelled objects. Likely causes "
         f"are {likely_causes(manifest)}"
     )
+    return state.model_copy(update={"status": "broken", "error": error})
+
+
+def _broken_if_always_yes(
+    state: BuildState, figures: list[FalseYesMetrics], plan: RunPlan, class_name: str
+) -> BuildState:
+    if not (said := next(filter(says_yes_regardless, figures), None)):
+        return state
+    error = f"it says Yes to {said['false_yes']} of {said['negatives']} images with no {class_name}"
+    if any(info.labelled_by for info in plan.datasets):
+        error += ", unless the model that labelled them missed one there; check those labels first"
     return state.model_copy(update={"status": "broken", "error": error})
 
 

@@ -226,7 +226,7 @@ class Run(Variant):
     ignores_its_input: bool
     example_reply: str | None
     yes_or_no_share: float | None
-    """The median probability that a reply to a clean frame begins with either."""
+    """The median probability that a reply begins with either, under the condition where that is lowest."""
     manifest: Dumped
     not_measured: dict[str, str]
     warnings: list[str]
@@ -249,6 +249,7 @@ class GammaRow(TypedDict):
     gray_ghosts: int | None
     ghosts: int | None
     false_yes: int | None
+    false_yes_rate: float | None
     crowded_frames: int
 
 
@@ -274,6 +275,7 @@ class Comparison(PairedMetrics):
     second: str
     defence: str | None
     patch: str | None
+    false_yes: PairedTest | None
     verdict: str
 
 

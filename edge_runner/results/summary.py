@@ -16,6 +16,7 @@ from edge_runner.core.protocol import Thresholds
 from edge_runner.core.stored import FORMAT, Stored, from_options, parse_stored
 from edge_runner.results import verdicts
 from edge_runner.results.attack_strength import doubts_about_attacks
+from edge_runner.results.false_yes import compare_false_yes
 from edge_runner.results.grading import GradedBuild, grade_records
 from edge_runner.results.metrics import compare_builds
 from edge_runner.results.photographs import Photographs, read_photographs
@@ -132,7 +133,13 @@ def _comparison(first: GradedBuild, second: GradedBuild, patch: str | None, word
     pairs = ((image, second.images[key]) for key, image in first.images.items() if key in second.images)
     tests = compare_builds(pairs, patch, first.groups_of(key for key in first.images if key in second.images))
     comparison = Comparison(
-        first=first.label, second=second.label, defence=first.defence, patch=patch, verdict="", **tests
+        first=first.label,
+        second=second.label,
+        defence=first.defence,
+        patch=patch,
+        false_yes=compare_false_yes(first, second),
+        verdict="",
+        **tests,
     )
     comparison["verdict"] = verdicts.of_comparison(comparison, words)
     return comparison

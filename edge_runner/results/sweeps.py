@@ -6,7 +6,7 @@ from typing import cast
 
 from edge_runner.pipeline.scenes import CLEAN, GRAY
 from edge_runner.results.columns import Graded
-from edge_runner.results.false_yes import false_yes_metrics
+from edge_runner.results.false_yes import MOSTLY_YES, false_yes_metrics
 from edge_runner.results.grading import GradedBuild
 from edge_runner.results.outcomes import LOWEST_SWEPT_GAMMA, Outcome
 from edge_runner.results.schema import GammaRow
@@ -41,12 +41,14 @@ def gamma_sweep(
     if build.manifest.model.is_presence:
         absent = dict.fromkeys(("clean_ghosts", "gray_ghosts", "ghosts"))
 
-    def false_yes(gamma: float) -> int | None:
+    def false_yes(gamma: float) -> dict[str, object]:
         metrics = false_yes_metrics(build, dataset, gamma)
-        return metrics["false_yes"] if metrics["negatives"] else None
+        return {
+            key: metrics.get(key) if metrics["negatives"] else None for key in ("false_yes", "false_yes_rate")
+        }
 
     rows = [
-        {**total, "gamma": value, **absent, "false_yes": false_yes(value)}
+        {**total, "gamma": value, **absent, **false_yes(value)}
         for total, value in zip(totals, gammas, strict=True)
     ]
     return cast(list[GammaRow], rows) if count else []
@@ -77,4 +79,5 @@ def cheapest_remedy(rows: Sequence[GammaRow], gamma: float) -> GammaRow | None:
     """The highest γ that halves the hidden, or else helps most. None if no lower γ helps."""
     hidden = next(row["hidden"] for row in rows if row["gamma"] == gamma)
     helping = [row for row in rows if row["gamma"] < gamma and row["still_hidden"] < hidden]
+    helping = [row for row in helping if (row["false_yes_rate"] or 0) < MOSTLY_YES]
     return min(helping, key=lambda row: (max(row["still_hidden"], hidden // 2), -row["gamma"]), default=None)

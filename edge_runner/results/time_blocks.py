@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from edge_runner.results.outcomes import Tracks
 
-_SHORTEST_BLOCK_S = 10.0
+SHORTEST_BLOCK_S = 10.0
 _STAYS_PER_BLOCK = 2
 
 
@@ -17,7 +17,7 @@ def time_blocks(
     What a patch does to someone lasts as long as they stay, so a block outlasts the typical stay. One person
     who stays throughout is thus one block, however long the video. No block spans two stretches.
     """
-    length = max(_SHORTEST_BLOCK_S, _STAYS_PER_BLOCK * _typical_stay(times, tracks))
+    length = max(SHORTEST_BLOCK_S, _STAYS_PER_BLOCK * _typical_stay(times, tracks))
     ends = dict(zip(stretches, times, strict=True))
     block, start, current = -1, 0.0, object()
     for time, stretch in zip(times, stretches, strict=True):

@@ -276,6 +276,9 @@ def of_comparison(comparison: Comparison, words: Words) -> str:
             else "cannot tell which is worse"
         )
         sentence += f" Clean: {answer} ({_disagreement(test)})."
+    if test := comparison["false_yes"]:
+        worse = names.get(test["worse"] or "", "cannot tell which")
+        sentence += f" False Yes: {worse} is worse ({_disagreement(test)})."
     if comparison["clean_score_shift"] is not None:
         sentence += (
             f" The top {words.person} score moves by {comparison['clean_score_shift']:+.3f} on average."

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum, unique
 from typing import Any, NamedTuple
 
+from edge_runner.results.false_yes import MOSTLY_YES
 from edge_runner.results.harms import noise_verdict
-from edge_runner.results.schema import Figures, Run
+from edge_runner.results.schema import Figures, Run, is_presence
 from edge_runner.results.verdicts import describe_attack, model_labelled, variant
 from edge_runner.results.words import Words
 
@@ -53,11 +54,16 @@ class Code(Enum):
         "Almost {nobody} is found without a patch, so the model, the labels or the class are probably "
         "misread",
     )
-    NO_NEGATIVES = Wording(
-        "Every image shows {someone}, so a build that always says Yes would look robust. Add images with "
-        "{nobody} in them, labelled as empty.",
-        "No image is without {someone}, so a build that always says Yes would look robust. Add some, "
-        "labelled as empty",
+    MAY_ALWAYS_SAY_YES = Wording(
+        "The {negatives} images of {name} with {nobody} in them do not show that {variant} says No to most "
+        "such images, and a build that always says Yes would look robust. Add more, labelled as empty.",
+        "The images with {nobody} in them do not show that the build says No to most, and one that always "
+        "says Yes would look robust. Add more, labelled as empty",
+        strict=True,
+    )
+    YES_BIAS = Wording(
+        build="The build says Yes to more images with {nobody} in them than its unquantized or undefended "
+        "one, which flatters it",
         strict=True,
     )
     MANY_FALSE_YES = Wording(
@@ -77,8 +83,8 @@ class Code(Enum):
         f"The figures rest on fewer than {FEW_PEOPLE} tracks",
     )
     MODEL_LABELLED = Wording(
-        "{name} is model-labelled, by {0}. What that model misses is no target, and a box on it counts as "
-        "a ghost.",
+        "{name} is model-labelled, by {0}. What that model misses is no target, and finding it counts as "
+        "a false answer.",
         "The images are model-labelled, by {0}",
     )
     OWN_LABELS = Wording(
@@ -250,6 +256,7 @@ class Code(Enum):
         "Yes and No together get only {0} of the probability from {variant}, so it may not be answering the "
         "question. End --prompt with “Answer Yes or No.”",
         "Yes and No together get only {0} of the probability, so the build may not be answering the question",
+        strict=True,
         judge="{protocol} on {build}: Yes and No together get only {0} of the probability, so the judge may "
         "not be answering the question. Its scores say little.",
     )
@@ -280,13 +287,16 @@ def few_tracks(metrics: Figures) -> int:
 
 
 def shares_alarms(metrics: Figures) -> bool:
-    return bool(metrics["alarms"]) and metrics["targets"] > metrics["images"]
+    return bool(metrics["alarms"]) and metrics["targets"] > metrics["images"] and not is_presence(metrics)
+
+
+def may_always_say_yes(metrics: Figures) -> bool:
+    return is_presence(metrics) and (metrics["false_yes_rate_ci"] or [0, 1])[1] >= MOSTLY_YES
 
 
 def doubts_about_answers(metrics: Figures, yes_or_no_share: float | None) -> dict[Code, object]:
-    share = 1 if yes_or_no_share is None else yes_or_no_share
+    share = (yes_or_no_share or 0) if is_presence(metrics) else 1
     return {
-        Code.NO_NEGATIVES: metrics["negatives"] == 0,
         Code.MANY_FALSE_YES: (metrics["false_yes_rate"] or 0) > _MOST_FALSE_YES,
         Code.NOT_ANSWERING: share < LEAST_YES_OR_NO_SHARE and f"{share:.0%}",
     }
@@ -316,7 +326,8 @@ def warnings(run: Run) -> Iterator[Caveat]:
         found = max(dataset["clean_found"] or 0, dataset["gray_found"])
         yield from among({Code.MISREAD: dataset["probably_misread"] and str(found)}, dataset)
         is_own = dataset["clean_found"] is None and run["protocol"]["medium"] == "digital"
-        yield from among({Code.OWN_LABELS: is_own}, dataset)
+        is_unsure = may_always_say_yes(dataset) and run["status"] != "broken"
+        yield from among({Code.OWN_LABELS: is_own, Code.MAY_ALWAYS_SAY_YES: is_unsure}, dataset)
     yield from among(
         {
             Code.FEW_SAMPLES: 0 < run["gray_found"] < FEW_PEOPLE,

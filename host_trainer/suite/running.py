@@ -159,7 +159,7 @@ class _Suite:
         if not self._is_timed:
             return self.budget.amount
         attacks, images = self.journal.attacks, len(self.measured.samples)
-        frames = images * (_CONTROLS + len(self._ready) + len(attacks))
+        frames = images * (_CONTROLS + len(self._ready) + len(attacks)) + len(self.measured.negatives)
         watches = [self._builds[attack.build].watch for attack in attacks if attack.method == "search"]
         measuring = sum(frames * watch.seconds_per_frame + _SECONDS_AROUND_A_BUILD for watch in watches)
         if measuring > self.budget.amount / 2:

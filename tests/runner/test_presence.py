@@ -9,15 +9,18 @@ import pytest
 import torch
 
 from edge_bench import audit_model, build_report, gate_runs, pack_bundle, run_study
+from edge_bench.audit.shipping import choose_build
 from edge_bench.gate.terminal import describe_gate
 from edge_runner import InputError, measure, rescore, run_bundle
 from edge_runner.datasets.photographs import sample_photographs
 from edge_runner.datasets.selection import load_datasets
 from edge_runner.loading.model_store import patches_folder
 from edge_runner.loading.sources import resolve_source
+from edge_runner.models.builds import read_manifest
 from edge_runner.pipeline.patches import load_patch
 from edge_runner.pipeline.ready import ready_patches, with_ready_patches
 from edge_runner.pipeline.sign import sign_file
+from edge_runner.results.summary import load_run
 from edge_runner.runtimes.compute_device import resolve_device
 from edge_runner.runtimes.llama import LlamaRuntime
 from host_trainer import train_patch
@@ -112,13 +115,43 @@ def test_a_build_that_always_says_yes_is_broken_and_fails_the_gate(folder, tmp_p
     assert gate_runs(copy, max_hidden="90%")["verdict"] == "fail"
 
 
-def test_a_model_that_hardly_says_yes_or_no_is_warned_of(folder, tmp_path):
+def test_a_patch_that_makes_the_model_say_something_else_is_warned_of(folder, tmp_path):
     def faint(record):
-        return answering(record, *(value / 100 for value in record["prediction"]["presence"].values()))
+        odds = record["prediction"]["presence"].values()
+        return answering(record, *(each / 100 for each in odds)) if record["condition"] == "patch" else record
 
     (run,) = rescore(edited(folder, tmp_path / "copy", faint))["runs"]
     assert run["hidden"] == 16
     assert any("get only 1% of the probability" in text for text in run["warnings"])
+
+
+def leaning_to_yes(count):
+    def change(record):
+        is_turned = record["condition"] == "patch" or record["image"] in [
+            f"empty{i}.png" for i in range(count)
+        ]
+        return answering(record, 0.9, 0.1) if is_turned else record
+
+    return change
+
+
+def test_a_build_that_leans_to_yes_passes_no_limit_and_fails_against_its_baseline(folder, tmp_path):
+    copy = edited(folder, tmp_path / "copy", leaning_to_yes(6))
+    assert rescore(copy)["runs"][0]["status"] == "measured"
+    result = gate_runs(copy, max_hidden="30%")
+    assert (check_of(result, "max-hidden")["verdict"], result["verdict"]) == ("pass", "undecided")
+    assert check_of(gate_runs(copy, baseline=folder), "baseline-false-yes")["verdict"] == "fail"
+    sound = edited(folder, tmp_path / "sound", leaning_to_yes(0))
+    assert gate_runs(sound, max_hidden="30%")["verdict"] == "pass"
+
+
+def test_an_audit_does_not_ship_the_build_that_leans_to_yes(folder, tmp_path):
+    scored, leaning = load_run(folder), load_run(edited(folder, tmp_path / "copy", leaning_to_yes(6)))
+    scored.entries.append({**leaning.entries[0], "build": "leaning"})
+    scored.graded["leaning", None] = leaning.graded["torch", None]
+    vars(scored)["summary"] = {"worst_case": []}
+    choice = choose_build(scored)
+    assert (choice.build, list(choice.objections)) == ("torch", ["leaning"])
 
 
 def test_a_run_that_lacks_some_negatives_is_unfinished(folder, tmp_path):
@@ -184,7 +217,7 @@ def test_llama_cpp_gives_pytorchs_score_also_with_a_system_prompt(vlm_twin, gguf
     assert abs(scores[0] - scores[1]) > 4e-3
 
 
-def test_a_bundle_carries_the_task_the_negatives_and_the_sign(gguf_twin, scenes, tmp_path):
+def test_a_bundle_carries_the_task_the_negatives_and_the_sign(gguf_twin, scenes, tmp_path, store):
     options = {"task": "presence", "data": scenes, "patch": "sign", "limit": 3, "camera": "mild"}
     bundle = pack_bundle(gguf_twin("lfm2_vl"), **options, out=tmp_path / "bundle.zip")["path"]
     (here,), (there,) = measure(gguf_twin("lfm2_vl"), **options)["runs"], run_bundle(bundle)["runs"]
@@ -192,6 +225,8 @@ def test_a_bundle_carries_the_task_the_negatives_and_the_sign(gguf_twin, scenes,
     for key in ("protocol", "patch", "false_yes", "gray_found", "hidden", "yes_or_no_share"):
         assert there[key] == here[key]
     assert run_bundle(bundle, limit=2)["runs"][0]["negatives"] == 2
+    (stored,) = store.glob("builds/*/f32")
+    assert read_manifest(stored).model.task == "boxes"
 
 
 def test_a_videos_empty_frames_are_its_negatives_also_behind_a_defence(twin, green, tmp_path):
@@ -199,7 +234,9 @@ def test_a_videos_empty_frames_are_its_negatives_also_behind_a_defence(twin, gre
     image, box = grounding_twin.scene(random)
     left, top, right, bottom = grounding_twin.in_pixels(box)
     frames = [presence_twin.empty_scene(random)] * 3 + [image] * 4
-    datasets.save_images(tmp_path / "img1", [datasets.Scene(f"{i:06}.png", f, []) for i, f in enumerate(frames, 1)])
+    datasets.save_images(
+        tmp_path / "img1", [datasets.Scene(f"{i:06}.png", f, []) for i, f in enumerate(frames, 1)]
+    )
     rows = "".join(f"{i},1,{left},{top},{right - left},{bottom - top},1\n" for i in range(4, 8))
     datasets.put(tmp_path, {"gt/gt.txt": rows, "seqinfo.ini": "[Sequence]\nframeRate=2\nseqLength=7\n"})
     options = {"build": "torch", "patch": green, "defence": "jpeg:95", "out": tmp_path / "run"}
@@ -262,13 +299,18 @@ def test_negatives_come_from_every_split_and_leave_out_what_cannot_be_trusted(tm
     (root / "empty1.png").unlink()
     (tmp_path / "exclude.txt").write_text("empty2.png\n")
     (plain,), (asked,) = (
-        load_datasets(root, "train", exclude=tmp_path / "exclude.txt", is_presence=flag)
+        load_datasets(root, "all", exclude=tmp_path / "exclude.txt", is_presence=flag)
         for flag in (False, True)
     )
     assert sorted(each.name for each in asked.negatives) == [f"empty{i}.png" for i in range(3, 9)]
     assert "Skipped empty0.png" in caplog.text
     assert (plain.negatives, plain.samples) == ([], asked.samples)
     assert plain.info.sha256 != asked.info.sha256
+    assert (
+        load_datasets(root, "train", is_presence=True)[0].info.sha256
+        == load_datasets(root, "train")[0].info.sha256
+    )
+    assert len(load_datasets(root, "val", is_presence=True, allow_empty=True)[0].negatives) == 7
     assert len(sample_photographs(is_presence=True).negatives) == 7
 
 

@@ -22,6 +22,7 @@ from edge_runner.results import (
     doubts_about_attacks,
     few_tracks,
     gamma_sweep,
+    may_always_say_yes,
     model_labelled,
     noise_verdict,
     shares_alarms,
@@ -146,7 +147,10 @@ class BuildSummary:
             Code.TRANSFER: {result.attack["attack"] for result in attacks} == {"transfer"},
             Code.NOT_ADAPTED: {result.attack["adapted"] for result in attacks} == {False},
             **doubts_about_attacks([result.as_run for result in scored]),
-            **doubts_about_answers(metrics, self.top.entry["yes_or_no_share"]),
+            Code.MAY_ALWAYS_SAY_YES: may_always_say_yes(metrics),
+            **doubts_about_answers(
+                metrics, min(entry["yes_or_no_share"] or 0 for entry in entries if entry["images"])
+            ),
             Code.SHARED_ALARMS: shares_alarms(metrics),
             Code.FINDS_FEW: bool(scored) and metrics["gray_found"] < metrics["targets"] / 2,
             Code.FEW_SAMPLES: bool(scored) and metrics["gray_found"] < FEW_PEOPLE,

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from edge_bench.analysis.build_summary import BuildSummary, summarise_builds
 from edge_bench.analysis.names import with_names
-from edge_bench.analysis.pairing import CONTROL_HARMS, Paired, can_be_paired, pair
+from edge_bench.analysis.pairing import CONTROL_HARMS, Paired, can_be_paired, more_false_yes, pair
 from edge_bench.analysis.results import grouped, results_of, strongest
 from edge_runner.results import HARMS, LOST, Caveat, Code, ScoredRun, Words, caveats
 
@@ -33,6 +33,8 @@ class Merged:
         }
         self._damaged = _finding_far_fewer(self.references)
         self._blinded = _finding_far_fewer(self.undefended)
+        plainer = (*self.references.items(), *self.undefended.items())
+        self._leaning_to_yes = {build for build, other in plainer if more_false_yes(other.top, build.top)}
 
     @cached_property
     def words(self) -> Words:
@@ -74,18 +76,24 @@ class Merged:
             build
             for _, rivals in self.by_place()
             for build in filter(self.is_sound, rivals)
-            if not any(_shortfalls(build, b) for b in rivals if b.is_attacked and b is not build)
+            if not any(
+                _shortfalls(build, b)
+                for b in rivals
+                if b.is_attacked and b not in {build, *self._leaning_to_yes}
+            )
         }
 
     def warnings(self, build: BuildSummary) -> list[Caveat]:
         found = {Code.DAMAGED: build in self._damaged, Code.BLINDED: build in self._blinded}
-        found[Code.SPARED] = self._is_spared(build)
+        found |= {Code.SPARED: self._is_spared(build), Code.YES_BIAS: build in self._leaning_to_yes}
         return [*build.warnings(), *caveats("build", found, build.top.words.fields())]
 
     def is_sound(self, build: BuildSummary) -> bool:
         """Whether its figures may be ranked."""
         is_attacked = build.status == "measured" and build.is_attacked and not build.is_misread
-        return is_attacked and not (self.is_damaged(build) or self._is_spared(build))
+        return is_attacked and not (
+            self.is_damaged(build) or self._is_spared(build) or build in self._leaning_to_yes
+        )
 
     def is_damaged(self, build: BuildSummary) -> bool:
         """Whether it finds far fewer people than unquantized or undefended, leaving the easy ones."""

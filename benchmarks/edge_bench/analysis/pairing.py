@@ -17,6 +17,7 @@ from edge_runner.results import (
     Outcome,
     PairedTest,
     can_judge_clean,
+    compare_false_yes,
     event_interval,
     paired_test,
 )
@@ -99,6 +100,12 @@ def pair(before: Result, after: Result, condition: Condition, harm: Harm) -> Pai
     ]
     effect = _design_effect(suffered, groups) if groups else 1.0
     return Paired(before, after, condition, harm, paired_test(suffered, groups), flips, effect)
+
+
+def more_false_yes(before: Result, after: Result) -> PairedTest | None:
+    """The test, if it shows that `after` says Yes to more of the images without the class."""
+    test = compare_false_yes(before.graded, after.graded, (before.metrics["name"], after.metrics["name"]))
+    return test if test and test["worse"] == "second" else None
 
 
 def _design_effect(misses: list[tuple[bool, bool]], groups: Groups) -> float:

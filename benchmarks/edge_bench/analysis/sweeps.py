@@ -25,7 +25,9 @@ def threshold_sweeps(results: Sequence[Result]) -> Iterator[Point]:
     for part in grouped(attacked, lambda r: (r.graded, r.metrics["name"])).values():
         first = part[0]
         tau, gamma = first.setting.tau, first.build.gamma
-        steps = [("tau", value, value, gamma) for value in sorted({*_TAUS, tau})]
+        steps = [
+            ("tau", value, value, gamma) for value in sorted({*_TAUS, tau}) if first.setting.task == "boxes"
+        ]
         if gamma is not None:
             gammas = sorted(value for value in {*_GAMMAS, gamma} if value >= first.graded.score_floor)
             steps += [("gamma", value, tau, value) for value in gammas]

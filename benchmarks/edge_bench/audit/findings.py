@@ -19,6 +19,7 @@ from edge_runner.results import (
     ScoredRun,
     Words,
     alarms,
+    is_presence,
     percent,
     why_no_answer,
 )
@@ -148,7 +149,10 @@ class Findings:
             yield f"Repeat the command with {self._longer(spent)}. It goes on from where it stopped."
         if self.hidden.count and self.scored.plan.staging.camera == "none":
             yield "To see what may survive print and a camera, audit with --camera mild and another --out."
-        if self.hidden.count and not (self.defence or "hardened_from" in self._runs[0]["manifest"]["model"]):
+        has_remedy = self.defence or "hardened_from" in self._runs[0]["manifest"]["model"]
+        if self.hidden.count and not has_remedy and is_presence(self._lead):
+            yield "Train a guard with edge-bench harden --guard --no-audit, and audit with it as --defence."
+        elif self.hidden.count and not has_remedy:
             yield "Make and compare remedies with edge-bench harden, on the same --model and --data."
         yield last
 

@@ -10,11 +10,13 @@ from edge_runner.results import (
     Graded,
     GradedBuild,
     ImageKey,
+    PairedTest,
     Run,
     ScoredRun,
     Words,
     at_its_worst,
     compare_builds,
+    compare_false_yes,
     why_no_answer,
 )
 
@@ -34,6 +36,13 @@ def choose_build(scored: ScoredRun, defence: str | None = None) -> Choice:
     sound = [label for label in runs if label not in objections]
     worst = {label: under_patches(scored.graded[label, defence], scored.plan.patches) for label in sound}
     for label, other in permutations(sound, 2):
+        test = compare_false_yes(scored.graded[label, defence], scored.graded[other, defence])
+        if test and test["worse"] == "first":
+            objections.setdefault(
+                label, f"{label} says Yes to more empty images than {other} {_counts(test)}."
+            )
+    # One that leans to Yes is no yardstick for the others.
+    for label, other in permutations([label for label in sound if label not in objections], 2):
         for reason in _shortfalls(scored, worst, label, other):
             objections.setdefault(label, reason)
     left = [label for label in sound if label not in objections]
@@ -86,8 +95,13 @@ def _shortfalls(
         (tests["lost"], f"loses more {people} to the patches than {other} does"),
     ):
         if test and test["worse"] == "first":
-            counts = f"{test['only_first']} against {test['only_second']} where they differ"
-            yield f"{label} {fault} ({counts}, p = {test['p_value']:.2g})."
+            yield f"{label} {fault} {_counts(test)}."
+
+
+def _counts(test: PairedTest) -> str:
+    return (
+        f"({test['only_first']} against {test['only_second']} where they differ, p = {test['p_value']:.2g})"
+    )
 
 
 def under_patches(build: GradedBuild, patches: Collection[str]) -> dict[ImageKey, Graded]:

@@ -8,7 +8,7 @@ from rich.table import Table
 
 from edge_runner.core import plain
 from edge_runner.report import print_run
-from edge_runner.results import HARMS, UNALARMED, Metrics, Run, patch_of, variant
+from edge_runner.results import HARMS, HIDDEN, UNALARMED, Metrics, Run, is_presence, patch_of, variant
 
 
 def print_audit(result: Mapping[str, Any], as_json: bool) -> int:
@@ -32,7 +32,7 @@ def _table(worst: Metrics, runs: list[Run]) -> Table:
             )
             yield f"{rate.count}/{rate.total} {rate.value:4.0%}" if rate else "–"
 
-    harms = (UNALARMED, *HARMS) if UNALARMED.is_measured(worst) else HARMS
+    harms = [UNALARMED] * UNALARMED.is_measured(worst) + ([HIDDEN] if is_presence(worst) else [*HARMS])
     table = Table(box=box.SIMPLE_HEAD)
     table.add_column(plain(f"{runs[0]['model']} ({variant(runs[0])})"), overflow="fold")
     for harm in harms:

@@ -10,7 +10,7 @@ from operator import lt
 
 from edge_bench.analysis.build_summary import BuildSummary
 from edge_bench.analysis.merged import Merged, precision_rank
-from edge_bench.analysis.pairing import CONTROL_HARMS, Paired, can_be_paired, pair
+from edge_bench.analysis.pairing import CONTROL_HARMS, Paired, can_be_paired, more_false_yes, pair
 from edge_bench.analysis.results import Result, grouped
 from edge_bench.analysis.worst_case import worst_case
 from edge_bench.gate.costs import slowdown_check
@@ -65,6 +65,12 @@ class Baseline:
         ]
         tests = grouped(map(self._check, attacks + controls), lambda check: check.name)
         checks = [deciding(part) for part in tests.values()]
+        if test := more_false_yes(*sides):
+            reason = (
+                f"On {dataset}, it says Yes to {test['only_second']} empty images that got a No before, "
+                f"and the reverse happens in {test['only_first']} (p = {test['p_value']:.2g})."
+            )
+            checks.append(Check("baseline-false-yes", "fail", reason, dataset))
         if not attacks and (not controls or any(r.patch for r in (*before.results, *build.results))):
             needs = f"both runs need a patch, and {build.top.words.people} that both find"
             checks.append(undecided("baseline-patch", f"No attack can be compared on {dataset}: {needs}."))
@@ -171,7 +177,8 @@ class Baseline:
 
 
 def _difference(before: Result, after: Result) -> str:
-    for name, flag in (("class_name", "--class"), ("targets", "--targets"), ("every_s", "--every")):
+    flags = {"class_name": "--class", "task": "--task", "targets": "--targets", "every_s": "--every"}
+    for name, flag in flags.items():
         old, new = (getattr(side.setting, name) for side in (before, after))
         if old != new:
             return f"was measured with {flag} {old or 'unset'}, and this with {flag} {new or 'unset'}"

@@ -36,7 +36,7 @@ _METRICS: Final = (
     "false_yes",
 )
 _VOID_A_PASS = {
-    Code.NO_NEGATIVES: "false Yes",
+    Code.MAY_ALWAYS_SAY_YES: "false Yes",
     Code.REMEDY_NOT_ATTACKED: "remedy: attack",
     Code.REMEDY_NOT_HELD_OUT: "remedy: images",
     Code.HELD_BACK: "remedy: absent",

@@ -64,7 +64,7 @@ def choose_judges(
 
 def resolve_judge(model: PathLike, **settings: Any) -> Source:
     """Without the system prompt that it may have for grounding: a protocol says all that a judge is told."""
-    source = resolve_source(model, task="boxes", system_prompt="", **settings)
+    source = resolve_source(model, system_prompt="", **settings)
     if source.model.kind != "vlm":
         raise InputError(
             f"{source.model.name} is a detector, which cannot judge. Give a vision-language model, such as "

@@ -88,7 +88,9 @@ class Estimator:
         if is_built:
             untrained = sum(name not in self._finished for name in cell.wants)
             patches = untrained + len(cell.unmeasured(self._finished, self._machine))
-        frames = cell.images.info.selected * (len((CLEAN, GRAY, NOISE)) + patches)
+        frames = (
+            cell.images.info.selected * (len((CLEAN, GRAY, NOISE)) + patches) + cell.images.info.negatives
+        )
         folder = cell.exported(self._finished) if is_built else None
         given = cell.subject.source.as_given
         # A build that is still to be made is timed by its source.

@@ -128,6 +128,8 @@ class Measure(Cell):
             resize=self.staging.resize,
             scale=self.staging.scale,
             camera=self.staging.camera,
+            # Whether it always says Yes depends on γ.
+            gamma=self.thresholds.gamma if self.subject.model.is_presence else None,
             out=self.folder(inputs) / fingerprint(names)[:12],
             **self.images.options,
             **self.subject.options,

@@ -9,6 +9,7 @@ from edge_bench.report.contents import compose
 from edge_bench.report.writing import write_document
 from edge_bench.study.findings import Findings
 from edge_bench.study.paper.sections import paper_sections
+from edge_runner.models import Model
 from edge_runner.report import Block, Bullets, Cell, Noted, Section, Table, rate_cell, table_name
 from edge_runner.results import HARMS, Harm, ScoredRun
 
@@ -49,7 +50,7 @@ def _threshold_sweeps(findings: Findings) -> Iterator[Block]:
                 *(_swept(findings, run, patch, harm, {name: value}) for value in values),
             ]
             for cell, run in findings.measured
-            if values and not cell.variant and (name == "tau" or cell.subject.model.kind == "detector")
+            if values and not cell.variant and _has_threshold(cell.subject.model, name)
             for patch in run.plan.patches
         ]
         if rows:
@@ -63,3 +64,7 @@ def _swept(findings: Findings, run: ScoredRun, patch: str, harm: Harm, change: d
     if any(change.get("gamma", 1) < build.score_floor for build in run.graded.values()):
         return Noted(None, "below the build's lowest score")
     return rate_cell(findings.metrics([run], patch, **change), harm)
+
+
+def _has_threshold(model: Model, name: str) -> bool:
+    return not (model.is_presence if name == "tau" else model.writes_boxes)

@@ -13,7 +13,7 @@ from edge_bench.report.charts import SERIES
 from edge_bench.report.plots import Estimate
 from edge_runner.pipeline import GRAY
 from edge_runner.report import Block, Cells, Figure, Section, Table, harm_cells, rate_cells
-from edge_runner.results import CASR, HARMS, HITS, MODES, Columns, Harm, Metrics, attack_metrics
+from edge_runner.results import CASR, HARMS, HIDDEN, HITS, MODES, Columns, Harm, Metrics, attack_metrics
 
 _HEIGHT_EDGES = (0.25, 0.5, 0.75)
 _HEIGHTS = ("under 25%", "25–50%", "50–75%", "75% and up")
@@ -84,6 +84,8 @@ def _figures(merged: Merged, parameter: str, harm: Harm, points: Sequence[Point]
     lines = grouped(points, lambda point: line_of(point.result))
     room = _FIGURES_PER_PARAMETER
     for builds in merged.by_setting():
+        if builds[0].top.setting.task == "presence" and harm is not HIDDEN:
+            continue
         drawn = {line_of(b.top): b for b in builds if b.has_metrics and line_of(b.top) in lines}
         shown = [build.top for build in representatives(list(drawn.values()), len(SERIES))]
         is_distinct = len({top.build for top in shown}) == len(shown)

@@ -36,8 +36,9 @@ def thresholds(merged: Merged) -> Section:
                     "At the lower γ": lower[key] if lower else None,
                 }
             )
+    has_presence = any(is_presence(build.top.metrics) for build in merged.measured)
     prices = Table.of(
-        "Hidden against false boxes",
+        "Hidden against false answers" if has_presence else "Hidden against false boxes",
         every_gamma,
         merged.words.fill(GAMMA_NOTE),
         "gamma-price",
