@@ -4,7 +4,7 @@ python benchmarks/speed/remedy_limits.py PART --model MODEL --data DATA --remedy
 
 traffic   Objects of another class in --other, a second dataset, by the original and the fine-tuned model.
 guard     Its alarms under each --patch and on clean frames, and its share of the model's time.
-longer    A fresh audit of the fine-tuned model with four times the passes of the original's.
+longer    A fresh audit of the fine-tuned model with four times the passes of the original's on each --build.
 larger    Audits of both models with a patch of scale 0.7.
 """
 
@@ -74,7 +74,8 @@ def guard(options: argparse.Namespace) -> Iterator[str]:
 
 
 def _audited(options: argparse.Namespace, name: str, model: Path, times: int, scale: float) -> Iterator[str]:
-    passes = times * Rematch.of(options.remedy / "audits" / "original").budget.amount
+    attacks = Rematch.of(options.remedy / "audits" / "original").attacks
+    passes = times * sum(each.passes for each in attacks if each.build in (options.build or ["fp32"]))
     task: dict[str, Any] = {"build": options.build, "targets": "single", "seed": 2, "scale": scale}
     result = audit_model(model, options.data, **task, passes=passes, out=options.remedy / "limits" / name)
     for case in result["worst_case"]:
