@@ -1,7 +1,7 @@
 """What the audit of a remedy takes over from that of the original, so that it is never the weaker one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edge_runner.core import write_atomically
@@ -19,11 +19,23 @@ class Rematch:
     """Those on the original."""
     patches: Sequence[Path]
     """Theirs, which anyone with the original's weights could make."""
+    undefended: Path | None = None
+    """Behind a defence, the best patch against the same model without it."""
 
     @classmethod
     def of(cls, folder: Path) -> "Rematch":
         attacks = [attack for attack in read_journal(folder).attacks if attack.passes]
         return cls(attacks, [folder / PATCHES / attack.file for attack in attacks])
+
+    def with_undefended(self, folder: Path) -> "Rematch":
+        """`folder` is that model's audit. Its figures choose, as a guard makes all patches look alike."""
+        hiding = [each for each in read_journal(folder).attacks if each.passes and each.method != "decoy"]
+        best = min(hiding, key=lambda attack: attack.checks[-1].loss, default=None)
+        return replace(self, undefended=best and folder / PATCHES / best.file)
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [*dict.fromkeys(filter(None, (*self.patches, self.undefended)))]
 
     @property
     def budget(self) -> AuditBudget:
@@ -40,7 +52,7 @@ class Rematch:
     def with_warm_start(self, attacks: Sequence[AttackLog]) -> list[AttackLog]:
         """A remedy may only have flattened the loss around gray, so one more `hide` starts elsewhere."""
         first = [attack for attack in attacks if attack.method == "hide"][:1] if self.patches else []
-        file = "hide-from-the-original.png"
+        file = f"hide-from-the-{'undefended' if self.undefended else 'original'}.png"
         return [*attacks, *(each.model_copy(update={"file": file, "is_warm": True}) for each in first)]
 
     def owed_turn(self, attacks: Sequence[AttackLog]) -> Turn | None:

@@ -212,7 +212,9 @@ class _Suite:
     def _open(self, index: int) -> None:
         entry, folder = self.journal.attacks[index], self.folder / PATCHES
         build = self._builds[entry.build]
-        offered = offered_starts(entry, self.journal.attacks, folder, self.known, self.source.model)
+        undefended = self.rematch and self.rematch.undefended
+        known = [undefended] if entry.is_warm and undefended else self.known
+        offered = offered_starts(entry, self.journal.attacks, folder, known, self.source.model)
         if not entry.checks:
             entry = self.journal.attacks[index] = with_start(entry, build, offered)
         self._attacks[entry.file] = open_attack(

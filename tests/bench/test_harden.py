@@ -68,13 +68,21 @@ def test_each_remedy_meets_a_fresh_attack_that_knows_it_and_is_no_shorter(harden
     assert result["comparison"] == json.loads((folder / "remedies.json").read_text())
     for name, option in zip(names[1:], options[1:], strict=True):
         assert all(passes_of(folder, name)[file] >= n for file, n in passes_of(folder, "original").items())
-        assert passes_of(folder, name)["hide-from-the-original.png"] > 0
+        start = "undefended" if name in ("lgs", "guard", "fine-tuned-guard") else "original"
+        assert passes_of(folder, name)[f"hide-from-the-{start}.png"] > 0
         runs = json.loads((folder / option["audit"] / "summary.json").read_text())["runs"]
         own = [run for run in runs if run["patch"]["name"] == "hide-fp32.png"][-1]
         assert (own["patch"]["relation"], own["patch"]["adapted"]) == ("direct", own["defence"] and True)
         assert own["patch"]["provenance"]["recipe"]["seed"] != result["remedy"]["recipe"]["seed"]
         assert "original-hide-fp32.png" in {run["patch"]["name"] for run in runs}
         assert option["attacker_with_remedy"]["hidden"] >= option["attacker_without_remedy"]["hidden"]
+
+
+def test_the_attack_behind_a_guard_goes_on_from_the_best_patch_against_the_same_model(hardened):
+    for name, bare in (("guard", "original"), ("fine-tuned-guard", "fine-tuned")):
+        hiding = [each for each in journal_of(hardened[0], bare)["attacks"] if each["method"] != "decoy"]
+        best = min(hiding, key=lambda attack: attack["checks"][-1]["loss"])
+        assert journal_of(hardened[0], name)["attacks"][-1]["start"] == best["file"]
 
 
 def test_so_short_an_attack_recommends_nothing_and_the_page_says_why(hardened):

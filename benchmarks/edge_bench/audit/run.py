@@ -110,9 +110,7 @@ def run_audit(
     with sole_writer(folder / ".audit.lock", folder):
         inputs = _inputs(job, training, place.profile.name)
         if rematch:
-            inputs["the original's patches"] = [
-                each.sha256 for each in load_patches(rematch.patches).values()
-            ]
+            inputs["the original's patches"] = [each.sha256 for each in load_patches(rematch.inputs).values()]
         journal = claim_journal(folder, inputs, overwrite)
         compute = place.device if isinstance(place, ThisMachine) else resolve_device("cpu")
         files = run_suite(source, job, training, compute, length, journal, folder, started, rematch)

@@ -83,6 +83,9 @@ def audit_each(given: Mapping[str, Any], remedies: list[Option], budget: AuditBu
 
     def audit(option: Option, rematch: Rematch | None, overwrite: bool) -> None:
         own = {"out": folder / AUDITS / option.name, "seed": given["seed"] + 1, "overwrite": overwrite}
+        if rematch and "defence" in option.changes:
+            bare = FINE_TUNED if option.name == BOTH else ORIGINAL.name
+            rematch = rematch.with_undefended(folder / AUDITS / bare)
         run_audit({**given, **own, **option.changes}, rematch.budget if rematch else budget, rematch)
 
     rematch = None
