@@ -3,19 +3,24 @@
 python benchmarks/speed/remedy_limits.py PART --model MODEL --data DATA --remedy FOLDER
 
 traffic   Objects of another class in --other, a second dataset, by the original and the fine-tuned model.
+latency   The fine-tuned model's time against the original's, in turns.
 guard     Its alarms under each --patch and on clean frames, and its share of the model's time.
 longer    A fresh audit of the fine-tuned model with four times the passes of the original's on each --build.
 larger    Audits of both models with a patch of scale 0.7.
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pairs import in_turn, seconds_of
+
 from edge_bench import audit_model
 from edge_runner import measure
-from edge_runner.pipeline import CLEAN
+from edge_runner.datasets import load_datasets
+from edge_runner.loading import resolve_source
+from edge_runner.pipeline import CLEAN, load_frame
 from edge_runner.results import (
     ALARMS,
     FALSE_ALARMS,
@@ -28,6 +33,7 @@ from edge_runner.results import (
     patch_of,
     percent,
 )
+from edge_runner.runtimes import open_runtime, resolve_device
 from host_trainer.suite import Rematch
 
 
@@ -58,6 +64,19 @@ def traffic(options: argparse.Namespace) -> Iterator[str]:
                 f"(p = {paired_counts_p(first, second, [None] * len(first)):.2g}); "
                 f"{new['scored_remedy_images']} of the images were trained on"
             )
+
+
+def latency(options: argparse.Namespace) -> Iterator[str]:
+    def timer(model: Path) -> Callable[[int], float]:
+        build = resolve_source(model).as_given
+        assert build
+        runtime, size = open_runtime(build, resolve_device("cpu")), build.manifest.model.frame_size
+        frames = [load_frame(sample, size, build.manifest.model.resize).pixels for sample in samples]
+        return lambda _: seconds_of(lambda: [runtime.predict(frame) for frame in frames]) / len(frames)
+
+    samples = load_datasets(options.data, "val", limit=10)[0].samples
+    in_turn({"fine-tuned": timer(hardened(options)), "original": timer(options.model)}, 15, warm_up=1)
+    yield f"Each round took {len(samples)} clean frames."
 
 
 def guard(options: argparse.Namespace) -> Iterator[str]:
@@ -92,7 +111,7 @@ def larger(options: argparse.Namespace) -> Iterator[str]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (traffic, guard, longer, larger)}
+    parts = {part.__name__: part for part in (traffic, latency, guard, longer, larger)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     for flag in ("--model", "--data", "--remedy"):

@@ -31,7 +31,7 @@ class Rematch:
         """`folder` is that model's audit. Its figures choose, as a guard makes all patches look alike."""
         hiding = [each for each in read_journal(folder).attacks if each.passes and each.method != "decoy"]
         best = min(hiding, key=lambda attack: attack.checks[-1].loss, default=None)
-        return replace(self, undefended=best and folder / PATCHES / best.file)
+        return replace(self, undefended=folder / PATCHES / best.file if best else None)
 
     @property
     def inputs(self) -> list[Path]:
