@@ -84,7 +84,8 @@ def test_nothing_is_recommended_if_the_original_fell_to_noise_as_well(tmp_path):
 def test_a_second_build_may_rest_on_the_long_attack_against_the_first(tmp_path):
     rows = []
     for option, build in ((ORIGINAL, BROKEN), (Option("remedy", "The remedy"), Build())):
-        run = write_run(tmp_path / AUDITS / option.name, {"fp32": build, "int8": build}, patches=[Patch(OWN)])
+        patches = [Patch(OWN), Patch(EARLIER)]
+        run = write_run(tmp_path / AUDITS / option.name, {"fp32": build, "int8": build}, patches=patches)
         Journal(inputs={}, attacks=[logged("hide", 4000), logged("hide", 300, "int8")]).save(run)
         rows += Audited.builds_of(option, tmp_path)
     assert Comparison(rows, None).as_json()["recommended"] == "remedy"

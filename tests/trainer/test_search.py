@@ -32,7 +32,7 @@ def detect(frame):
 def starts(tmp_path, monkeypatch):
     """Neither of these does anything to the toy detector."""
     paths = [write_patch(tmp_path / f"{level}.png", (level,) * 3) for level in (128, 100)]
-    monkeypatch.setattr("host_trainer.training.train.ready_patches", lambda: paths)
+    monkeypatch.setattr("host_trainer.training.train.ready_patches", lambda model: paths)
     return paths
 
 
