@@ -160,8 +160,11 @@ def test_figures_without_a_target_name_the_class(model, tmp_path):
 
 @pytest.mark.slow
 def test_two_ranks_equal_one_process(model, streets, tmp_path):
-    train_patch(model, streets, targets="all", epochs=1, out=tmp_path / "alone.png", **CARS)
+    # A decoy starts from noise. From gray, neighbouring pixels tie, and rounding decides their gradient.
+    alone = {"objective": "decoy", "targets": "all", "epochs": 1}
+    train_patch(model, streets, **alone, out=tmp_path / "alone.png", **CARS)
     options = ("--epochs", 1, "--targets", "all", "--class", "car", "--patch-size", 16)
+    options += ("--objective", "decoy")
     done = torchrun(model, streets, tmp_path / "ranks.png", *options)
     assert done.returncode == 0, done.stderr
     assert_same_state(tmp_path / "alone.png", tmp_path / "ranks.png")
