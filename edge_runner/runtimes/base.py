@@ -87,8 +87,8 @@ class DetectorRuntime(Runtime):
 
 
 def _is_finite(output: Floats) -> bool:
-    """Both extremes take a NaN along, and are quicker than a flag for each value."""
-    return math.isfinite(output.max(initial=0)) and math.isfinite(output.min(initial=0))
+    """A finite sum is the quickest proof, but a sum can also overflow."""
+    return math.isfinite(np.einsum("i->", output.ravel("K"))) or bool(np.isfinite(output).all())
 
 
 def open_runtime(build: Build, device: ComputeDevice) -> Runtime:
