@@ -162,10 +162,7 @@ class _Selector:
             negatives=len(negatives),
         )
         if not samples and not self.allow_empty:
-            error = _empty_dataset(path, info, class_name, len(candidates), skipped, labels.classes)
-            if empty and not candidates:
-                error = type(error)(f"{error} Empty images count only in a dataset that has others too.")
-            raise error
+            raise _empty_dataset(path, info, class_name, len(candidates), len(empty), skipped, labels.classes)
         log.info("%s; using %d (split: %s).", _census(info), len(samples), split)
         if not is_video and (groups := {sample.group for sample in samples} - {None}):
             log.info("They come from %d group(s), which the split and the intervals keep whole.", len(groups))
@@ -256,7 +253,13 @@ def _census(info: DatasetInfo) -> str:
 
 
 def _empty_dataset(
-    path: Path, info: DatasetInfo, name: str, candidates: int, skipped: list[Skipped], classes: str
+    path: Path,
+    info: DatasetInfo,
+    name: str,
+    candidates: int,
+    empty: int,
+    skipped: list[Skipped],
+    classes: str,
 ) -> InputError:
     if skipped:
         cause = (
@@ -281,5 +284,7 @@ def _empty_dataset(
         cause += f" The classes that have boxes are {classes}." if classes else ""
     if with_several(name) in info.dropped:
         cause += f" With --targets all, the images {with_several(name)} count too."
+    if empty and not candidates:
+        cause += " Empty images count only in a dataset that has others too."
     kind = InputError if skipped else _NoTargetError
     return kind(f"The dataset {path} has no usable image. {_census(info)}. {cause}")

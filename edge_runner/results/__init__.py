@@ -71,6 +71,7 @@ if TYPE_CHECKING:
         Groups,
         Rate,
         event_interval,
+        group_key,
         mcnemar_p,
         paired_counts_p,
         paired_test,

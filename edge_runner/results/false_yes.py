@@ -4,7 +4,7 @@ from edge_runner.results.graded_images import ImageKey
 from edge_runner.results.grading import GradedBuild
 from edge_runner.results.harms import FALSE_YES, shared_groups
 from edge_runner.results.schema import FalseYesMetrics, PairedTest
-from edge_runner.results.statistics import Groups, event_interval, paired_test
+from edge_runner.results.statistics import Groups, event_interval, group_key, paired_test
 
 _FEWEST_TO_TELL = 3
 MOSTLY_YES = 0.5
@@ -30,13 +30,9 @@ def compare_false_yes(
 
     A build that leans to Yes finds more people and lets fewer hide, so it would win every other comparison.
     """
-
-    def counterpart(key: ImageKey) -> ImageKey | None:
-        return key if datasets is None else (datasets[1], key[1]) if key[0] == datasets[0] else None
-
-    shared = {
-        key: other for key in first.negatives if (other := counterpart(key)) in second.negatives and other
-    }
+    names = dict([datasets]) if datasets else {name: name for name, _ in first.negatives}
+    matched = {key: (names[key[0]], key[1]) for key in first.negatives if key[0] in names}
+    shared = {key: other for key, other in matched.items() if other in second.negatives}
     pairs = [(_says_yes(first, key), _says_yes(second, other)) for key, other in shared.items()]
     return paired_test(pairs, _groups(first, [*shared])) if pairs else None
 
@@ -46,8 +42,7 @@ def _says_yes(build: GradedBuild, key: ImageKey, gamma: float | None = None) -> 
 
 
 def _groups(build: GradedBuild, keys: list[ImageKey]) -> Groups | None:
-    groups = [(group := build.negatives[key].group) and f"{key[0]}\0{group}" for key in keys]
-    return shared_groups(groups, len(keys))
+    return shared_groups([group_key(key[0], build.negatives[key].group) for key in keys], len(keys))
 
 
 def says_yes_regardless(metrics: FalseYesMetrics) -> bool:

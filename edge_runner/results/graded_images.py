@@ -11,6 +11,7 @@ from edge_runner.results.columns import Graded
 from edge_runner.results.outcomes import Outcome, Reading, Tracks
 from edge_runner.results.records import Record
 from edge_runner.results.spool import Spool
+from edge_runner.results.statistics import group_key
 from edge_runner.results.time_blocks import time_blocks
 
 ImageKey = tuple[str, str]
@@ -45,10 +46,8 @@ class ImageIndex:
         dataset = sys.intern(record.dataset)
         self.datasets.append(dataset)
         self.names.append(record.image)
-        self.groups.append(None if record.group is None else sys.intern(f"{dataset}\0{record.group}"))
-        tracks = tuple(
-            target.track and sys.intern(f"{dataset}\0{target.track}") for target in record.targets or ()
-        )
+        self.groups.append(group_key(dataset, record.group))
+        tracks = tuple(target.track and group_key(dataset, target.track) for target in record.targets or ())
         is_as_before = self.tracks and self.tracks[-1] == tracks
         self.tracks.append(self.tracks[-1] if is_as_before else tracks if any(tracks) else ())
         self.times.append(math.nan if record.time_s is None else record.time_s)

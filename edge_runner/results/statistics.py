@@ -1,6 +1,7 @@
 """Intervals and the paired test. The runner has no SciPy; the tests compare these with it."""
 
 import math
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -73,6 +74,11 @@ def _bootstrap(tallies: _Tallies, extremes: tuple[int, int]) -> tuple[float, flo
 
 def event_interval(events: Sequence[bool], groups: Groups | None) -> tuple[float, float]:
     return wilson_interval(sum(events), len(events)) if groups is None else resampled_interval(events, groups)
+
+
+def group_key(dataset: str, group: str | None) -> str | None:
+    """Two datasets may each have a group, or a track, of one name."""
+    return None if group is None else sys.intern(f"{dataset}\0{group}")
 
 
 def count_groups(groups: Groups) -> int:

@@ -31,7 +31,9 @@ _OF_THE_MODEL = (
 
 
 def source_of(given: Mapping[str, Any]) -> Source:
-    return resolve_source(given["model"], **{name: given.get(name) for name in _OF_THE_MODEL})
+    """A command that takes only detectors has no `task`."""
+    settings = {"task": None, **given}
+    return resolve_source(given["model"], **{name: settings[name] for name in _OF_THE_MODEL})
 
 
 def prepare_job(

@@ -56,6 +56,9 @@ class Turn:
             return whole[len(opening) :]
         return self.tokenize(self.reply_lead + reply, False)
 
+    def first_tokens(self, replies: Sequence[str]) -> list[int]:
+        return [self.reply_tokens(reply)[0] for reply in replies]
+
 
 @dataclass(frozen=True)
 class Prefix:
@@ -124,7 +127,7 @@ class VlmRuntime(Runtime):
             ends = prefix.end_tokens.__contains__
             reply, finished = greedy_reply(logits, prefix.extend, ends, query.max_tokens)
             return Answer(text=prefix.spell(reply), finished=finished)
-        yes, no = (prefix.turn.reply_tokens(word)[0] for word in self.yes_and_no)
+        yes, no = prefix.turn.first_tokens(self.yes_and_no)
         probabilities = _softmax(logits)
         end = None
         if query.wants == "odds and end":

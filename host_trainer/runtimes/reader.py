@@ -44,8 +44,9 @@ def yes_and_no(vlm: Vlm) -> tuple[str, str]:
 
 def yes_logits(vlm: Vlm, frames: Tensor) -> Tensor:
     """For each frame, the logit of Yes among Yes and No, as the first word of a reply to its prompt."""
-    _, turn = image_turn(vlm, frames[:1].detach())
-    yes, no = (turn.reply_tokens(word)[0] for word in yes_and_no(vlm))
+    if not vlm.yes_and_no_tokens:
+        vlm.yes_and_no_tokens = image_turn(vlm, frames[:1].detach())[1].first_tokens(yes_and_no(vlm))
+    yes, no = vlm.yes_and_no_tokens
     logits = vlm.answer_logits(frames, torch.full((len(frames), 1), yes, device=frames.device))[:, 0]
     return logits[:, yes] - logits[:, no]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from edge_runner.core import PERSON, Pixels, Staging, progress
 from edge_runner.pipeline import GRAY, NOISE, Treatment, gray_patch, noise_patch
-from edge_runner.results import HARMS, Graded, attack_metrics, found, noise_verdict, percent
+from edge_runner.results import HARMS, Graded, attack_metrics, found, group_key, noise_verdict, percent
 from edge_runner.runtimes import Runtime
 from host_trainer.attacks.queries import QueriedBuild
 from host_trainer.attacks.recipe import Recipe
@@ -50,7 +50,7 @@ class HeldOutMonitor:
     def score(self, patch: Pixels) -> Score:
         # Frames of one video are not independent, and would make a weak patch seem to beat noise.
         samples = [self._frames.samples[index] for index in self._controls]
-        groups = [None if each.group is None else f"{each.dataset}\0{each.group}" for each in samples]
+        groups = [group_key(each.dataset, each.group) for each in samples]
         metrics = attack_metrics(self.graded(patch), PATCH[1], groups)
         fields = dict(metrics)
         return {

@@ -42,6 +42,8 @@ class Vlm(nn.Module):
         self.grammar = GRAMMARS[str(self.model.grammar)].about(self.model.class_name)
         self.wording: str | None = None
         """A reply of the model's own, to write boxes into. Until one is known, the grammar's example."""
+        self.yes_and_no_tokens: list[int] = []
+        """Looked up when they are first needed, as a model for boxes may have no use for them."""
         self.processor = load_processor(build.location)
         self.normalise = Normalise(self.processor)
         self._format = INPUT_FORMATS[self.model.family]
