@@ -13,7 +13,7 @@ Floats = NDArray[np.float32]
 ScoredBox = tuple[float, float, float, float, float]
 """x1, y1, x2, y2 in frame pixels, then the score of the class that is measured."""
 
-_PAIRS_AT_ONCE = 8192
+_PAIRS_AT_ONCE = 4096
 
 
 class Candidates(NamedTuple):
@@ -82,21 +82,19 @@ def _recorded(ranks: Iterable[int], confident: int) -> list[int]:
 def _unsuppressed(boxes: Floats, max_iou: float) -> Iterator[int]:
     """Greedy non-maximum suppression of boxes that are sorted by score.
 
-    NumPy's calls cost more than its arithmetic here, so several boxes are compared with all at once, and sets
-    of boxes are the bits of an integer.
+    NumPy's calls cost more than its arithmetic here, so the best few are compared with all others at once.
     """
-    corners = np.ascontiguousarray(boxes.T)
-    starts, ends = corners[:2, None], corners[2:, None]
-    areas = (ends - starts).prod(axis=0)
-    still_open, step = (1 << len(boxes)) - 1, max(1, _PAIRS_AT_ONCE // max(len(boxes), 1))
-    while still_open:
-        first = (still_open & -still_open).bit_length() - 1
-        block = corners[:, first : first + step, None]
-        sides = np.minimum(ends, block[2:]) - np.maximum(starts, block[:2])
+    ranks, corners = np.arange(len(boxes)), np.ascontiguousarray(boxes.T)
+    while len(ranks):
+        count = max(1, _PAIRS_AT_ONCE // len(ranks))
+        starts, ends, best = corners[:2, None], corners[2:, None], corners[:, :count, None]
+        sizes, sides = ends - starts, np.minimum(ends, best[2:]) - np.maximum(starts, best[:2])
         np.maximum(sides, 0, out=sides)
-        shared = sides[0] * sides[1]
-        is_apart = shared <= max_iou * (areas + areas.T[first : first + step] - shared)
-        for best, apart in enumerate(np.packbits(is_apart, axis=1, bitorder="little"), start=first):
-            if still_open >> best & 1:
-                yield best
-                still_open &= int.from_bytes(apart.tobytes(), "little") & ~(1 << best)
+        areas, shared = sizes[0] * sizes[1], sides[0] * sides[1]
+        is_apart = shared <= max_iou * (areas + areas.T[:count] - shared)
+        is_left = np.ones(len(ranks), bool)
+        for row, rank in enumerate(ranks[:count].tolist()):
+            if is_left[row]:
+                yield rank
+                is_left &= is_apart[row]
+        ranks, corners = ranks[count:][is_left[count:]], corners[:, count:].compress(is_left[count:], axis=1)

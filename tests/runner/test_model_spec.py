@@ -17,7 +17,7 @@ from edge_runner.models.heads import decode_boxes
 from edge_runner.models.layouts import LAYOUTS, Head
 from edge_runner.models.parity import compare_detectors
 from edge_runner.models.spec import ModelSpec, Preprocessing
-from edge_runner.runtimes.base import open_runtime
+from edge_runner.runtimes.base import _is_finite, open_runtime
 from edge_runner.runtimes.compute_device import resolve_device
 from edge_runner.runtimes.onnx import OnnxRuntime, to_batch
 from host_trainer.pipeline.compositor import to_tensor
@@ -142,3 +142,12 @@ def test_a_runtime_plugin_gives_boxes_with_classes(tmp_path, monkeypatch):
         assert runtime.predict(FRAMES[0]).boxes == [(50, 5, 96, 48, 0.75)]
         with pytest.raises(BrokenBuildError, match="not finite"):
             runtime.predict(0 * FRAMES[0])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("faults", [[], [np.nan], [np.inf], [-np.inf], [np.inf, -np.inf]])
+def test_an_output_is_finite_by_its_values_even_where_their_sum_is_not(dtype, faults):
+    for value in (1, np.finfo(dtype).max):
+        output = np.full((1, 6, 50), value, dtype)
+        output[0, 3, : len(faults)] = faults
+        assert _is_finite(output.swapaxes(1, 2)) == (not faults)
