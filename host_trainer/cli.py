@@ -26,7 +26,7 @@ def train(
         str | None,
         typer.Option(
             help="hide leaves no box on the target; suppress, the paper's, lowers its score; decoy makes a "
-            "false box on the patch outscore it.  [default: suppress; with --search: hide]"
+            "false box on the patch outscore it.  [default: suppress; with --search or --task presence: hide]"
         ),
     ] = None,
     recipe: Annotated[

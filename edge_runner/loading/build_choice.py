@@ -90,12 +90,12 @@ def with_calibration(request: BuildRequest, options: ExportOptions) -> BuildRequ
     made = read_manifest(usual).calibration
     if made is None or (folder := folder_for_calibration(usual, made, options)) == usual:
         return request
-    mismatch = f"{usual} was calibrated on {describe_calibration(made)}, which is not what this run asks for"
+    mismatch = f"{usual} was calibrated on {describe_calibration(made)}, but this run asks for other frames"
     if folder is None or not (_is_sound(folder) or has_extra("export")):
         obstacle = "this machine lacks the export extra" if folder else "a dataset has no train images"
         log.warning("%s. It is measured all the same, since %s to make another.", mismatch, obstacle)
         return request
-    log.warning("%s, so this run has a build of its own. To measure that one, pass it as --build.", mismatch)
+    log.warning("%s, so it gets a build of its own. To measure the other, pass it as --build.", mismatch)
     return replace(request, action="open" if _is_sound(folder) else "export", folder=folder)
 
 
