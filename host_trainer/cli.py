@@ -35,6 +35,13 @@ def train(
             help="paper is the published one; fast needs far fewer passes.  [default: paper; hide: fast]"
         ),
     ] = None,
+    start: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PICTURE|sign",
+            help="Begin from this patch or picture, or from the printed sign.  [default: gray]",
+        ),
+    ] = None,
     search: Annotated[
         bool,
         typer.Option(
@@ -73,7 +80,7 @@ def train(
         int | None, typer.Option(help="Images a step.  [default: 8; decoy: 4; fast: 1, on a GPU 8]")
     ] = None,
     learning_rate: Annotated[
-        float | None, typer.Option(help="Adam's.  [default: 0.01; decoy: 0.03; fast: 0.1]")
+        float | None, typer.Option(help="Adam's.  [default: 0.01; decoy: 0.03; fast: 0.1, with --start 0.04]")
     ] = None,
     patch_size: Annotated[
         int | None, typer.Option(help="The patch's side in pixels.  [default: 160; hide: 80]")

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
         load_patches,
         save_patch,
     )
-    from .ready import ready_patches
+    from .ready import ready_patches, with_ready_patches
     from .run_spec import RunSpec
     from .scenes import CLEAN, GRAY, NOISE, Treatment
     from .sign import SIGN_FILE, sign_file

@@ -27,6 +27,8 @@ DEFAULT_EPOCHS = {"suppress": 500, "decoy": 20, "hide": 500}
 FAST_PASSES = 2000
 """For each victim."""
 SEARCH_QUERIES = 20_000
+RATE_FROM_A_GOOD_START = 0.04
+"""The fast recipe's full rate would wipe out a start that works already."""
 _HIDE_ROTATION_DEGREES = 5.0
 # Finer detail is lost on most targets, and only adds noise to the steps.
 _HIDE_PATCH_SIDE = 80
@@ -58,6 +60,8 @@ class Recipe(Settings):
     camera: Camera = "none"
     gamma: float | None = Field(None, ge=SCORE_FLOOR, le=1)
     """None leaves each model its own."""
+    start_sha256: str | None = None
+    """Of the patch that the user gave in place of gray."""
 
     @property
     def is_fast(self) -> bool:
@@ -99,6 +103,8 @@ def make_recipe(
         raise unknown_name("recipe", name, RECIPES)
     chosen = {key: value for key, value in options.items() if value is not None}
     fast = _FAST_ON_GPU if on_gpu else _FAST
+    if "start_sha256" in chosen:
+        fast = {**fast, "learning_rate": RATE_FROM_A_GOOD_START}
     settings = {**(fast if name == FAST else _CHANGES[objective]), **chosen}
     if objective == "hide":
         settings.setdefault("patch_size", _HIDE_PATCH_SIDE)

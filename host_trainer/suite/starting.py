@@ -6,16 +6,15 @@ from typing import Any
 
 from edge_runner.datasets import Dataset
 from edge_runner.models import Model
-from edge_runner.pipeline import Patch, RunSpec, gray_patch, load_patches, ready_patches
+from edge_runner.pipeline import Patch, RunSpec, gray_patch, load_patches, ready_patches, sign_file
 from host_trainer.attacks.base import Attack
-from host_trainer.attacks.recipe import FAST, Recipe, make_recipe, search_recipe
+from host_trainer.attacks.recipe import FAST, RATE_FROM_A_GOOD_START, Recipe, make_recipe, search_recipe
 from host_trainer.suite.builds import SuiteBuild, training_device
 from host_trainer.suite.journal import AttackLog, Method
 from host_trainer.training.job import Job
 from host_trainer.victims.attacked import Attacked
 
-# The full rate would wipe out a start that works already.
-_GOOD_START_LOSS, _RATE_FROM_A_GOOD_START = 0.6, 0.04
+_GOOD_START_LOSS = 0.6
 
 
 def suite_recipe(method: Method, spec: RunSpec, rate: float | None = None, on_gpu: bool = False) -> Recipe:
@@ -30,14 +29,17 @@ def offered_starts(
 ) -> dict[str, Patch]:
     """`folder` holds the patches of `attacks`, and the `known` ones were made before a remedy.
 
-    A `hide` that starts from a ready patch stays near it, and ends weaker than one from gray. The search gets
-    none of the audit's own patches, so that it is a check on their gradients.
+    A `hide` that starts from a ready patch stays near it, and ends weaker than one from gray. But against a
+    Yes or No, the sign is worth many slow passes. The search gets none of the audit's own patches, so that it
+    is a check on their gradients.
     """
     if entry.is_warm:
         return load_patches(known)
     method, done = entry.method, [each for each in attacks if each.passes and not each.is_warm]
     made = [folder / each.file for each in done if each.method == method != "search"]
-    return load_patches([*made, *(() if method == "hide" else (*ready_patches(model), *known))])
+    if method == "hide":
+        return load_patches([*made, sign_file(model.class_name)] if model.is_presence else made)
+    return load_patches([*made, *ready_patches(model), *known])
 
 
 def with_start(entry: AttackLog, build: SuiteBuild, offered: Mapping[str, Patch]) -> AttackLog:
@@ -60,7 +62,7 @@ def open_attack(
 ) -> tuple[Job, Attack]:
     is_search = entry.method == "search"
     starts = [patch for name, patch in offered.items() if is_search or name == entry.start]
-    rate = _RATE_FROM_A_GOOD_START if starts and entry.checks[0].loss < _GOOD_START_LOSS else None
+    rate = RATE_FROM_A_GOOD_START if starts and entry.checks[0].loss < _GOOD_START_LOSS else None
     on_gpu = not is_search and training_device().type == "cuda"
     job = Job(
         attacked=[Attacked(build.build) if is_search else build.differentiable],

@@ -27,7 +27,11 @@ from host_trainer.training.held_out import Score
 from host_trainer.victims.attacked import Attacked
 
 # Checkpoints store the keys, so only these words may change.
-_LABELS = {"images or labels": "training images or labels", "starts": "the patches that it starts from"}
+_LABELS = {
+    "images or labels": "training images or labels",
+    "starts": "the patches that it starts from",
+    "start_sha256": "--start",
+}
 
 
 @dataclass(frozen=True)

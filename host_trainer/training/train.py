@@ -22,7 +22,8 @@ from edge_runner.core import (
 )
 from edge_runner.datasets import load_datasets
 from edge_runner.loading import Source, patches_folder, resolve_source
-from edge_runner.pipeline import load_patch, ready_patches
+from edge_runner.models import Model
+from edge_runner.pipeline import Patch, load_patch, ready_patches, with_ready_patches
 from edge_runner.runs import check_all_are_used, check_thresholds, selection_for
 from edge_runner.runtimes import resolve_device
 from host_trainer.attacks.ranks import these_ranks
@@ -41,7 +42,9 @@ from host_trainer.training.job import Job
 from host_trainer.victims.attacked import Attacked, attacked_builds, check_trainable
 
 _MAX_HELD_OUT_IMAGES = 128
-_OF_GRADIENTS = ("recipe", "epochs", "passes", "batch_size", "learning_rate", "source", "autocast", "compile")
+_OF_GRADIENTS = (
+    *("recipe", "start", "epochs", "passes", "batch_size", "learning_rate", "source", "autocast", "compile"),
+)
 
 
 def train_patch(
@@ -51,6 +54,7 @@ def train_patch(
     out: PathLike | None = None,
     objective: str | None = None,
     recipe: str | None = None,
+    start: PathLike | None = None,
     search: bool = False,
     queries: int | None = None,
     epochs: int | None = None,
@@ -142,7 +146,9 @@ def train_patch(
             check_trainable(each)
     own_resize = resize or _shared(sources, "resize", "--resize")
     _shared(sources, "class_name", "--class")
-    settings, elsewhere = (recipe_for(on_gpu=flag, resize=own_resize) for flag in (on_gpu, not on_gpu))
+    starts = [] if start is None else [_load_start(start, sources[0].model)]
+    recipe_for = partial(recipe_for, resize=own_resize, start_sha256=starts[0].sha256 if starts else None)
+    settings, elsewhere = (recipe_for(on_gpu=flag) for flag in (on_gpu, not on_gpu))
     path = None if out is None else absolute(out)
     if path and (path.suffix.lower() != ".png" or path.is_dir()):
         raise InputError(f"--out {path} must be a .png file, because other formats change the pixels.")
@@ -168,7 +174,7 @@ def train_patch(
     from host_trainer.training.by_gradient import run_job
     from host_trainer.training.tuning import Tuning
 
-    job = Job(attacked, settings, training, held_out, path, overwrite, frame_memory, elsewhere)
+    job = Job(attacked, settings, training, held_out, path, overwrite, frame_memory, elsewhere, starts)
     provenance = run_job(job, budget, Tuning(autocast, compile), device, ranks)
     return {**provenance.model_dump(mode="json"), "path": str(path)}
 
@@ -181,6 +187,15 @@ def _check_fit_the_method(given: Mapping[str, Any]) -> None:
             flag = f"--{name.replace('_', '-')}"
             remedy = "Drop it. --queries sets the length of a search."
             raise InputError(f"{flag} is for training by gradient, not for --search.", remedy, option=flag)
+
+
+def _load_start(start: PathLike, model: Model) -> Patch:
+    first, *others = with_ready_patches(start, model)
+    if others:
+        raise InputError(
+            f"'{start}' stands for several patches.", "Give one file, or sign.", option="--start"
+        )
+    return load_patch(absolute(first))
 
 
 def _shared(sources: list[Source], setting: str, flag: str) -> Any:
@@ -199,6 +214,8 @@ def _stored_path(attacked: list[Attacked], recipe: Recipe, targets: Targets | No
         parts.append(f"{recipe.camera}-camera")
     if recipe.gamma is not None:
         parts.append(f"gamma-{recipe.gamma:g}")
+    if recipe.start_sha256:
+        parts.append(f"from-{recipe.start_sha256[:6]}")
     if targets not in (None, "single"):
         parts.append(f"{targets}-targets")
     if first.record.build_sha256:

@@ -70,7 +70,9 @@ def test_what_rules_a_remedy_out(tmp_path, remedy, audit, objection):
 def test_a_gain_that_might_be_chance_among_several_remedies_is_not_enough(tmp_path):
     slight = Build(omitted=range(64))
     assert compared(tmp_path / "one", slight=slight).as_json()["recommended"] == "slight"
-    assert compared(tmp_path / "two", slight=slight, idle=BROKEN).as_json()["recommended"] is None
+    both = compared(tmp_path / "two", slight=slight, idle=BROKEN)
+    assert both.as_json()["recommended"] is None
+    assert "among 2 remedies it takes p < 0.025" in both.objections["slight"][0]
 
 
 def test_nothing_is_recommended_if_the_original_fell_to_noise_as_well(tmp_path):

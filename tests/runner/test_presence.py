@@ -250,6 +250,9 @@ def test_an_audit_tries_the_sign_and_no_decoy(twin, scenes, tmp_path):
     (case,) = result["worst_case"]
     assert case["patches"][:2] == ["hide-torch.png", "search-torch.png"]
     assert case["patches"][-1] == "ready-sign.png"
+    assert (
+        load_patch(tmp_path / "audit/patches/hide-torch.png").provenance.recipe["start"] == "ready-sign.png"
+    )
     assert (case["hidden"] > 0, case["negatives"], case["false_yes"]) == (True, 8, 0)
 
 

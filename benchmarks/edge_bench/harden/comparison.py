@@ -153,8 +153,11 @@ class Comparison:
         if seen := row.runs[0]["scored_remedy_images"]:
             yield f"was trained on {seen} of the held-out images. Make it again, with this --data"
         # The more remedies are tried, the likelier it is that one looks good by chance.
-        if tests.hidden["worse"] != "first" or tests.hidden["p_value"] * len(self.remedies) >= SIGNIFICANCE:
-            yield f"does not clearly let fewer {people} hide ({_split(tests.hidden)})"
+        needed = SIGNIFICANCE / len(self.remedies)
+        if tests.hidden["worse"] != "first" or tests.hidden["p_value"] >= needed:
+            why = f"; among {len(self.remedies)} remedies it takes p < {needed:.2g}"
+            split = _split(tests.hidden) + why * (tests.hidden["worse"] == "first")
+            yield f"does not clearly let fewer {people} hide ({split})"
         # Against its own labels the original makes no mistake, so any change would count as harm.
         allowed = _DISAGREEMENT * row.with_remedy["targets"] * (original.runs[0]["clean_found"] is None)
         missed, counts = tests.missed_clean, tests.false_boxes
