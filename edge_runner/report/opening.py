@@ -33,6 +33,7 @@ from edge_runner.results.warnings import FEW_PEOPLE, few_tracks
 from edge_runner.results.words import Words
 
 _MOST_STEPS = 3
+_MOST_STAY_HIDDEN = 0.75
 _TRAIN = "edge-train --objective hide"
 
 
@@ -190,8 +191,13 @@ def _price_of_lower_gamma(metrics: Figures, rows: Sequence[GammaRow], run: Run) 
     if is_presence(metrics):
         counts = f"goes from {now['false_yes']} to {lower['false_yes']} of {metrics['negatives']} images"
         price = f"a false Yes {counts if metrics['negatives'] else 'grows likelier'}"
+    effect = (
+        f"at γ {lower['gamma']:g} instead of {gamma:g}, {lower['still_hidden']} of these {metrics['hidden']} "
+        f"{words.counted} stay hidden, and {price}."
+    )
+    if lower["still_hidden"] > _MOST_STAY_HIDDEN * now["hidden"]:
+        return f"A lower score threshold helps little: {effect} {otherwise}"
     return (
-        f"The cheapest remedy is a lower score threshold: at γ {lower['gamma']:g} instead of {gamma:g}, "
-        f"{lower['still_hidden']} of these {metrics['hidden']} {words.counted} stay hidden, and {price}. "
+        f"The cheapest remedy is a lower score threshold: {effect} "
         "Confirm it on other images; an attacker who trains for longer may win it back."
     )

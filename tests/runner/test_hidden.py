@@ -124,6 +124,12 @@ def test_a_lower_threshold_is_priced_as_a_rescore_would(tmp_path):
     assert "at γ 0.3 instead of 0.5, 5 of these 18 people stay hidden" in opening_of_run(summary).steps[0]
 
 
+@pytest.mark.parametrize(("faint", "advice"), [(4, "helps little"), (5, "The cheapest remedy")])
+def test_a_threshold_that_brings_few_back_is_not_called_a_remedy(tmp_path, faint, advice):
+    run = write_run(tmp_path, {"fp32": Build(range(faint, 20), faint=range(faint))})
+    assert advice in opening_of_run(rescore(run)).steps[0]
+
+
 def test_a_model_that_finds_almost_nobody_is_called_misread_and_shown(toy, figures, blue_patch, tmp_path):
     result = measure(toy, patch=blue_patch, data=figures, split="all", limit=6, tau=1, out=tmp_path)
     assert result["runs"][0]["probably_misread"]
