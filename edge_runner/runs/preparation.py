@@ -31,7 +31,7 @@ _OF_THE_MODEL = (
 
 
 def source_of(given: Mapping[str, Any]) -> Source:
-    """A command that takes only detectors has no `task`."""
+    """`edge-bench harden` has no `task`."""
     settings = {"task": None, **given}
     return resolve_source(given["model"], **{name: settings[name] for name in _OF_THE_MODEL})
 

@@ -73,8 +73,7 @@ class SuiteBuild:
         victim, frames = self._victim, self._gradient_frames
         needs_shares = job.recipe.objective == "hide" and self.watch.found_share < _NEARLY_EVERYONE
         shares = found_shares([self._queried(frames)]) if needs_shares and not is_resumed else None
-        start = job.starts[0].pixels if job.starts else None
-        attack = PatchOptimiser({victim: frames}, job.recipe, training_device(), Ranks(), shares, start)
+        attack = PatchOptimiser({victim: frames}, job.recipe, training_device(), Ranks(), shares, job.start)
         attack.check_gradient()
         return attack
 

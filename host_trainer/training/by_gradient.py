@@ -95,8 +95,7 @@ def _train(
         ready_for_training(victim, builds[-1] if builds else None, tuning, device, ranks)
     needs_shares = job.recipe.objective == "hide" and not checkpoint
     shares = ranks.on_first(partial(found_shares, builds)) if needs_shares else None
-    start = job.starts[0].pixels if job.starts else None
-    attack = PatchOptimiser(banks, job.recipe, device, ranks, shares, start)
+    attack = PatchOptimiser(banks, job.recipe, device, ranks, shares, job.start)
     attack.check_gradient()
     if checkpoint:
         job.resume(attack, checkpoint, budget, total)

@@ -10,6 +10,7 @@ from typing import Any
 from edge_runner.core import (
     InputError,
     OtherResultsError,
+    Pixels,
     differing_keys,
     fingerprint,
     label_of,
@@ -54,6 +55,11 @@ class Job:
         if checkpoint and other and checkpoint.header.inputs.get("batch_size") == other.batch_size:
             return replace(self, recipe=other)
         return self
+
+    @property
+    def start(self) -> Pixels | None:
+        """For an attack by gradient, which takes one at most."""
+        return self.starts[0].pixels if self.starts else None
 
     @property
     def inputs(self) -> dict[str, Any]:
